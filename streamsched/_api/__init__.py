@@ -1,0 +1,1 @@
+"""The public classes. They check arguments and turn calls into work for `_run`."""

@@ -1,0 +1,1 @@
+"""Back ends. They know nothing of planning or async; `base` is their whole interface."""

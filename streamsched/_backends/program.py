@@ -1,0 +1,73 @@
+"""Kernels as the back ends see them: source in, loaded functions out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+CacheConfig = Literal["none", "shared", "l1", "equal"]
+
+
+@dataclass(frozen=True)
+class Program:
+    """What to compile. A `str` is source text, a `Path` a file and `bytes` a compiled image."""
+
+    source: str | Path
+    names: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    link: tuple[str | Path | bytes, ...] = ()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One kernel parameter, as the compiler sees it."""
+
+    #: `scalar` covers enums, `struct` vector types, and `untyped` the kernels of a loaded image.
+    kind: Literal["pointer", "scalar", "struct", "untyped"]
+    #: The type for error messages, such as `const float*`.
+    spelling: str
+    #: Where the value lies in `Launch.parameters`.
+    offset: int
+    size: int
+    #: NumPy's name for the scalar, the pointee, or one lane of a vector type (`float32` for
+    #: `float4*`), including `float16` and `bfloat16`. `None` for `void*` and other structs.
+    dtype: str | None = None
+    #: For a pointer: whether the pointee is const, and its size and alignment (1 for `void*`).
+    const: bool = False
+    pointee_size: int = 1
+    pointee_alignment: int = 1
+
+
+class Function(ABC):
+    """A kernel that is fully loaded on one device, so that launching it never waits."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    #: Per thread; 0 where there is no such thing.
+    registers: int
+    static_shared_memory: int
+    max_threads_per_block: int
+
+    @abstractmethod
+    def set_cache_config(self, config: CacheConfig) -> None: ...
+
+
+class Library(ABC):
+    """A module loaded on one device. Each load has its own copy of the globals."""
+
+    #: By the names that the user asked for; for an image, by every kernel in it.
+    functions: Mapping[str, Function]
+
+    @abstractmethod
+    def symbol(self, name: str) -> tuple[int, int]:
+        """Return a global's address and size, without waiting for the device.
+
+        An unknown name raises `ValueError`, which lists the globals that exist.
+        """
+
+    @abstractmethod
+    def unload(self) -> None:
+        """May wait for the device. No launch of its functions is unfinished."""
