@@ -1,0 +1,30 @@
+"""The kernels that the suites for every back end share. `tests/opencl` has their twins."""
+
+SOURCE = """
+#define INDEX (blockIdx.x * blockDim.x + threadIdx.x)
+
+// Spins until the host sets the pinned int at `flag`, then adds 1 to `out[0]`.
+__global__ void gate(unsigned long long flag, int* out) {
+    while (*(volatile int*)flag == 0) __nanosleep(200000);
+    out[0] += 1;
+}
+
+__global__ void add(int* x, int value, int n) {
+    if (INDEX < n) x[INDEX] += value;
+}
+
+__global__ void assign(int* dst, const int* src, int n) {
+    if (INDEX < n) dst[INDEX] = src[INDEX];
+}
+
+// Order matters to the result, and overflow wraps.
+__global__ void mix(int* dst, const int* a, const int* b, int n) {
+    if (INDEX < n) dst[INDEX] = 3u * dst[INDEX] + 5u * a[INDEX] + 7u * b[INDEX] + 1u;
+}
+
+__global__ void saxpy(float a, const float* x, float* y, int n) {
+    if (INDEX < n) y[INDEX] += a * x[INDEX];
+}
+"""
+
+NAMES = ("gate", "add", "assign", "mix", "saxpy")
