@@ -4,9 +4,10 @@
 
 namespace streamsched_traits {
 
+// Facts are enumerators, because NVRTC would give each static constant a place in device memory.
 typedef unsigned long long Fact;
 
-template <Fact N> struct Is { static constexpr Fact value = N; };
+template <Fact N> struct Is { enum : Fact { value = N }; };
 
 // How a type holds a number, as one of NumPy's kind letters, or 0.
 template <class T, bool = __is_enum(T)> struct Number : Is<0> {};
@@ -31,16 +32,16 @@ template <> struct Number<unsigned long> : Is<'u'> {};
 template <> struct Number<unsigned long long> : Is<'u'> {};
 
 // Void, functions and incomplete types count as bytes.
-template <class T, class = Is<1>> struct Layout { static constexpr Fact size = 1, alignment = 1; };
+template <class T, class = Is<1>> struct Layout { enum : Fact { size = 1, alignment = 1 }; };
 template <class T> struct Layout<T, Is<(sizeof(T) > 0)>> {
-    static constexpr Fact size = sizeof(T), alignment = alignof(T);
+    enum : Fact { size = sizeof(T), alignment = alignof(T) };
 };
-template <> struct Layout<void> { static constexpr Fact size = 1, alignment = 1; };
+template <> struct Layout<void> { enum : Fact { size = 1, alignment = 1 }; };
 template <class R, class... P> struct Layout<R(P...)> : Layout<void> {};
 
 // What is left of a type without its qualifiers and array extents.
-template <class T> struct Bare { typedef T type; static constexpr Fact constant = 0; };
-template <class T> struct Bare<const T> : Bare<T> { static constexpr Fact constant = 1; };
+template <class T> struct Bare { typedef T type; enum : Fact { constant = 0 }; };
+template <class T> struct Bare<const T> : Bare<T> { enum : Fact { constant = 1 }; };
 template <class T> struct Bare<volatile T> : Bare<T> {};
 template <class T> struct Bare<const volatile T> : Bare<const T> {};
 template <class T> struct Element : Bare<T> {};

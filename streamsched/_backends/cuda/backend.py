@@ -1,0 +1,164 @@
+"""What only CUDA does: contexts, sleeping on an event, and its ways to describe a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..commands import HOST, Copy, Fill, Launch
+from ..device import Device
+from ..gpu.backend import DEFAULT_STREAMS, GpuBackend
+from ..gpu.driver import INVALID_VALUE, Driver
+from ..gpu.graph import Graph
+from ..gpu.library import Frame
+from ..gpu.streams import Event, Stream
+from ..program import Library, Program
+from .compiler import Nvrtc
+from .images import read_image
+from .library import CudaLibrary
+
+
+def _describe_copy(description: Any, command: Copy, memory_type: Any) -> Any:
+    """Fill in a `CUDA_MEMCPY3D` or its peer twin.
+
+    `cuMemcpy2DAsync` may refuse a copy within a device unless `cuMemAllocPitch` chose the pitches.
+    The 3-D calls take any pitch.
+    """
+    rows = command.height > 1
+    description.srcMemoryType = description.dstMemoryType = memory_type
+    description.srcDevice = command.src
+    description.dstDevice = command.dst
+    description.srcPitch = command.src_pitch if rows else 0
+    description.dstPitch = command.dst_pitch if rows else 0
+    description.WidthInBytes = command.width
+    description.Height = description.srcHeight = description.dstHeight = command.height
+    description.Depth = 1
+    return description
+
+
+class CudaGraph(Graph):
+    def _add_node(self, call: Any, after: list[Any], *description: Any) -> Any:
+        return self._driver.call(call, self._template, after, len(after), *description)
+
+    def _add_launch(self, command: Launch, frame: Frame, after: list[Any]) -> Any:
+        api = self._driver.api
+        function: Any = command.function
+        node = api.CUDA_KERNEL_NODE_PARAMS()
+        node.func = function.handle
+        node.gridDimX, node.gridDimY, node.gridDimZ = command.grid
+        node.blockDimX, node.blockDimY, node.blockDimZ = command.block
+        node.sharedMemBytes = command.shared_memory
+        node.kernelParams = frame.pointers
+        return self._add_node(api.cuGraphAddKernelNode, after, node)
+
+    def _add_copy(self, command: Copy, after: list[Any]) -> Any:
+        api = self._driver.api
+        node = _describe_copy(api.CUDA_MEMCPY3D(), command, api.CUmemorytype.CU_MEMORYTYPE_UNIFIED)
+        return self._add_node(api.cuGraphAddMemcpyNode, after, node, self._context)
+
+    def _add_fill(self, command: Fill, after: list[Any]) -> Any:
+        api = self._driver.api
+        node = self._describe_fill(api.CUDA_MEMSET_NODE_PARAMS(), command)
+        return self._add_node(api.cuGraphAddMemsetNode, after, node, self._context)
+
+
+class CudaBackend(GpuBackend):
+    """Works in each device's primary context, which it shares with other libraries."""
+
+    can_block = True
+    dlpack_type = 2
+
+    _graph_type = CudaGraph
+
+    def __init__(self, driver: Driver, devices: Sequence[Device]) -> None:
+        self._api = driver.api
+        self._get_context = driver.api.cuCtxGetCurrent
+        self._set_context = driver.api.cuCtxSetCurrent
+        self._context_addresses: list[int] = []
+        super().__init__(driver, devices)
+
+    def _retain(self, device: Device) -> Any:
+        context = self.driver.call(self._api.cuDevicePrimaryCtxRetain, device.index)
+        self._context_addresses.append(int(context))
+        return context
+
+    def _release(self, device: Device) -> None:
+        self._relaxed_call(self._api.cuDevicePrimaryCtxRelease, device.index)
+
+    def bind(self, device: int) -> Any:
+        status, previous = self._get_context()
+        if status:
+            raise self.driver.error(status, self._get_context)
+        if int(previous) == self._context_addresses[device]:
+            return None
+        status = self._set_context(self.contexts[device])[0]
+        if status:
+            raise self.driver.error(status, self._set_context)
+        return previous
+
+    def unbind(self, previous: Any) -> None:
+        if previous is not None:
+            status = self._set_context(previous)[0]
+            if status:
+                raise self.driver.error(status, self._set_context)
+
+    def device_of_stream(self, handle: int) -> int | None:
+        if handle in DEFAULT_STREAMS:
+            return None
+        context = int(self.driver.call(self._api.cuStreamGetCtx, self._api.CUstream(handle)))
+        if context not in self._context_addresses:
+            raise ValueError(
+                f"stream {handle:#x} is not in the primary context of "
+                f"{' or '.join(map(str, self.devices))}; create it on one of those devices"
+            )
+        return self._context_addresses.index(context)
+
+    def block_on(self, event: Event) -> None:
+        if self.driver.thread.relaxed:
+            self.driver.call(self._api.cuEventSynchronize, event.handle)
+        else:
+            self._relaxed_call(self._api.cuEventSynchronize, event.handle)
+
+    def copy(self, stream: Stream, command: Copy) -> None:
+        api, call = self._api, self.driver.call
+        dst, src = command.dst_device, command.src_device
+        if dst != src and dst != HOST and src != HOST:
+            self._copy_between_peers(stream, command)
+        elif command.height == 1:
+            # Addresses are unified, so the driver can tell the direction.
+            call(api.cuMemcpyAsync, command.dst, command.src, command.width, stream.handle)
+        else:
+            unified = api.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+            description = _describe_copy(api.CUDA_MEMCPY3D(), command, unified)
+            call(api.cuMemcpy3DAsync, description, stream.handle)
+
+    def _copy_between_peers(self, stream: Stream, command: Copy) -> None:
+        api, call = self._api, self.driver.call
+        dst, src = self.contexts[command.dst_device], self.contexts[command.src_device]
+        if command.height == 1:
+            ends = command.dst, dst, command.src, src
+            call(api.cuMemcpyPeerAsync, *ends, command.width, stream.handle)
+        else:
+            on_device = api.CUmemorytype.CU_MEMORYTYPE_DEVICE
+            description = _describe_copy(api.CUDA_MEMCPY3D_PEER(), command, on_device)
+            description.dstContext, description.srcContext = dst, src
+            call(api.cuMemcpy3DPeerAsync, description, stream.handle)
+
+    def device_of_address(self, address: int) -> int | None:
+        api = self._api
+
+        def attribute(name: str) -> Any:
+            key = getattr(api.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+            return self.driver.attempt((INVALID_VALUE,), api.cuPointerGetAttribute, key, address)
+
+        with self.bound(0):
+            if attribute("MEMORY_TYPE") != api.CUmemorytype.CU_MEMORYTYPE_DEVICE:
+                return None
+            return self._position(attribute("DEVICE_ORDINAL"))
+
+    def compile(self, device: int, program: Program) -> Library:
+        compiled = Nvrtc(self.devices[device].arch).compile(program)
+        return CudaLibrary(self, device, compiled.image, compiled.entries)
+
+    def load(self, device: int, image: bytes) -> Library:
+        return CudaLibrary(self, device, read_image(image))

@@ -1,0 +1,270 @@
+"""The part of a GPU back end that CUDA and HIP have in common.
+
+`launch`, `record`, `wait` and `query` run for every task, so they call the bindings directly and
+build nothing. The rest goes through `Driver.call`.
+"""
+
+from __future__ import annotations
+
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, ClassVar
+
+from ..._errors import DeviceError, Error, OutOfMemoryError
+from ..base import Backend
+from ..commands import Command, Fill, Launch
+from ..device import Device
+from .driver import NOT_READY, PEER_ACCESS_ALREADY_ENABLED, Driver
+from .graph import Graph
+from .library import Frame
+from .streams import Event, EventPool, Stream
+
+# Flags, whose values are the same in both drivers.
+_STREAM_NON_BLOCKING = 1
+_EVENT_BLOCKING_SYNC = 1
+_EVENT_DISABLE_TIMING = 2
+_HOST_PORTABLE_AND_MAPPED = 1 | 2
+
+#: The default, legacy and per-thread streams, which belong to whichever device is bound.
+DEFAULT_STREAMS = (0, 1, 2)
+
+_UNTIMED_EVENTS_AT_OPEN = 32
+_TIMED_EVENTS_AT_OPEN = 4
+
+
+class GpuBackend(Backend):
+    """Any thread may use it. It takes no lock: each change to its lists and sets is atomic."""
+
+    shares_streams = True
+    has_graphs = True
+
+    _graph_type: ClassVar[type[Graph]]
+
+    def __init__(self, driver: Driver, devices: Sequence[Device]) -> None:
+        self.devices = tuple(devices)
+        self.driver = driver
+        self._calls = driver.calls
+        #: What each driver calls a device when it binds one: a context or an ordinal.
+        self.contexts: list[Any] = []
+        self._pools: list[tuple[EventPool, EventPool]] = []
+        self._streams: set[Stream] = set()
+        try:
+            for position in range(len(self.devices)):
+                self._open(position)
+        except BaseException:
+            with suppress(Error):
+                self.close()
+            raise
+
+    def _open(self, device: int) -> None:
+        sleeps = _EVENT_BLOCKING_SYNC if self.can_block else 0
+        untimed = EventPool(self.driver, sleeps | _EVENT_DISABLE_TIMING)
+        timed = EventPool(self.driver, sleeps)
+        with self.driver.relaxed():
+            self.contexts.append(self._retain(self.devices[device]))
+            self._pools.append((untimed, timed))
+            with self.bound(device):
+                untimed.prefill(_UNTIMED_EVENTS_AT_OPEN)
+                timed.prefill(_TIMED_EVENTS_AT_OPEN)
+
+    @abstractmethod
+    def _retain(self, device: Device) -> Any:
+        """Return the device's entry for `contexts`."""
+
+    def _release(self, device: Device) -> None:
+        return
+
+    def _position(self, index: int) -> int | None:
+        """Return where the device with this index is in `devices`."""
+        return next((at for at, device in enumerate(self.devices) if device.index == index), None)
+
+    def _relaxed_call(self, call: Callable[..., Any], *args: Any) -> Any:
+        with self.driver.relaxed():
+            return self.driver.call(call, *args)
+
+    def adopt_thread(self) -> None:
+        self.driver.exchange_capture_mode(self.driver.relaxed_mode)
+        self.driver.thread.relaxed = True
+
+    # Streams and events
+
+    def create_stream(self, device: int) -> Stream:
+        handle = self._relaxed_call(self._calls.stream_create, _STREAM_NON_BLOCKING)
+        stream = Stream(handle, device, *self._pools[device])
+        self._streams.add(stream)
+        return stream
+
+    def destroy_stream(self, stream: Stream) -> None:
+        self._streams.discard(stream)
+        self._relaxed_call(self._calls.stream_destroy, stream.handle)
+
+    def stream_handle(self, stream: Stream) -> int:
+        return int(stream.handle)
+
+    def foreign_stream(self, device: int, handle: int) -> Stream:
+        # The per-thread stream would be another one on each of our threads. The legacy stream is
+        # ordered against all of them, so it stands in.
+        if handle in DEFAULT_STREAMS:
+            handle = self.driver.legacy_stream
+        return Stream(self.driver.stream_type(handle), device, *self._pools[device])
+
+    def record(self, stream: Stream, timed: bool = False) -> Event:
+        pool = stream.timed if timed else stream.untimed
+        try:
+            event = pool.idle.pop()
+        except IndexError:
+            with self.driver.relaxed():
+                event = pool.create()
+        status = self._calls.event_record(event.handle, stream.handle)[0]
+        if status:
+            pool.idle.append(event)
+            raise self.driver.error(status, self._calls.event_record)
+        return event
+
+    def wait(self, stream: Stream, event: Event) -> None:
+        status = self._calls.stream_wait_event(stream.handle, event.handle, 0)[0]
+        if status:
+            raise self.driver.error(status, self._calls.stream_wait_event)
+
+    def query(self, event: Event) -> bool:
+        driver = self.driver
+        if driver.thread.relaxed:
+            status = self._calls.event_query(event.handle)[0]
+        else:
+            # `Driver.relaxed`, without the cost of a generator.
+            mode = driver.exchange_capture_mode(driver.relaxed_mode)
+            try:
+                status = self._calls.event_query(event.handle)[0]
+            finally:
+                driver.exchange_capture_mode(mode)
+        if not status:
+            return True
+        if status != NOT_READY:
+            raise driver.error(status, self._calls.event_query)
+        driver.dismiss(status)
+        return False
+
+    def recycle(self, event: Event) -> None:
+        event.pool.idle.append(event)
+
+    def elapsed(self, start: Event, end: Event) -> float:
+        call = self._calls.event_elapsed_time
+        return float(self._relaxed_call(call, start.handle, end.handle)) / 1000
+
+    # Commands
+
+    def launch(self, stream: Stream, command: Launch) -> None:
+        function: Any = command.function
+        frames = function.frames
+        try:
+            frame = frames.pop()
+        except IndexError:
+            frame = Frame(self.driver, function.parameters)
+        frame.values[:] = command.parameters
+        grid_x, grid_y, grid_z = command.grid
+        block_x, block_y, block_z = command.block
+        status = self._calls.launch_kernel(
+            function.handle, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+            command.shared_memory, stream.handle, frame.pointers, self.driver.no_extra,
+        )[0]  # fmt: skip
+        # The driver has copied the arguments by now.
+        frames.append(frame)
+        if status:
+            raise self.driver.error(status, self._calls.launch_kernel)
+
+    def fill(self, stream: Stream, command: Fill) -> None:
+        memset = self._calls.memset[command.element_size]
+        self.driver.call(memset, command.address, command.value, command.count, stream.handle)
+
+    def connect(self, device: int, peer: int) -> bool:
+        if device == peer:
+            return True
+        indices = self.devices[device].index, self.devices[peer].index
+        if not self.driver.call(self._calls.can_access_peer, *indices):
+            return False
+        # Access is never disabled again, since other libraries may have come to rely on it.
+        too_many_peers = 711
+        with self.bound(device), self.driver.relaxed():
+            enable = self._calls.enable_peer_access
+            status = enable(self.contexts[peer], 0)[0]
+            if status not in (0, PEER_ACCESS_ALREADY_ENABLED, too_many_peers):
+                raise self.driver.error(status, enable)
+            if status:
+                self.driver.dismiss(status)
+        return bool(status != too_many_peers)
+
+    def create_graph(self, device: int, nodes: Sequence[tuple[Command, Sequence[int]]]) -> Graph:
+        with self.driver.relaxed():
+            return self._graph_type(self.driver, self.contexts[device], nodes)
+
+    def launch_graph(self, stream: Stream, graph: Graph) -> None:
+        graph.launch(stream.handle)
+
+    def destroy_graph(self, graph: Graph) -> None:
+        with self.driver.relaxed():
+            graph.destroy()
+
+    # Memory
+
+    def allocate(self, device: int, nbytes: int) -> int:
+        return self._allocate(f"on {self.devices[device]}", self._calls.allocate, nbytes)
+
+    def free(self, device: int, address: int) -> None:
+        self._relaxed_call(self._calls.free, address)
+
+    def allocate_host(self, nbytes: int) -> int:
+        with self.bound(0):
+            call = self._calls.allocate_host
+            return self._allocate("of pinned memory", call, nbytes, _HOST_PORTABLE_AND_MAPPED)
+
+    def free_host(self, address: int) -> None:
+        with self.bound(0):
+            self._relaxed_call(self._calls.free_host, address)
+
+    def _allocate(self, where: str, call: Callable[..., Any], nbytes: int, *flags: int) -> int:
+        try:
+            return int(self._relaxed_call(call, nbytes, *flags))
+        except (OutOfMemoryError, OverflowError):
+            raise OutOfMemoryError(
+                f"the driver refused {nbytes:,} bytes {where}; free some memory or ask for less"
+            ) from None
+
+    def memory_info(self, device: int) -> tuple[int, int]:
+        free, total = self._relaxed_call(self._calls.memory_info)
+        return int(free), int(total)
+
+    # The end
+
+    def quiesce(self) -> None:
+        # A faulted device answers with an error at once, but the other devices may still be busy.
+        # This polls because a stream sync on HIP can block other threads.
+        query = self._calls.stream_query
+        for stream in list(self._streams):
+            with suppress(DeviceError), self.bound(stream.device), self.driver.relaxed():
+                while self.driver.attempt((NOT_READY,), query, stream.handle) is None:
+                    time.sleep(0.001)
+
+    def close(self) -> None:
+        errors: list[Error] = []
+
+        def attempt(step: Callable[[], object]) -> None:
+            try:
+                step()
+            except Error as error:
+                errors.append(error)
+
+        while self._pools:
+            device = len(self._pools) - 1
+            for pool in self._pools.pop():
+                for event in pool.created:
+                    attempt(partial(self._destroy_event, device, event))
+            attempt(partial(self._release, self.devices[device]))
+        if errors:
+            raise errors[0]
+
+    def _destroy_event(self, device: int, event: Event) -> None:
+        with self.bound(device):
+            self._relaxed_call(self._calls.event_destroy, event.handle)

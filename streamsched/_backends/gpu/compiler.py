@@ -1,0 +1,184 @@
+"""Run-time compilation. NVRTC and hiprtc have one API under two prefixes, and need no device."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..._errors import CompileError
+from .. import signature
+from ..cache import cached
+from ..mangling import demangle
+from ..program import Program
+from ..source import Source, check_name, read_file, read_source
+from .image import Entry, Image
+
+PRELUDE = files(__package__).joinpath("prelude.h").read_text()
+
+#: Headers that kernels include out of habit. The compiler or the prelude has what is in them.
+HEADERS = dict.fromkeys(
+    (
+        "assert.h", "cassert", "float.h", "cfloat", "limits.h", "climits", "math.h", "cmath",
+        "stddef.h", "cstddef", "stdint.h", "cstdint", "stdio.h", "cstdio", "stdlib.h", "cstdlib",
+        "string.h", "cstring", "stdbool.h", "cuda.h", "cuda_runtime.h", "cuda_runtime_api.h",
+        "device_launch_parameters.h", "hip/hip_runtime.h",
+    ),
+    "\n",
+) | {"limits": files(__package__).joinpath("numeric_limits.h").read_text()}  # fmt: skip
+
+_IMAGE_SUFFIXES = (".ptx", ".cubin", ".fatbin", ".o", ".a", ".bc", ".hsaco", ".co")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    image: Image
+    #: By the names that were asked for.
+    entries: dict[str, Entry]
+
+
+class Output(NamedTuple):
+    """What one run of the compiler gave. `code` is `None` if it failed."""
+
+    code: bytes | None
+    lowered_names: list[str]
+    log: str
+
+
+class Compiler(ABC):
+    """Compiles for one architecture. It never changes, so any thread may use it."""
+
+    #: The vendor's module, and the prefix of the functions in it.
+    _api: Any
+    _prefix: str
+    #: The text that goes ahead of the user's, and the headers that need no file, by name.
+    _prelude: str
+    _headers: Mapping[str, str]
+    #: The compiler's version and its target.
+    _identity: str
+
+    @abstractmethod
+    def _build(
+        self,
+        source: Source,
+        expressions: Sequence[str],
+        options: Sequence[str],
+        linked: Sequence[Source | bytes],
+    ) -> Output:
+        """Compile `source`, and link it with the rest into an image that a driver can load."""
+
+    @abstractmethod
+    def _read(self, code: bytes) -> Image: ...
+
+    def compile(self, program: Program) -> Compiled:
+        """Compile through the disk cache, or raise `CompileError`."""
+        names = [check_name(name) for name in dict.fromkeys(program.names)]
+        source = read_source(program.source)
+        linked = [_read_linked(item) for item in program.link]
+        if any("\0" in option for option in program.options):
+            raise ValueError("a compiler option holds a NUL character; remove it")
+
+        def build() -> bytes:
+            code, lowered = self._build_kernels(source, names, program.options, linked)
+            return json.dumps(lowered).encode() + b"\n" + code
+
+        sources = [source, *(item for item in linked if isinstance(item, Source))]
+        images = [item for item in linked if isinstance(item, bytes)]
+        fixed = [self._identity, self._prelude, signature.PROBE, *self._headers.values()]
+        built = cached(build, sources, program.options, [*fixed, *names, *images])
+        header, _, code = built.partition(b"\n")
+        image, lowered = self._read(code), json.loads(header)
+        entries = {}
+        for name, symbol, probe in zip(names, lowered[::2], lowered[1::2], strict=True):
+            if symbol not in image.kernels:
+                raise _no_kernel(source, [name], image)
+            entries[name] = Entry(symbol, signature.decode(probe, name))
+        return Compiled(image, entries)
+
+    def _build_kernels(
+        self,
+        source: Source,
+        names: Sequence[str],
+        options: Sequence[str],
+        linked: Sequence[Source | bytes],
+    ) -> tuple[bytes, list[str]]:
+        """Return the image, and the symbol of each kernel followed by that of its probe."""
+        expressions = [text for name in names for text in (name, signature.probe_expression(name))]
+        output = self._build(source, expressions, options, linked)
+        if output.code is not None:
+            return output.code, output.lowered_names
+        # If it compiles without the names, then they are at fault, and we can say what exists.
+        bare = self._build(source, (), options, linked) if names else output
+        if bare.code is None:
+            raise failure(source, bare)
+        if re.search(rf"^{re.escape(source.name)}[(:]\d+.*error", output.log, re.MULTILINE):
+            # A template that a name instantiates has the error.
+            raise failure(source, output)
+        raise _no_kernel(source, names, self._read(bare.code))
+
+    def _run(
+        self, source: Source, expressions: Sequence[str], options: Sequence[str], product: str
+    ) -> Output:
+        """Run the compiler once. `product` is as in `nvrtcGetCUBIN` or `hiprtcGetCode`."""
+        text = self._prelude + signature.PROBE + source.located()
+        if source.folder is not None:
+            options = [f"-I{source.folder}", *options]
+        if not any(option.startswith(("-std", "--std")) for option in options):
+            options = [*options, "-std=c++17"]
+        contents = [content.encode() for content in self._headers.values()]
+        names = [name.encode() for name in self._headers]
+        program = self._call("CreateProgram", text.encode(), b"k.cu", len(names), contents, names)
+        try:
+            for expression in expressions:
+                self._call("AddNameExpression", program, expression.encode())
+            run = getattr(self._api, f"{self._prefix}CompileProgram")
+            status = run(program, len(options), [os.fsencode(option) for option in options])[0]
+            log = self._fetch("ProgramLog", program).decode(errors="replace").strip("\0\n ")
+            if status:
+                return Output(None, [], log or status.name)
+            lowered = [self._call("GetLoweredName", program, name.encode()) for name in expressions]
+            symbols = [name.decode() if isinstance(name, bytes) else str(name) for name in lowered]
+            return Output(self._fetch(product, program), symbols, log)
+        finally:
+            self._destroy(program)
+
+    def _destroy(self, program: Any) -> None:
+        self._call("DestroyProgram", program)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        status, *results = getattr(self._api, self._prefix + name)(*args)
+        if status:
+            raise CompileError(f"{self._prefix}{name} failed: {status.name}")
+        return results[0] if len(results) == 1 else results
+
+    def _fetch(self, what: str, program: Any) -> bytes:
+        buffer = bytearray(self._call(f"Get{what}Size", program))
+        if buffer:
+            self._call(f"Get{what}", program, buffer)
+        return bytes(buffer)
+
+
+def failure(source: Source, output: Output) -> CompileError:
+    return CompileError(f"{source.name} did not compile:\n{output.log}")
+
+
+def _no_kernel(source: Source, names: Sequence[str], image: Image) -> CompileError:
+    present = [demangle(symbol) for symbol in image.kernels]
+    missing = [name for name in names if present.count(name) != 1] or names
+    known = ", ".join(sorted(present)) or "none"
+    return CompileError(
+        f"{source.name} yields no single __global__ function for {', '.join(map(repr, missing))}; "
+        f"apart from templates, which need their <arguments>, it has: {known}"
+    )
+
+
+def _read_linked(item: str | Path | bytes) -> Source | bytes:
+    if isinstance(item, Path) and item.suffix.lower() in _IMAGE_SUFFIXES:
+        return read_file(item)
+    return item if isinstance(item, bytes) else read_source(item)

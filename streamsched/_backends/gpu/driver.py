@@ -1,0 +1,140 @@
+"""Calling a driver whose bindings return `(status, *results)`."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Final
+
+from ..._errors import DeviceError, DeviceLostError, Error, OutOfMemoryError
+
+# HIP copied these numbers from CUDA.
+INVALID_VALUE: Final = 1
+OUT_OF_MEMORY: Final = 2
+NOT_FOUND: Final = 500
+NOT_READY: Final = 600
+PEER_ACCESS_ALREADY_ENABLED: Final = 704
+
+Call = Callable[..., tuple[Any, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Calls:
+    """The entry points that take the same arguments in both drivers."""
+
+    stream_create: Call
+    stream_destroy: Call
+    stream_query: Call
+    stream_wait_event: Call
+    event_create: Call
+    event_destroy: Call
+    event_record: Call
+    event_query: Call
+    event_elapsed_time: Call
+    launch_kernel: Call
+    #: By the size of an element.
+    memset: dict[int, Call]
+    allocate: Call
+    free: Call
+    allocate_host: Call
+    free_host: Call
+    memory_info: Call
+    can_access_peer: Call
+    enable_peer_access: Call
+    module_get_function: Call
+    module_get_global: Call
+    module_unload: Call
+    function_get_attribute: Call
+    graph_create: Call
+    graph_instantiate: Call
+    graph_launch: Call
+    graph_destroy: Call
+    graph_exec_destroy: Call
+
+
+class _ThreadState(threading.local):
+    #: Whether the thread is in relaxed capture mode for good.
+    relaxed = False
+
+
+class Driver(ABC):
+    """One vendor's bindings. Any thread may use it; its only state is per thread."""
+
+    #: The vendor's module.
+    api: Any
+    calls: Calls
+    #: Wraps an integer as the bindings' stream type.
+    stream_type: Callable[[int], Any]
+    #: The handle of the stream that orders itself against all blocking streams.
+    legacy_stream: int
+    #: What `exchange_capture_mode` takes to lift a capture's restrictions.
+    relaxed_mode: Any
+    #: `launch_kernel`'s last argument when there are no extras.
+    no_extra: Any
+
+    def __init__(self) -> None:
+        self.thread = _ThreadState()
+
+    @abstractmethod
+    def is_fatal(self, status: int, call: Call) -> bool:
+        """Whether this status of this call means that the device runs nothing more."""
+
+    @abstractmethod
+    def describe(self, status: Any) -> str:
+        """Return the driver's words for a status."""
+
+    @abstractmethod
+    def exchange_capture_mode(self, mode: Any) -> Any:
+        """Set this thread's stream capture mode, and return the one it had."""
+
+    def pointer_array(self, address: int) -> Any:
+        """Return the address of a `void*[]` in the form that is cheapest to pass."""
+        return address
+
+    def dismiss(self, status: int) -> None:
+        """Leave no trace on this thread of a status that has been dealt with."""
+        return
+
+    def call(self, call: Call, *args: Any) -> Any:
+        """Return a call's result, or a tuple of several, or raise."""
+        return self.attempt((), call, *args)
+
+    def attempt(self, tolerated: tuple[int, ...], call: Call, *args: Any) -> Any:
+        """Like `call`, but return `None` for the `tolerated` statuses."""
+        try:
+            result = call(*args)
+        except (RuntimeError, ValueError) as error:
+            # The bindings raise for an entry point or a status that they cannot find.
+            raise DeviceError(
+                f"{call.__name__} failed: {error}; the driver and its Python bindings may be "
+                "too far apart in version"
+            ) from error
+        if not result[0]:
+            return result[1] if len(result) == 2 else result[1:]
+        if result[0] in tolerated:
+            self.dismiss(result[0])
+            return None
+        raise self.error(result[0], call)
+
+    def error(self, status: Any, call: Call) -> Error:
+        text = f"{self.describe(status)} ({status.name}, {int(status)})"
+        self.dismiss(status)
+        if self.is_fatal(status, call):
+            return DeviceLostError(
+                f"the device faulted: {text}, as reported by {call.__name__}; "
+                "the driver recovers only in a new process"
+            )
+        kind = OutOfMemoryError if status == OUT_OF_MEMORY else DeviceError
+        return kind(f"{call.__name__} failed: {text}")
+
+    @contextmanager
+    def relaxed(self) -> Iterator[None]:
+        """Allow calls that would otherwise fail, and ruin, another thread's graph capture."""
+        previous = self.exchange_capture_mode(self.relaxed_mode)
+        try:
+            yield
+        finally:
+            self.exchange_capture_mode(previous)

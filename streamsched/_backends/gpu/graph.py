@@ -1,0 +1,78 @@
+"""Native graphs, built from explicit nodes so that no stream is ever put in capture mode."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ..._errors import Error
+from ..commands import Command, Copy, Fill, Launch
+from .driver import Driver
+from .library import Frame
+
+
+class Graph(ABC):
+    """An executable graph. The driver's graphs are not thread-safe, so `_lock` guards them."""
+
+    def __init__(
+        self, driver: Driver, context: Any, nodes: Sequence[tuple[Command, Sequence[int]]]
+    ) -> None:
+        self._driver = driver
+        self._context = context
+        self._lock = threading.Lock()
+        # Some HIP releases read the template again at launch, so it lives as long as we do.
+        self._template = driver.call(driver.calls.graph_create, 0)
+        try:
+            added: list[Any] = []
+            for command, predecessors in nodes:
+                # The drivers refuse an edge that is named twice.
+                added.append(self._add(command, [added[at] for at in sorted(set(predecessors))]))
+            self._executable = driver.call(driver.calls.graph_instantiate, self._template, 0)
+        except BaseException:
+            with suppress(Error):
+                driver.call(driver.calls.graph_destroy, self._template)
+            raise
+
+    def _add(self, command: Command, after: list[Any]) -> Any:
+        if isinstance(command, Copy):
+            return self._add_copy(command, after)
+        if isinstance(command, Fill):
+            return self._add_fill(command, after)
+        frame = Frame(self._driver, command.function.parameters)
+        frame.values[:] = command.parameters
+        return self._add_launch(command, frame, after)
+
+    @abstractmethod
+    def _add_launch(self, command: Launch, frame: Frame, after: list[Any]) -> Any: ...
+
+    @abstractmethod
+    def _add_copy(self, command: Copy, after: list[Any]) -> Any: ...
+
+    @abstractmethod
+    def _add_fill(self, command: Fill, after: list[Any]) -> Any: ...
+
+    @staticmethod
+    def _describe_fill(node: Any, command: Fill) -> Any:
+        """Fill in a memset node's parameters, whose fields have the same names in both drivers."""
+        node.dst = command.address
+        node.value = command.value
+        node.elementSize = command.element_size
+        node.width = command.count
+        node.height = 1
+        node.pitch = command.count * command.element_size
+        return node
+
+    def launch(self, stream: Any) -> None:
+        with self._lock:
+            self._driver.call(self._driver.calls.graph_launch, self._executable, stream)
+
+    def destroy(self) -> None:
+        calls = self._driver.calls
+        with self._lock:
+            try:
+                self._driver.call(calls.graph_exec_destroy, self._executable)
+            finally:
+                self._driver.call(calls.graph_destroy, self._template)

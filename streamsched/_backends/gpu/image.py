@@ -1,0 +1,56 @@
+"""Compiled images. A driver is given an image's address and no length, so it is checked first."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..._errors import CompileError
+from ..program import Parameter
+
+
+class Entry(NamedTuple):
+    """A kernel in an image."""
+
+    symbol: str
+    parameters: tuple[Parameter, ...]
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image whose every offset and size lies inside it."""
+
+    data: bytes
+    #: Symbols, less those that the compilers and the signature probe add.
+    kernels: tuple[str, ...]
+    globals: tuple[str, ...]
+    #: Whether some of it is compressed, so that the lists may be incomplete.
+    opaque: bool = False
+
+
+def is_users(symbol: str) -> bool:
+    """Whether a symbol comes from the user's source."""
+    return not ("streamsched_probe" in symbol or symbol.startswith(("__", "$", ".")))
+
+
+def untyped(symbol: str, layout: Iterable[tuple[int, int]]) -> Entry:
+    """Describe a kernel of which only each parameter's offset and size is known."""
+    parameters = (Parameter("untyped", f"{size} bytes", offset, size) for offset, size in layout)
+    return Entry(symbol, tuple(parameters))
+
+
+def damaged(cause: str) -> CompileError:
+    return CompileError(f"the image is damaged or cut short: {cause}; rebuild it or copy it again")
+
+
+def part(data: bytes, offset: int, size: int, what: str) -> bytes:
+    """Return a slice that must lie wholly inside `data`."""
+    if offset + size > len(data):
+        raise damaged(f"{what} ends at byte {offset + size:,} of {len(data):,}")
+    return data[offset : offset + size]
+
+
+def unpack(layout: str, data: bytes, offset: int, what: str) -> tuple[Any, ...]:
+    return struct.unpack(layout, part(data, offset, struct.calcsize(layout), what))

@@ -1,0 +1,132 @@
+"""hiprtc, with what it takes to compile CUDA C++."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ..._errors import CompileError, DeviceUnavailableError
+from ..gpu.compiler import HEADERS, PRELUDE, Compiler, Output, failure
+from ..gpu.image import Image
+from ..source import Source, read_source
+from .driver import INSTALL, INSTALL_ROCM
+from .images import read_image, unbundle
+
+_ARCH = re.compile(r"(gfx[\w-]+?)(?::(?:sramecc|xnack)[+-])*")
+_ARCH_OPTIONS = ("--offload-arch", "--gpu-architecture", "-arch", "-mcpu")
+_BITCODE_MAGIC = b"BC\xc0\xde"
+#: Every release of hiprtc that has the API we use knows this one.
+_KNOWN_ARCH = "gfx90a"
+_SAY_VERSION = """
+#define TEXT(x) #x
+#define VALUE(x) TEXT(x)
+#pragma message("version " VALUE(HIP_VERSION) " " __clang_version__)
+#error
+"""
+
+_BFLOAT16 = files(__package__).joinpath("bfloat16.h").read_text()
+_HEADERS = (
+    HEADERS
+    # hiprtc has these built in.
+    | dict.fromkeys(("cuda_fp16.h", "hip/hip_fp16.h", "hip/hip_bfloat16.h", "type_traits"), "\n")
+    | dict.fromkeys(("vector_types.h", "vector_functions.h"), "\n")
+    | {"cuda_bf16.h": _BFLOAT16}
+)
+
+
+class Hiprtc(Compiler):
+    """`Hiprtc("gfx90a").compile(program)` needs no device."""
+
+    _prefix = "hiprtc"
+    _prelude = PRELUDE + files(__package__).joinpath("cuda_dialect.h").read_text()
+    _headers = _HEADERS
+
+    #: The compiler's version, by each processor that it has been seen to know. Threads that race
+    #: write the same thing.
+    _versions: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, arch: str) -> None:
+        match = _ARCH.fullmatch(arch)
+        if match is None:
+            raise CompileError(f"{arch!r} is not an AMD architecture, such as 'gfx942'")
+        self._api = _load_hiprtc()
+        self._arch = arch
+        if match[1] not in self._versions:
+            self._versions[match[1]] = self._ask_version(match[1])
+        self._identity = f"hiprtc {self._versions[match[1]]} {arch}"
+
+    def _ask_version(self, processor: str) -> str:
+        """Return the compiler's version, or raise if it does not know the processor.
+
+        hiprtc crashes on such a target. Its front end merely complains, so it is asked directly,
+        with a program that goes no further.
+        """
+        options = [f"--offload-arch={_KNOWN_ARCH}", "-Xclang", "-target-cpu", "-Xclang", processor]
+        log = self._run(read_source(_SAY_VERSION), (), options, "Code").log
+        if version := re.search(r"warning: version (.*)", log):
+            return version[1]
+        if "unknown target CPU" in log:
+            known = ", ".join(re.findall(r"gfx[\w-]+", log.partition("valid target")[2]))
+            raise CompileError(
+                f"this hiprtc does not know {processor}; install a newer ROCm. It knows: {known}"
+            )
+        raise CompileError(f"hiprtc does not work; check the ROCm installation:\n{log}")
+
+    def _build(
+        self,
+        source: Source,
+        expressions: Sequence[str],
+        options: Sequence[str],
+        linked: Sequence[Source | bytes],
+    ) -> Output:
+        for option in options:
+            if option.startswith(_ARCH_OPTIONS):
+                raise CompileError(f"the device sets the architecture on HIP; leave out {option}")
+        # Errors do not need a warning about each of the prelude's macros that a header repeats.
+        options = [f"--offload-arch={self._arch}", "-Wno-macro-redefined", *options]
+        if not linked:
+            return self._run(source, expressions, options, "Code")
+        # hiprtc's linker takes its target from the current device. The front end needs none.
+        with tempfile.TemporaryDirectory(prefix="streamsched-") as folder:
+            link_options = []
+            for position, item in enumerate(linked):
+                path = Path(folder, f"link{position}.bc")
+                path.write_bytes(self._bitcode(item, position, options))
+                link_options += ["-Xclang", "-mlink-bitcode-file", "-Xclang", str(path)]
+            return self._run(source, expressions, [*options, *link_options], "Code")
+
+    def _bitcode(self, item: Source | bytes, position: int, options: Sequence[str]) -> bytes:
+        if isinstance(item, Source):
+            output = self._run(item, (), [*options, "-fgpu-rdc"], "Bitcode")
+            if output.code is None:
+                raise failure(item, output)
+            item = output.code
+        code = unbundle(item, self._arch)
+        if not code.startswith(_BITCODE_MAGIC):
+            raise CompileError(
+                f"link[{position}] is not LLVM bitcode, which is all that HIP can link; "
+                "pass its source, or build it with hipcc -fgpu-rdc --offload-device-only -c"
+            )
+        return code
+
+    def _destroy(self, program: Any) -> None:
+        self._call("DestroyProgram", program.createRef())
+
+    def _read(self, code: bytes) -> Image:
+        return read_image(code, self._arch)
+
+
+def _load_hiprtc() -> Any:
+    try:
+        from rocm.bindings import hiprtc
+
+        hiprtc.hiprtcVersion()
+    except ImportError as error:
+        raise DeviceUnavailableError(f"HIP needs hip-python 10 or later: {INSTALL}") from error
+    except RuntimeError as error:
+        raise DeviceUnavailableError(f"cannot load hiprtc ({error}); {INSTALL_ROCM}") from error
+    return hiprtc

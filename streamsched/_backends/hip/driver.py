@@ -1,0 +1,135 @@
+"""Loading the HIP runtime, and reading its statuses."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ..._errors import DeviceError, DeviceUnavailableError
+from ..gpu.driver import Call, Calls, Driver
+
+INSTALL = "pip install 'streamsched[hip]'"
+INSTALL_ROCM = "install ROCm 6.3 or later, and set ROCM_PATH if it is not in /opt/rocm"
+
+_NO_DEVICE = 100
+_LAUNCH_FAILURE = 719
+#: An illegal address, a time-out, a failed assertion and any other exception in a kernel.
+_FAULTS = frozenset({700, 702, 710, _LAUNCH_FAILURE})
+
+
+class HipDriver(Driver):
+    legacy_stream = 0
+    relaxed_mode = 2
+
+    def __init__(self) -> None:
+        # hip-python 10 moved the bindings here. Older ones hold the GIL in every call.
+        from rocm.bindings import _hip_helpers, cyhip, hip
+        from rocm.bindings.util.types import ListOfPointer
+
+        super().__init__()
+        self.api = hip
+        self.stream_type = hip.ihipStream_t.fromObj
+        self.no_extra = _hip_helpers.HipModuleLaunchKernel_extra(None)
+        self._pointer_array = ListOfPointer
+        self._exchange = _capture_mode_exchange(cyhip)
+
+        def hipMemsetD32Async(address: int, value: int, count: int, stream: Any) -> Any:
+            # Unlike its siblings, it takes a signed value.
+            return hip.hipMemsetD32Async(address, ctypes.c_int(value).value, count, stream)
+
+        self.calls = Calls(
+            stream_create=hip.hipStreamCreateWithFlags,
+            stream_destroy=hip.hipStreamDestroy,
+            stream_query=hip.hipStreamQuery,
+            stream_wait_event=hip.hipStreamWaitEvent,
+            event_create=hip.hipEventCreateWithFlags,
+            event_destroy=hip.hipEventDestroy,
+            event_record=hip.hipEventRecord,
+            event_query=hip.hipEventQuery,
+            event_elapsed_time=hip.hipEventElapsedTime,
+            launch_kernel=hip.hipModuleLaunchKernel,
+            memset={1: hip.hipMemsetD8Async, 2: hip.hipMemsetD16Async, 4: hipMemsetD32Async},
+            allocate=hip.hipMalloc,
+            free=hip.hipFree,
+            allocate_host=hip.hipHostMalloc,
+            free_host=hip.hipHostFree,
+            memory_info=hip.hipMemGetInfo,
+            can_access_peer=hip.hipDeviceCanAccessPeer,
+            enable_peer_access=hip.hipDeviceEnablePeerAccess,
+            module_get_function=hip.hipModuleGetFunction,
+            module_get_global=hip.hipModuleGetGlobal,
+            module_unload=hip.hipModuleUnload,
+            function_get_attribute=hip.hipFuncGetAttribute,
+            graph_create=hip.hipGraphCreate,
+            graph_instantiate=hip.hipGraphInstantiateWithFlags,
+            graph_launch=hip.hipGraphLaunch,
+            graph_destroy=hip.hipGraphDestroy,
+            graph_exec_destroy=hip.hipGraphExecDestroy,
+        )
+
+    def is_fatal(self, status: int, call: Call) -> bool:
+        # From a launch, this status may only mean that the launch was not valid. If the device did
+        # fault, the next event query says so.
+        launches = self.calls.launch_kernel, self.api.hipGraphAddKernelNode
+        return status in _FAULTS and not (status == _LAUNCH_FAILURE and call in launches)
+
+    def describe(self, status: Any) -> str:
+        return str(self.api.hipGetErrorString(status)[1] or "unknown error")
+
+    def exchange_capture_mode(self, mode: int) -> int:
+        cell = ctypes.c_int(mode)
+        status = self._exchange(cell)
+        if status:
+            raise self.error(
+                self.api.hipError_t(status), self.api.hipThreadExchangeStreamCaptureMode
+            )
+        return cell.value
+
+    def pointer_array(self, address: int) -> Any:
+        return self._pointer_array(address)
+
+    def dismiss(self, status: int) -> None:
+        # Other libraries check the thread's last error after their own launches. One of theirs
+        # may be waiting there, so only ours is cleared.
+        if self.api.hipPeekAtLastError()[0] == status:
+            self.api.hipGetLastError()
+
+
+def _capture_mode_exchange(cyhip: Any) -> Callable[[ctypes.c_int], int]:
+    """Return `hipThreadExchangeStreamCaptureMode` from the bindings' C interface.
+
+    Their Python wrapper takes no mode, and passes the runtime an uninitialised one.
+    """
+    capsule = cyhip.__pyx_capi__["hipThreadExchangeStreamCaptureMode"]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int))(address)
+
+
+@functools.cache
+def load_driver() -> HipDriver:
+    """Return the runtime once it is known to have a device, or raise `DeviceUnavailableError`."""
+    try:
+        import msgpack  # noqa: F401  (reading a code object needs it)
+
+        driver = HipDriver()
+    except ImportError as error:
+        raise DeviceUnavailableError(
+            f"HIP needs hip-python 10 or later and msgpack: {INSTALL}"
+        ) from error
+    try:
+        count = driver.attempt((_NO_DEVICE,), driver.api.hipGetDeviceCount)
+    except DeviceError as error:
+        raise DeviceUnavailableError(
+            f"the HIP runtime cannot be used ({error.__cause__ or error}); {INSTALL_ROCM}"
+        ) from error
+    if not count:
+        raise DeviceUnavailableError(
+            "the HIP runtime sees no GPU; check rocminfo, HIP_VISIBLE_DEVICES, "
+            "and that this user may open /dev/kfd"
+        )
+    return driver
