@@ -1,0 +1,142 @@
+"""The CPU as a device."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Sequence
+
+from ..._errors import DeviceError
+from ..base import Backend, Platform
+from ..commands import Copy, Fill, Launch
+from ..device import Device, Limits
+from ..program import Library, Program
+from .build import build
+from .library import HostLibrary, refuse_image
+from .memory import Heap, total_memory
+from .stream import Event, Health, Stream, Wait
+
+
+class CpuPlatform(Platform):
+    """Lists `cpu:0`. Any other index is one more virtual device on the same cores."""
+
+    def devices(self) -> list[Device]:
+        return [self._device(0)]
+
+    def device(self, index: int) -> Device | None:
+        return self._device(index) if index >= 0 else None
+
+    def open(self, devices: Sequence[Device]) -> Backend:
+        return CpuBackend(devices)
+
+    def _device(self, index: int) -> Device:
+        limits = Limits(multiprocessors=_cores())
+        machine = platform.machine()
+        return Device("cpu", index, _model(), machine, total_memory(), None, None, limits, self)
+
+
+class CpuBackend(Backend):
+    """Its streams, heaps and `Health` each guard their own state. One fault ends all devices."""
+
+    hardware_queues = 64
+    copies_pageable = True
+    can_block = True
+    dlpack_type = 1
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self.devices = tuple(devices)
+        self._health = Health()
+        self._heaps = [Heap(str(device), device.total_memory) for device in devices]
+        self._pinned = Heap("pinned host memory", total_memory())
+        self._streams: set[Stream] = set()
+
+    def create_stream(self, device: int) -> Stream:
+        stream = Stream(self._health, f"streamsched {self.devices[device]} stream")
+        self._streams.add(stream)
+        return stream
+
+    def destroy_stream(self, stream: Stream) -> None:
+        self._streams.discard(stream)
+        stream.finish()
+
+    def record(self, stream: Stream, timed: bool = False) -> Event:
+        event = Event()
+        stream.put(event)
+        return event
+
+    def wait(self, stream: Stream, event: Event) -> None:
+        if event.time is None:
+            stream.put(Wait(event))
+
+    def query(self, event: Event) -> bool:
+        if event.time is not None:
+            return True
+        self._health.check()
+        return False
+
+    def block_on(self, event: Event) -> None:
+        event.block()
+
+    def elapsed(self, start: Event, end: Event) -> float:
+        if start.time is None or end.time is None:
+            self._health.check()
+            raise DeviceError("elapsed time needs two complete events")
+        return end.time - start.time
+
+    def launch(self, stream: Stream, command: Launch) -> None:
+        stream.put(command)
+
+    def copy(self, stream: Stream, command: Copy) -> None:
+        stream.put(command)
+
+    def fill(self, stream: Stream, command: Fill) -> None:
+        stream.put(command)
+
+    def connect(self, device: int, peer: int) -> bool:
+        return True
+
+    def allocate(self, device: int, nbytes: int) -> int:
+        return self._heaps[device].allocate(nbytes)
+
+    def free(self, device: int, address: int) -> None:
+        self._heaps[device].free(address)
+
+    def allocate_host(self, nbytes: int) -> int:
+        return self._pinned.allocate(nbytes)
+
+    def free_host(self, address: int) -> None:
+        self._pinned.free(address)
+
+    def memory_info(self, device: int) -> tuple[int, int]:
+        heap = self._heaps[device]
+        return heap.capacity - heap.used, heap.capacity
+
+    def compile(self, device: int, program: Program) -> Library:
+        return HostLibrary(build(program))
+
+    def load(self, device: int, image: bytes) -> Library:
+        raise refuse_image(self.devices[device])
+
+    def quiesce(self) -> None:
+        self._health.fail("the device was stopped")
+        for stream in tuple(self._streams):
+            stream.finish()
+
+    def close(self) -> None:
+        if self._streams:
+            self.quiesce()
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _model() -> str:
+    try:
+        with open("/proc/cpuinfo") as lines:
+            line = next((line for line in lines if line.startswith("model name")), "")
+    except OSError:
+        line = ""
+    return line.partition(":")[2].strip() or f"{platform.machine()} CPU"

@@ -1,0 +1,115 @@
+"""Host memory in the role of device memory. None of this needs a compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import threading
+from ctypes import c_int, c_long, c_size_t, c_void_p
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._errors import DeviceError, OutOfMemoryError
+from ..commands import Copy, Fill
+
+# Garbage shows up reads of memory that was never written. Filling all of a large block would
+# commit pages that may never be used.
+_GARBAGE = 0xCD
+_GARBAGE_BYTES = 2 << 20
+
+# With a spare page, a kernel that overruns a little harms nothing else in the process.
+_SLACK = mmap.PAGESIZE
+
+
+def total_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class Heap:
+    """The blocks of one device, or the pinned ones. Any thread may call; `_lock` guards `used`."""
+
+    def __init__(self, name: str, capacity: int) -> None:
+        self.capacity = capacity
+        self.used = 0
+        self._name = name
+        self._lock = threading.Lock()
+        self._blocks: dict[int, int] = {}
+
+    def allocate(self, nbytes: int) -> int:
+        with self._lock:
+            address = _map(nbytes) if self.used + nbytes <= self.capacity else None
+            if address is None:
+                raise OutOfMemoryError(
+                    f"{self._name} has no room for {nbytes} bytes, with {self.used} of "
+                    f"{self.capacity} in use; free some arrays, or work in smaller pieces"
+                )
+            self._blocks[address] = nbytes
+            self.used += nbytes
+        ctypes.memset(address, _GARBAGE, min(nbytes, _GARBAGE_BYTES))
+        return address
+
+    def free(self, address: int) -> None:
+        with self._lock:
+            nbytes = self._blocks.pop(address, None)
+            if nbytes is None:
+                raise DeviceError(f"{address:#x} is not an allocation of {self._name}")
+            self.used -= nbytes
+        _libc.munmap(address, nbytes + _SLACK)
+
+    def size_of(self, address: int) -> int | None:
+        return self._blocks.get(address)
+
+
+# The C library's own calls, since an `mmap` object would unmap a block that is leaked on purpose,
+# or one that a kernel still uses while the interpreter exits.
+_libc = ctypes.CDLL(None)
+_libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.munmap.argtypes = (c_void_p, c_size_t)
+_libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
+
+
+def _map(nbytes: int) -> int | None:
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    address: int = _libc.mmap(None, nbytes + _SLACK, access, flags, -1, 0)
+    if address == -1:
+        return None
+    if nbytes >= 4 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
+        _libc.madvise(address, nbytes, mmap.MADV_HUGEPAGE)
+    return address
+
+
+def run_copy(copy: Copy) -> None:
+    width, height = copy.width, copy.height
+    if height == 1 or width == copy.dst_pitch == copy.src_pitch:
+        ctypes.memmove(copy.dst, copy.src, width * height)
+    elif width and height:
+        _rows(copy.dst, width, height, copy.dst_pitch)[...] = _rows(
+            copy.src, width, height, copy.src_pitch
+        )
+
+
+def run_fill(fill: Fill) -> None:
+    size = fill.element_size
+    pattern = fill.value.to_bytes(size, "little")
+    if len(set(pattern)) == 1:
+        ctypes.memset(fill.address, pattern[0], size * fill.count)
+    else:
+        np.frombuffer(_bytes(fill.address, size * fill.count), f"u{size}").fill(fill.value)
+
+
+def _rows(address: int, width: int, height: int, pitch: int) -> NDArray[Any]:
+    # One element per row makes NumPy's inner loop run over the rows, however narrow they are.
+    memory = _bytes(address, (height - 1) * pitch + width)
+    return np.ndarray((height,), f"V{width}", memory, strides=(pitch,))
+
+
+# ctypes keeps a class for each array length, so one length serves for all.
+_Everything = ctypes.c_char * (1 << 56)
+
+
+def _bytes(address: int, nbytes: int) -> memoryview:
+    return memoryview(_Everything.from_address(address))[:nbytes]

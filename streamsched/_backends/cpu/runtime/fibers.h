@@ -1,0 +1,235 @@
+// The threads of one block, as fibers on one host thread.
+//
+// A block starts as a plain loop on the host thread's own stack. When a thread first has to wait,
+// the threads after it get stacks of their own. From then on they run in rounds: each ready thread
+// runs until it waits, then hands over directly to the next.
+
+#pragma once
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "state.h"
+#include "switch.h"
+
+// A GPU thread may have 512 KiB of locals, and untouched pages cost nothing. The odd cache lines
+// keep the tops of the stacks out of one another's cache sets.
+static const size_t STACK_BYTES = 576 * 1024 + 3 * 64;
+static const size_t GUARD_BYTES = 64 * 1024;
+
+static void release_stacks(Worker& worker) {
+    if (worker.stacks) munmap(worker.stacks, GUARD_BYTES + worker.stack_count * STACK_BYTES);
+    worker.stacks = nullptr;
+    worker.stack_count = 0;
+}
+
+static void reserve_stacks(Worker& worker, unsigned count) {
+    release_stacks(worker);
+    size_t bytes = GUARD_BYTES + count * STACK_BYTES;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void* stacks = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (stacks == MAP_FAILED)
+        streamsched_fail(&worker, STREAMSCHED_NO_RESOURCES, "no room for %u stacks", count);
+#ifdef MADV_NOHUGEPAGE
+    madvise(stacks, bytes, MADV_NOHUGEPAGE);
+#endif
+    mprotect(stacks, GUARD_BYTES, PROT_NONE);
+    worker.stacks = static_cast<char*>(stacks);
+    worker.stack_count = count;
+}
+
+static void make_ready(Worker& worker, unsigned thread) {
+    worker.fibers[thread].state = READY;
+    worker.queue[worker.queued++] = thread;
+}
+
+static void release_barrier(Worker& worker) {
+    worker.verdict = worker.votes;
+    worker.votes = worker.at_barrier = 0;
+    for (unsigned thread = worker.first; thread < worker.job->threads; ++thread)
+        if (worker.fibers[thread].state == AT_BARRIER) make_ready(worker, thread);
+}
+
+#define EACH_LANE(lane, mask) \
+    for (u64 rest = (mask), lane; rest && (lane = __builtin_ctzll(rest), true); rest &= rest - 1)
+
+static void exchange(Fiber* lanes, u64 group) {
+    u64 ballot = 0;
+    EACH_LANE(lane, group) ballot |= u64(lanes[lane].value != 0) << lane;
+    EACH_LANE(lane, group) {
+        Fiber& fiber = lanes[lane];
+        if (fiber.exchange == STREAMSCHED_SHUFFLE) {
+            // A GPU's answer from a lane that takes no part is undefined; zero is what it tends to be.
+            fiber.result = group >> fiber.source & 1 ? lanes[fiber.source].value : 0;
+        } else if (fiber.exchange == STREAMSCHED_BALLOT) {
+            fiber.result = ballot;
+        } else {
+            fiber.result = 0;
+            EACH_LANE(other, group) fiber.result |= u64(lanes[other].value == fiber.value) << other;
+        }
+    }
+}
+
+// Completes each exchange of one warp at which all the lanes that it names have arrived.
+static void release_warp(Worker& worker, unsigned base, unsigned width) {
+    Fiber* lanes = worker.fibers + base;
+    u64 live = 0, waiting = 0;
+    for (unsigned lane = 0; lane < width; ++lane) {
+        live |= u64(lanes[lane].state != EXITED) << lane;
+        waiting |= u64(lanes[lane].state == AT_WARP) << lane;
+    }
+    while (waiting) {
+        const Fiber& leader = lanes[__builtin_ctzll(waiting)];
+        u64 group = 0;
+        EACH_LANE(lane, waiting)
+            group |= u64(lanes[lane].mask == leader.mask && lanes[lane].exchange == leader.exchange)
+                     << lane;
+        waiting &= ~group;
+        if (group != (leader.mask & live)) continue;
+        exchange(lanes, group);
+        EACH_LANE(lane, group) make_ready(worker, base + lane);
+        worker.at_warp -= __builtin_popcountll(group);
+    }
+}
+
+static void sleep_for(Worker& worker, u64 ns) {
+    // A block that waits this long may be waiting for a block that nobody has started.
+    if (worker.clock >= 100000 && !worker.has_recruited) {
+        worker.has_recruited = true;
+        recruit(*worker.job, 1);
+    }
+    if (ns <= 2000) return;  // Any real sleep would last far longer.
+    for (u64 now = nanoseconds(), end = now + ns; now < end; now = nanoseconds()) {
+        timespec slice = {0, long(end - now < 20000000 ? end - now : 20000000)};
+        nanosleep(&slice, nullptr);
+        leave_if_stopped(worker);
+    }
+}
+
+// Lets a simulator run something else, which may be what this kernel is waiting for.
+static void pass_baton(Worker& worker) {
+    int baton = worker.job->control->baton;
+    char byte = 0;
+    ssize_t done;
+    do done = write(baton, &byte, 1); while (done < 0 && errno == EINTR);
+    do done = read(baton, &byte, 1); while (done < 0 && errno == EINTR);
+    if (done != 1) streamsched_fail(&worker, STREAMSCHED_STOPPED, "stopped");
+    worker.waits = 0;
+}
+
+static void wake_sleepers(Worker& worker) {
+    leave_if_stopped(worker);
+    const Job& job = *worker.job;
+    u64 earliest = ~0ull;
+    for (unsigned thread = worker.first; thread < job.threads; ++thread) {
+        const Fiber& fiber = worker.fibers[thread];
+        if (fiber.state == ASLEEP && fiber.value < earliest) earliest = fiber.value;
+    }
+    u64 interval = earliest - worker.clock;
+    worker.clock = earliest;
+    if (!job.control->simulated) sleep_for(worker, interval);
+    else if (job.control->patience && ++worker.waits >= job.control->patience) pass_baton(worker);
+    for (unsigned thread = worker.first; thread < job.threads; ++thread) {
+        const Fiber& fiber = worker.fibers[thread];
+        if (fiber.state == ASLEEP && fiber.value == earliest) make_ready(worker, thread);
+    }
+    worker.asleep -= worker.queued;
+}
+
+static __attribute__((noinline)) void start_round(Worker& worker) {
+    worker.position = worker.queued = 0;
+    if (worker.at_barrier == worker.live) return release_barrier(worker);
+    unsigned threads = worker.job->threads, width = worker.job->code->warp_size;
+    for (unsigned base = 0; worker.at_warp && base < threads; base += width)
+        release_warp(worker, base, threads - base < width ? threads - base : width);
+    if (worker.queued) return;
+    if (worker.asleep) return wake_sleepers(worker);
+    streamsched_fail(&worker, STREAMSCHED_DEADLOCK,
+                     "%u threads wait in a warp function for lanes that never call it; "
+                     "name in its mask only the lanes that do", worker.at_warp);
+}
+
+static inline void hand_over(Worker& worker, unsigned thread) {
+    if (worker.position == worker.queued) start_round(worker);
+    unsigned next = worker.current = worker.queue[worker.position++];
+    if (next != thread)
+        streamsched_switch(&worker.fibers[thread].stack_pointer, worker.fibers[next].stack_pointer,
+                           &worker);
+}
+
+// Returns only to the first thread, on the host thread's stack, once the whole block has exited.
+static void exit_thread(Worker& worker, unsigned thread) {
+    worker.fibers[thread].state = EXITED;
+    if (--worker.live) hand_over(worker, thread);
+    else if (thread != worker.first)
+        streamsched_switch(&worker.fibers[thread].stack_pointer,
+                           worker.fibers[worker.first].stack_pointer, &worker);
+}
+
+static void run_fiber(void**, void*, Worker* worker) {
+    unsigned thread = worker->current, row = thread / worker->size[0];
+    unsigned plane = row < worker->size[1] ? 0 : row / worker->size[1];
+    worker->job->code->one_thread(worker, thread - row * worker->size[0],
+                                  row - plane * worker->size[1], plane);
+    exit_thread(*worker, thread);
+    __builtin_trap();
+}
+
+static __attribute__((noinline)) void start_fibers(Worker& worker, unsigned first) {
+    unsigned threads = worker.job->threads;
+    if (worker.stack_count < threads - 1) reserve_stacks(worker, threads - 1);
+    worker.has_fibers = true;
+    worker.first = first;
+    worker.live = threads - first;
+    worker.at_barrier = worker.at_warp = worker.asleep = worker.votes = 0;
+    worker.position = worker.queued = 0;
+    for (unsigned thread = 0; thread < first; ++thread) worker.fibers[thread].state = EXITED;
+    for (unsigned thread = first + 1; thread < threads; ++thread) {
+        char* top = worker.stacks + GUARD_BYTES + thread * STACK_BYTES;
+        worker.fibers[thread].stack_pointer = first_frame(top, run_fiber);
+        make_ready(worker, thread);
+    }
+}
+
+static inline Worker& suspend(streamsched_block* block, unsigned thread, State state) {
+    Worker& worker = *static_cast<Worker*>(block);
+    if (!worker.has_fibers) start_fibers(worker, thread);
+    worker.fibers[thread].state = state;
+    return worker;
+}
+
+unsigned streamsched_barrier(streamsched_block* block, unsigned thread, int vote) {
+    Worker& worker = suspend(block, thread, AT_BARRIER);
+    worker.votes += vote ? 1 : 1 << 16;
+    ++worker.at_barrier;
+    hand_over(worker, thread);
+    return worker.verdict;
+}
+
+u64 streamsched_warp(streamsched_block* block, unsigned thread, int exchange, u64 mask, u64 value,
+                     unsigned source) {
+    Worker& worker = suspend(block, thread, AT_WARP);
+    unsigned lane = thread & (worker.job->code->warp_size - 1);
+    if (!(mask >> lane & 1))
+        streamsched_fail(block, STREAMSCHED_BAD_INSTRUCTION,
+                         "lane %u called a warp function whose mask, 0x%llx, leaves it out", lane,
+                         mask);
+    Fiber& fiber = worker.fibers[thread];
+    fiber.exchange = exchange;
+    fiber.mask = mask;
+    fiber.value = value;
+    fiber.source = source;
+    ++worker.at_warp;
+    hand_over(worker, thread);
+    return fiber.result;
+}
+
+u64 streamsched_pause(streamsched_block* block, unsigned thread, unsigned ns) {
+    Worker& worker = suspend(block, thread, ASLEEP);
+    // Time must pass, or a thread that polls would starve one that sleeps.
+    worker.fibers[thread].value = worker.clock + (ns ? ns : 1);
+    ++worker.asleep;
+    hand_over(worker, thread);
+    return worker.job->control->simulated ? worker.clock : nanoseconds();
+}

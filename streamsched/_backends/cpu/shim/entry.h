@@ -1,0 +1,167 @@
+// Turns a kernel into the C entry point and the description that abi.h promises.
+
+template <int Index, class Signature> __attribute__((visibility("default"))) void streamsched_probe() {}
+
+// Each kernel declares its own, which hides this one.
+struct streamsched_scope;
+
+namespace streamsched {
+
+// Globals and __shared__ declarations enlist themselves when the library is loaded.
+
+inline const streamsched_symbol* symbols;
+
+struct Symbol : streamsched_symbol {
+    template <class T>
+    Symbol(const char* name, T* address)
+        : streamsched_symbol{name, (void*)address, sizeof(T), !streamsched_traits::Element<T>::constant, symbols} {
+        symbols = this;
+    }
+};
+
+struct Shared {
+    static inline const Shared* all;
+    const void* scope;
+    unsigned declaration, bytes;
+    const Shared* next = all;
+    Shared(const void* scope, unsigned declaration, unsigned bytes)
+        : scope(scope), declaration(declaration), bytes(bytes) { all = this; }
+};
+
+template <class Scope> inline char identity;
+
+template <class Scope, unsigned Declaration, size_t Bytes> struct SharedIn {
+    static_assert(Bytes <= 48 * 1024, "static __shared__ memory is limited to 48 KiB; "
+                                      "use extern __shared__ for more");
+    static inline const Shared entry{&identity<Scope>, Declaration, Bytes};
+};
+
+// While `describing`, a kernel calls `describe` and returns. Only from inside can one instance of a
+// template be told from another, and its launch bounds be worked out.
+STREAMSCHED_STATE thread_local bool describing;
+STREAMSCHED_STATE const void* described_scope;
+STREAMSCHED_STATE unsigned described_bounds;
+
+template <class Scope>
+STREAMSCHED_INLINE void describe(unsigned bounds = STREAMSCHED_MAX_THREADS, unsigned = 0, unsigned = 0) {
+    described_scope = &identity<Scope>;
+    described_bounds = bounds && bounds < STREAMSCHED_MAX_THREADS ? bounds : STREAMSCHED_MAX_THREADS;
+}
+
+// Outside the kernel's own body, the smallest instance counts: no legal launch is then refused.
+static inline unsigned shared_bytes(const unsigned* reached) {
+    unsigned total = 0;
+    for (; *reached; ++reached) {
+        unsigned least = ~0u;
+        for (const Shared* each = Shared::all; each; each = each->next) {
+            bool applies = each->scope == described_scope || each->scope == &identity<streamsched_scope>;
+            if (applies && each->declaration == *reached) least = min(least, each->bytes);
+        }
+        if (least != ~0u) total += least;
+    }
+    return total;
+}
+
+template <class... P> struct Layout {
+    unsigned sizes[sizeof...(P) + 1] = {sizeof(P)...}, offsets[sizeof...(P) + 1] = {};
+    constexpr Layout() {
+        const unsigned alignments[] = {alignof(P)..., 1};
+        for (unsigned i = 1; i <= sizeof...(P); ++i)
+            offsets[i] = (offsets[i - 1] + sizes[i - 1] + alignments[i] - 1) & -alignments[i];
+    }
+};
+
+// Holds an argument that was copied as bytes, with no constructor run.
+template <unsigned Index, class T> struct Argument {
+    union { T value; };
+    Argument(const char* bytes) { __builtin_memcpy((void*)&value, bytes, sizeof(T)); }
+    ~Argument() {}
+};
+
+template <unsigned...> struct Indices {};
+template <unsigned N, unsigned... I> struct Count : Count<N - 1, N - 1, I...> {};
+template <unsigned... I> struct Count<0, I...> { using type = Indices<I...>; };
+
+template <auto Kernel, class Indices, class... P> struct Entry;
+template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I...>, P...> {
+    static constexpr Layout<P...> layout{};
+    static_assert(layout.offsets[sizeof...(P)] <= 32764, "a kernel's parameters are limited to 32,764 bytes");
+
+    struct Call : Argument<I, P>... {
+        Call(const void* bytes) : Argument<I, P>(static_cast<const char*>(bytes) + layout.offsets[I])... {}
+        __attribute__((always_inline)) void operator()() { Kernel(static_cast<Argument<I, P>*>(this)->value...); }
+    };
+
+    STREAMSCHED_INLINE void enter(streamsched_block* running) {
+        block = running;
+        gridDim = {running->grid[0], running->grid[1], running->grid[2]};
+        blockDim = {running->size[0], running->size[1], running->size[2]};
+        blockIdx = {running->index[0], running->index[1], running->index[2]};
+    }
+
+    static __attribute__((noinline)) void one_thread(streamsched_block* running, unsigned x, unsigned y, unsigned z) {
+        threadIdx = {x, y, z};
+        waited = describing = false;
+        Call(running->parameters)();
+    }
+
+    static void each_thread(streamsched_block* running) {
+        enter(running);
+        for (unsigned z = 0; z < running->size[2]; ++z)
+            for (unsigned y = 0; y < running->size[1]; ++y)
+                for (unsigned x = 0; x < running->size[0]; ++x) {
+                    one_thread(running, x, y, z);
+                    if (waited) return;
+                }
+    }
+
+    // Shaped for the vectoriser. The loop counts the usual global index as an `int`, so the kernel's
+    // own sum folds into the counter, which is known not to wrap. Clang sees through the
+    // thread-local variables only if they are set again on every turn.
+    static void vectorised(streamsched_block* running) {
+        const unsigned index = running->index[0], width = running->size[0], base = index * width;
+        if (base > 0x7fffffffu - STREAMSCHED_MAX_THREADS) return each_thread(running);
+        enter(running);
+        Call call(running->parameters);
+        const unsigned height = running->size[1], depth = running->size[2];
+        for (unsigned z = 0; z < depth; ++z)
+            for (unsigned y = 0; y < height; ++y)
+                for (int i = base, end = base + width; i < end; ++i) {
+                    blockIdx.x = index, blockDim.x = width;
+                    threadIdx.x = unsigned(i) - base, threadIdx.y = y, threadIdx.z = z;
+                    waited = describing = false;
+                    call();
+                    if (waited) return;
+                }
+    }
+
+    template <bool Waits>
+    static int launch(const unsigned* grid, const unsigned* size, unsigned shared, const void* parameters,
+                      streamsched_control* control) {
+        constexpr auto all_threads = [] { if constexpr (Waits) return each_thread; else return vectorised; }();
+        static streamsched_code code = {all_threads, one_thread, warpSize, 0};
+        return streamsched_launch(&code, grid, size, shared, parameters, control);
+    }
+
+    // `Waits` is a hint that saves compile time. Either way the results are the same.
+    template <bool Waits>
+    static streamsched_kernel kernel(const char* name, const unsigned* shared, bool may_wait, void (*probe)()) {
+        const char zeros[layout.offsets[sizeof...(P)] + 1] = {};
+        Call call(zeros);
+        describing = true;
+        call();
+        return {name, launch<Waits>, sizeof...(P), layout.offsets, layout.sizes,
+                shared_bytes(shared), described_bounds, may_wait, probe};
+    }
+};
+
+// A reference is refused later, from the signature, with a better message than a compiler's.
+template <class T> struct Value { using type = T; };
+template <class T> struct Value<T&> { using type = T; };
+
+template <auto Kernel, class... P>
+Entry<Kernel, typename Count<sizeof...(P)>::type, typename Value<P>::type...> entry_for(void (*)(P...));
+
+template <auto Kernel> using EntryOf = decltype(entry_for<Kernel>(Kernel));
+
+}  // namespace streamsched

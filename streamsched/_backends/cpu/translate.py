@@ -1,0 +1,227 @@
+"""Rewrites preprocessed CUDA C++ as plain C++, keeping every token on its line.
+
+Macros alone cannot do it: they cannot tell `extern __shared__` from `__shared__`, list a module's
+globals, or reach into a kernel's body. What the inserted code means is in the shim's headers.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from ..._errors import CompileError
+from .scan import ATTRIBUTES, Declaration, Tokens, declarations, variables
+
+#: Goes before each kernel name that is put through the preprocessor with the source.
+REQUEST = "__streamsched_request__"
+
+_SPACES = frozenset({"__device__", "__constant__", "__managed__"})
+_DROPPED = _SPACES | {"__host__", "__grid_constant__"}
+_READS_FRESH = re.compile(r"volatile|atomic[A-Z]\w*|__threadfence\w*|__ldc[gv]")
+_LACKING = {
+    "inline PTX": re.compile(r"asm|__asm|__asm__"),
+    "textures or surfaces": re.compile(r"cuda(Texture|Surface)Object_t"),
+    "__activemask; get the mask from __ballot_sync instead": re.compile(r"__activemask"),
+    "thread_local variables, like a GPU": re.compile(r"thread_local"),
+}
+_SHIM_INCLUDE = re.compile(r"^[ \t]*#pragma streamsched (include .*)", re.MULTILINE)
+_GPU_PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(unroll|nounroll|nv_).*", re.MULTILINE)
+
+
+@dataclass
+class Definition:
+    """What one declaration holds that matters to the kernels that use it."""
+
+    names: tuple[str, ...]
+    mentions: frozenset[str]
+    #: Its qualified name, if it defines a kernel.
+    kernel: str | None = None
+    is_template: bool = False
+    #: The numbers of its static `__shared__` declarations.
+    shared: list[int] = field(default_factory=list)
+    may_spin: bool = False
+
+
+@dataclass(frozen=True)
+class Unit:
+    text: str
+    definitions: list[Definition]
+    #: The requested kernel names, with macros expanded.
+    requests: list[str]
+
+
+def translate(text: str, numbers: Iterator[int], *, default_device: bool) -> Unit:
+    """Translate one source. `numbers` supplies names that are unique across linked sources."""
+    return _Translator(Tokens(text), numbers, default_device).run()
+
+
+class _Translator:
+    """Collects edits to the tokens. Used once, by one thread."""
+
+    def __init__(self, tokens: Tokens, numbers: Iterator[int], default_device: bool) -> None:
+        self._tokens = tokens
+        self._words = tokens.words
+        self._edited = list(tokens.words)
+        self._numbers = numbers
+        self._default_device = default_device
+        self._vocabulary = set(tokens.words)
+        self._reads_fresh = any(map(_READS_FRESH.fullmatch, self._vocabulary))
+        self._device_names: set[str] = set()
+
+    def run(self) -> Unit:
+        self._refuse_what_is_lacking()
+        tokens, requests, definitions = self._tokens, [], []
+        for index, word in enumerate(self._words):
+            if word == REQUEST:
+                end = tokens.find(";", index)
+                requests.append(tokens.join(index + 1, end))
+                self._erase(index, end + 1)
+            elif word in _DROPPED:
+                self._edited[index] = ""
+        for declaration in declarations(tokens):
+            if self._words[declaration.start] != REQUEST:
+                definitions.append(self._rewrite(declaration))
+        pieces, position = [], 0
+        for (start, stop), word in zip(tokens.spans, self._edited, strict=False):
+            # Padding keeps the compiler's columns right.
+            pieces += (tokens.text[position:start], word.ljust(stop - start))
+            position = stop
+        text = _SHIM_INCLUDE.sub(r"#\1", _GPU_PRAGMA.sub("", "".join(pieces)))
+        return Unit(text, definitions, requests)
+
+    def _refuse(self, index: int, reason: str) -> NoReturn:
+        raise CompileError(f"{self._tokens.locate(index)}: error: {reason}")
+
+    def _erase(self, start: int, stop: int) -> None:
+        self._edited[start:stop] = [""] * (stop - start)
+
+    def _refuse_what_is_lacking(self) -> None:
+        for feature, pattern in _LACKING.items():
+            if found := set(filter(pattern.fullmatch, self._vocabulary)):
+                for index, word in enumerate(self._words):
+                    # An empty `asm` is only a barrier to the optimiser.
+                    if word in found and not re.match(r'\w*\(""[:)]', self._after(index)):
+                        self._refuse(index, f"the CPU device has no {feature}")
+
+    def _after(self, index: int) -> str:
+        return "".join(self._words[index + 1 : index + 5])
+
+    def _rewrite(self, declaration: Declaration) -> Definition:
+        words = self._words
+        span = range(declaration.start, min(declaration.stop, self._tokens.count))
+        own = {words[index] for index in declaration.outer}
+        definition = Definition(declaration.names, frozenset(words[span.start : span.stop]))
+        definition.is_template = words[declaration.start] == "template"
+        if "__global__" in own:
+            self._rewrite_kernel(declaration, definition)
+        elif own & _SPACES and not declaration.is_function:
+            if not (definition.is_template or own & {"extern", "__shared__"}):
+                self._export(declaration)
+        else:
+            self._refuse_host_code(declaration, own)
+        for index in span:
+            if words[index] == "__shared__":
+                self._rewrite_shared(index, index in declaration.outer, definition)
+            elif words[index] in ("while", "for"):
+                definition.may_spin |= self._add_poll(index)
+            elif words[index] == "__nanosleep":
+                definition.may_spin |= self._reads_fresh
+        return definition
+
+    def _refuse_host_code(self, declaration: Declaration, own: set[str]) -> None:
+        if "__device__" in own:
+            self._device_names.update(declaration.names)
+        elif (
+            declaration.body is not None
+            and self._tokens.balanced
+            and not (self._default_device or own & {"constexpr", "consteval", "::", "operator"})
+            and self._device_names.isdisjoint(declaration.names)
+        ):
+            self._refuse(
+                declaration.outer[0],
+                f"{declaration.names[0]} is a host function, which a GPU's run-time compiler "
+                "refuses; mark it __device__, or __global__ if it is a kernel",
+            )
+
+    def _rewrite_kernel(self, declaration: Declaration, definition: Definition) -> None:
+        tokens, words, bounds = self._tokens, self._words, "()"
+        instantiates = definition.is_template and words[declaration.start + 1] != "<"
+        for index in declaration.outer:
+            if words[index] == "__global__":
+                self._edited[index] = (
+                    "" if instantiates else "inline __attribute__((always_inline))"
+                )
+            elif words[index] in ("inline", "__inline__"):
+                self._edited[index] = ""
+            elif words[index] in ("__launch_bounds__", "__maxnreg__"):
+                end = tokens.close(index + 1) + 1
+                if words[index] == "__launch_bounds__":
+                    bounds = tokens.join(index + 1, end)
+                self._erase(index, end)
+        if declaration.body is not None and declaration.names:
+            definition.kernel = declaration.prefix + declaration.names[0]
+            self._edited[declaration.body] += (
+                " struct streamsched_scope; if (::streamsched::describing)"
+                f" return ::streamsched::describe<streamsched_scope>{bounds};"
+            )
+
+    def _export(self, declaration: Declaration) -> None:
+        for name in variables(self._tokens, declaration.outer):
+            self._edited[declaration.stop - 1] += (
+                f" static ::streamsched::Symbol streamsched_symbol_{next(self._numbers)}"
+                f'("{declaration.prefix}{name}", &{name});'
+            )
+
+    def _rewrite_shared(self, marker: int, is_global: bool, definition: Definition) -> None:
+        tokens, words, edited = self._tokens, self._words, self._edited
+        start, end = marker, tokens.find(";", marker)
+        while start and words[start - 1] not in (";", "{", "}"):
+            start -= 1
+        outer = list(tokens.outer(start, end))
+        own = [words[index] for index in outer]
+        if "=" in own:
+            self._refuse(marker, "a __shared__ variable cannot have an initialiser")
+        for index in outer:
+            if words[index] in ("__shared__", "static", "extern"):
+                edited[index] = ""
+        # `alignas` may only come first.
+        first = next(
+            (i for i in outer if edited[i] and words[i] != "(" and words[i] not in ATTRIBUTES), end
+        )
+        if "extern" in own:
+            for index in outer:
+                if words[index : index + 2] == ["[", "]"]:
+                    edited[index - 1 : index + 2] = [f"(*const {words[index - 1]})", "", ""]
+                elif words[index] == "," and words[index - 1] == "]":
+                    edited[index] = " = ::streamsched::DynamicShared(),"
+            edited[end] = " = ::streamsched::DynamicShared();"
+        else:
+            number = next(self._numbers)
+            definition.shared.append(number)
+            members = re.sub(r"\b(__shared__|__device__|static)\b", "", tokens.join(start, end))
+            edited[end] += (
+                f" struct streamsched_layout_{number} {{ {members}; }};"
+                f" [[maybe_unused]] static constexpr auto* streamsched_shared_{number} ="
+                f" &::streamsched::SharedIn<streamsched_scope, {number},"
+                f" sizeof(streamsched_layout_{number})>::entry;"
+            )
+        if is_global or "extern" not in own:
+            edited[first] = "static thread_local " + edited[first]
+
+    def _add_poll(self, keyword: int) -> bool:
+        """Make a loop that might wait on memory give way now and then. Return whether it does."""
+        tokens, words = self._tokens, self._words
+        opening, closing = keyword + 1, tokens.close(keyword + 1)
+        inside = [words[index] for index in tokens.outer(opening + 1, closing)]
+        endless = inside in (["true"], ["1"], [";", ";"])
+        if not (endless or self._reads_fresh) or inside in ([], ["0"], ["false"]):
+            return False
+        if words[keyword] == "for" and inside[-1] == ";":
+            self._edited[closing] = "::streamsched::poll())"
+        elif words[keyword] == "while" and not {"=", "{"}.intersection(inside):
+            self._edited[opening] = "(::streamsched::poll(), "
+        else:
+            return False
+        return True
