@@ -91,7 +91,9 @@ typedef struct streamsched_block {
 typedef struct streamsched_code {
     /* Runs threads one after another. It returns early, after the first that had to wait. */
     void (*all_threads)(streamsched_block* block);
-    void (*one_thread)(streamsched_block* block, unsigned x, unsigned y, unsigned z);
+    /* Ends by calling `then`, if there is one. */
+    void (*one_thread)(streamsched_block* block, unsigned x, unsigned y, unsigned z,
+                       void (*then)(streamsched_block*));
     unsigned warp_size;
     unsigned long long thread_picoseconds; /* As measured by the last launch; 0 at first. */
 } streamsched_code;
@@ -103,7 +105,7 @@ int streamsched_launch(streamsched_code* code, const unsigned grid[3], const uns
 
 /* These three may run other threads of the block before they return. The barrier returns how many
  * threads voted yes and, from bit 16 up, how many no. The pause returns the time. */
-unsigned streamsched_barrier(streamsched_block* block, unsigned thread, int vote);
+unsigned long long streamsched_barrier(streamsched_block* block, unsigned thread, int vote);
 unsigned long long streamsched_warp(streamsched_block* block, unsigned thread, int exchange,
                                     unsigned long long mask, unsigned long long value,
                                     unsigned source);

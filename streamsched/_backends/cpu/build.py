@@ -24,7 +24,7 @@ from ..program import Program
 from ..signature import PROBE
 from ..source import Source, check_name, read_source
 from .headers import write_headers
-from .loader import FOLDER, load_runtime, sources_in
+from .loader import FOLDER, digest_of, load_runtime
 from .options import Options, parse_options
 from .toolchain import Compiler, find_compiler
 from .translate import REQUEST, Definition, Unit, translate
@@ -53,7 +53,7 @@ def build(program: Program, *, warp_size: int = 32) -> bytes:
     load_runtime()
     identity = [
         *(compiler.version, os.uname().machine, *compiler.library_flags()),
-        *(str(warp_size), PROBE, *sources_in("*.py", "*.h", "shim/*", "include/*"), *names),
+        *(str(warp_size), PROBE, digest_of("*.py", "*.h", "shim/*", "include/*"), *names),
     ]
 
     def compile_now() -> bytes:
@@ -97,16 +97,12 @@ class _Build:
         text = source.located() + ending
         path.write_text(text, encoding="utf-8")
         write_headers(self._folder / "include")
-        folders = [FOLDER / "include", self._folder / "include"]
-        self._compiler.run(
-            [
-                *("-E", "-nostdinc", *self._common, "-include", FOLDER / "shim" / "macros.h"),
-                *(("-iquote", source.folder) if source.folder else ()),
-                # Ours come first, in case the options name the CUDA toolkit's folder.
-                *(word for folder in folders for word in ("-I", folder)),
-                *(*self._options.preprocessor, path, "-o", output),
-            ]
-        )
+        flags = ["-E", "-nostdinc", *self._common, "-include", str(FOLDER / "shim" / "macros.h")]
+        if source.folder is not None:
+            flags += ["-iquote", str(source.folder)]
+        # Ours come first, in case the options name the CUDA toolkit's folder.
+        flags += ["-I", str(FOLDER / "include"), "-I", str(self._folder / "include")]
+        self._compiler.run([*flags, *self._options.preprocessor, path, "-o", output])
         text = output.read_text(encoding="utf-8", errors="replace")
         return translate(text, self._numbers, default_device=self._options.default_device)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import hashlib
 import itertools
 import os
 import tempfile
@@ -39,9 +40,10 @@ def open_image(image: bytes, mode: int = os.RTLD_LOCAL) -> ctypes.CDLL:
 
 
 @functools.cache
-def sources_in(*patterns: str) -> tuple[bytes, ...]:
-    """Return the contents of our own C++ files, for cache keys."""
-    return tuple(path.read_bytes() for each in patterns for path in sorted(FOLDER.glob(each)))
+def digest_of(*patterns: str) -> str:
+    """Return a digest of some of our own files, for cache keys."""
+    paths = (path for pattern in patterns for path in sorted(FOLDER.glob(pattern)))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def load_runtime() -> None:
@@ -61,5 +63,5 @@ def _runtime() -> ctypes.CDLL:
             compiler.run([*flags, FOLDER / "runtime" / "runtime.cpp", "-o", output])
             return output.read_bytes()
 
-    identity = [compiler.version, os.uname().machine, *flags, *sources_in("abi.h", "runtime/*")]
+    identity = [compiler.version, os.uname().machine, *flags, digest_of("abi.h", "runtime/*")]
     return open_image(cached(build, (), (), identity), os.RTLD_GLOBAL)

@@ -83,7 +83,8 @@ class _Translator:
         for declaration in declarations(tokens):
             if self._words[declaration.start] != REQUEST:
                 definitions.append(self._rewrite(declaration))
-        pieces, position = [], 0
+        pieces: list[str] = []
+        position = 0
         for (start, stop), word in zip(tokens.spans, self._edited, strict=False):
             # Padding keeps the compiler's columns right.
             pieces += (tokens.text[position:start], word.ljust(stop - start))

@@ -39,16 +39,16 @@ static void reserve_stacks(Worker& worker, unsigned count) {
     worker.stack_count = count;
 }
 
-static void make_ready(Worker& worker, unsigned thread) {
+static void make_ready(Worker& worker, unsigned thread, u64 result) {
     worker.fibers[thread].state = READY;
+    worker.fibers[thread].result = result;
     worker.queue[worker.queued++] = thread;
 }
 
 static void release_barrier(Worker& worker) {
-    worker.verdict = worker.votes;
-    worker.votes = worker.at_barrier = 0;
     for (unsigned thread = worker.first; thread < worker.job->threads; ++thread)
-        if (worker.fibers[thread].state == AT_BARRIER) make_ready(worker, thread);
+        if (worker.fibers[thread].state == AT_BARRIER) make_ready(worker, thread, worker.votes);
+    worker.votes = worker.at_barrier = 0;
 }
 
 #define EACH_LANE(lane, mask) \
@@ -88,7 +88,7 @@ static void release_warp(Worker& worker, unsigned base, unsigned width) {
         waiting &= ~group;
         if (group != (leader.mask & live)) continue;
         exchange(lanes, group);
-        EACH_LANE(lane, group) make_ready(worker, base + lane);
+        EACH_LANE(lane, group) make_ready(worker, base + lane, lanes[lane].result);
         worker.at_warp -= __builtin_popcountll(group);
     }
 }
@@ -130,9 +130,10 @@ static void wake_sleepers(Worker& worker) {
     worker.clock = earliest;
     if (!job.control->simulated) sleep_for(worker, interval);
     else if (job.control->patience && ++worker.waits >= job.control->patience) pass_baton(worker);
+    u64 now = job.control->simulated ? worker.clock : nanoseconds();
     for (unsigned thread = worker.first; thread < job.threads; ++thread) {
         const Fiber& fiber = worker.fibers[thread];
-        if (fiber.state == ASLEEP && fiber.value == earliest) make_ready(worker, thread);
+        if (fiber.state == ASLEEP && fiber.value == earliest) make_ready(worker, thread, now);
     }
     worker.asleep -= worker.queued;
 }
@@ -150,12 +151,19 @@ static __attribute__((noinline)) void start_round(Worker& worker) {
                      "name in its mask only the lanes that do", worker.at_warp);
 }
 
-static inline void hand_over(Worker& worker, unsigned thread) {
+// Callers end with this, so that the switch goes straight back into the kernel.
+static inline u64 hand_over(Worker& worker, unsigned thread) {
     if (worker.position == worker.queued) start_round(worker);
     unsigned next = worker.current = worker.queue[worker.position++];
-    if (next != thread)
-        streamsched_switch(&worker.fibers[thread].stack_pointer, worker.fibers[next].stack_pointer,
-                           &worker);
+    const Fiber& fiber = worker.fibers[next];
+    if (next == thread) return fiber.result;
+    // The stack of the fiber after that has long left the nearest cache.
+    if (worker.position < worker.queued) {
+        auto* frame = static_cast<char*>(worker.fibers[worker.queue[worker.position]].stack_pointer);
+        __builtin_prefetch(frame - 64), __builtin_prefetch(frame), __builtin_prefetch(frame + 64);
+    }
+    return streamsched_switch(&worker.fibers[thread].stack_pointer, fiber.stack_pointer, &worker,
+                              fiber.result);
 }
 
 // Returns only to the first thread, on the host thread's stack, once the whole block has exited.
@@ -164,16 +172,19 @@ static void exit_thread(Worker& worker, unsigned thread) {
     if (--worker.live) hand_over(worker, thread);
     else if (thread != worker.first)
         streamsched_switch(&worker.fibers[thread].stack_pointer,
-                           worker.fibers[worker.first].stack_pointer, &worker);
+                           worker.fibers[worker.first].stack_pointer, &worker, 0);
+}
+
+static void exit_fiber(streamsched_block* block) {
+    Worker& worker = *static_cast<Worker*>(block);
+    exit_thread(worker, worker.current);
 }
 
 static void run_fiber(void**, void*, Worker* worker) {
     unsigned thread = worker->current, row = thread / worker->size[0];
     unsigned plane = row < worker->size[1] ? 0 : row / worker->size[1];
     worker->job->code->one_thread(worker, thread - row * worker->size[0],
-                                  row - plane * worker->size[1], plane);
-    exit_thread(*worker, thread);
-    __builtin_trap();
+                                  row - plane * worker->size[1], plane, exit_fiber);
 }
 
 static __attribute__((noinline)) void start_fibers(Worker& worker, unsigned first) {
@@ -188,7 +199,7 @@ static __attribute__((noinline)) void start_fibers(Worker& worker, unsigned firs
     for (unsigned thread = first + 1; thread < threads; ++thread) {
         char* top = worker.stacks + GUARD_BYTES + thread * STACK_BYTES;
         worker.fibers[thread].stack_pointer = first_frame(top, run_fiber);
-        make_ready(worker, thread);
+        make_ready(worker, thread, 0);
     }
 }
 
@@ -199,12 +210,11 @@ static inline Worker& suspend(streamsched_block* block, unsigned thread, State s
     return worker;
 }
 
-unsigned streamsched_barrier(streamsched_block* block, unsigned thread, int vote) {
+u64 streamsched_barrier(streamsched_block* block, unsigned thread, int vote) {
     Worker& worker = suspend(block, thread, AT_BARRIER);
     worker.votes += vote ? 1 : 1 << 16;
     ++worker.at_barrier;
-    hand_over(worker, thread);
-    return worker.verdict;
+    return hand_over(worker, thread);
 }
 
 u64 streamsched_warp(streamsched_block* block, unsigned thread, int exchange, u64 mask, u64 value,
@@ -221,8 +231,7 @@ u64 streamsched_warp(streamsched_block* block, unsigned thread, int exchange, u6
     fiber.value = value;
     fiber.source = source;
     ++worker.at_warp;
-    hand_over(worker, thread);
-    return fiber.result;
+    return hand_over(worker, thread);
 }
 
 u64 streamsched_pause(streamsched_block* block, unsigned thread, unsigned ns) {
@@ -230,6 +239,5 @@ u64 streamsched_pause(streamsched_block* block, unsigned thread, unsigned ns) {
     // Time must pass, or a thread that polls would starve one that sleeps.
     worker.fibers[thread].value = worker.clock + (ns ? ns : 1);
     ++worker.asleep;
-    hand_over(worker, thread);
-    return worker.job->control->simulated ? worker.clock : nanoseconds();
+    return hand_over(worker, thread);
 }

@@ -52,7 +52,7 @@ struct Worker : streamsched_block {
     u64 clock;
     unsigned first, current, live;
     unsigned at_barrier, at_warp, asleep;
-    unsigned votes, verdict;
+    unsigned votes;
     unsigned position, queued;
     unsigned short queue[STREAMSCHED_MAX_THREADS];
     Fiber fibers[STREAMSCHED_MAX_THREADS];

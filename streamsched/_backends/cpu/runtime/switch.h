@@ -1,13 +1,14 @@
 // A switch of stacks that saves only what a function call must preserve. `swapcontext` makes a
-// system call, which would cost fifty times as much.
+// system call, which would cost fifty times as much. It leaves by a jump, since the processor
+// predicts a return from the calls that it has seen, and those were another fiber's.
 
 #pragma once
 
 #include "state.h"
 
-// A new fiber starts as if called with the arguments of the switch that reached it.
+// The resumed fiber gets `result`. A new one starts as if called with the switch's arguments.
 typedef void FiberEntry(void**, void*, Worker*);
-extern "C" void streamsched_switch(void** save, void* resume, Worker* worker);
+extern "C" u64 streamsched_switch(void** save, void* resume, Worker* worker, u64 result);
 
 #ifdef __APPLE__
 #define SWITCH_LABEL ".text\n.p2align 4\n.globl _streamsched_switch\n_streamsched_switch:\n"
@@ -24,7 +25,9 @@ __asm__(SWITCH_LABEL R"(
     movq %rsp, (%rdi)
     movq %rsi, %rsp
     popq %r15; popq %r14; popq %r13; popq %r12; popq %rbx; popq %rbp
-    ret
+    movq %rcx, %rax
+    popq %rcx
+    jmpq *%rcx
 )");
 
 enum { FRAME_WORDS = 8, RETURN_SLOT = 6 };
@@ -55,6 +58,7 @@ __asm__(SWITCH_LABEL R"(
     ldp d12, d13, [sp, #128]
     ldp d14, d15, [sp, #144]
     ldp x29, x30, [sp], #160
+    mov x0, x3
     ret
 )");
 

@@ -99,10 +99,12 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
         blockIdx = {running->index[0], running->index[1], running->index[2]};
     }
 
-    static __attribute__((noinline)) void one_thread(streamsched_block* running, unsigned x, unsigned y, unsigned z) {
-        threadIdx = {x, y, z};
+    static __attribute__((noinline)) void one_thread(streamsched_block* running, unsigned x, unsigned y,
+                                                     unsigned z, void (*then)(streamsched_block*)) {
+        threadIdx.x = x, threadIdx.y = y, threadIdx.z = z;
         waited = describing = false;
         Call(running->parameters)();
+        if (then) then(running);
     }
 
     static void each_thread(streamsched_block* running) {
@@ -110,7 +112,7 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
         for (unsigned z = 0; z < running->size[2]; ++z)
             for (unsigned y = 0; y < running->size[1]; ++y)
                 for (unsigned x = 0; x < running->size[0]; ++x) {
-                    one_thread(running, x, y, z);
+                    one_thread(running, x, y, z, nullptr);
                     if (waited) return;
                 }
     }

@@ -26,8 +26,11 @@ STREAMSCHED_INLINE unsigned thread() {
 
 // Spans a call during which other threads of the block run.
 struct Waiting {
-    uint3 index = threadIdx;
-    __attribute__((always_inline)) ~Waiting() { threadIdx = index, waited = true; }
+    unsigned x = threadIdx.x, y = threadIdx.y, z = threadIdx.z;
+    __attribute__((always_inline)) ~Waiting() {
+        threadIdx.x = x, threadIdx.y = y, threadIdx.z = z;
+        waited = true;
+    }
 };
 
 STREAMSCHED_INLINE unsigned barrier(int vote) {
