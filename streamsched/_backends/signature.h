@@ -1,18 +1,19 @@
 // Turns a kernel's type into a type whose mangled name lists the facts about its parameters.
 // It includes nothing, since run-time compilers have no standard library, and it declares no
-// function, since they refuse host functions. signature.py reads the result.
+// function, since they refuse host functions. Its names are long, since options such as
+// -DT=float reach it too. signature.py reads the result.
 
 namespace streamsched_traits {
 
 // Facts are enumerators, because NVRTC would give each static constant a place in device memory.
 typedef unsigned long long Fact;
 
-template <Fact N> struct Is { enum : Fact { value = N }; };
+template <Fact Value> struct Is { enum : Fact { value = Value }; };
 
 // How a type holds a number, as one of NumPy's kind letters, or 0.
-template <class T, bool = __is_enum(T)> struct Number : Is<0> {};
-template <class T> struct Number<T, true> : Number<__underlying_type(T)> {};
-template <class T> struct Integer : Is<(T(-1) < T(1)) ? 'i' : 'u'> {};
+template <class Type, bool = __is_enum(Type)> struct Number : Is<0> {};
+template <class Type> struct Number<Type, true> : Number<__underlying_type(Type)> {};
+template <class Type> struct Integer : Is<(Type(-1) < Type(1)) ? 'i' : 'u'> {};
 template <> struct Number<bool> : Is<'b'> {};
 template <> struct Number<float> : Is<'f'> {};
 template <> struct Number<double> : Is<'f'> {};
@@ -32,25 +33,26 @@ template <> struct Number<unsigned long> : Is<'u'> {};
 template <> struct Number<unsigned long long> : Is<'u'> {};
 
 // Void, functions and incomplete types count as bytes.
-template <class T, class = Is<1>> struct Layout { enum : Fact { size = 1, alignment = 1 }; };
-template <class T> struct Layout<T, Is<(sizeof(T) > 0)>> {
-    enum : Fact { size = sizeof(T), alignment = alignof(T) };
+template <class Type, class = Is<1>> struct Layout { enum : Fact { size = 1, alignment = 1 }; };
+template <class Type> struct Layout<Type, Is<(sizeof(Type) > 0)>> {
+    enum : Fact { size = sizeof(Type), alignment = alignof(Type) };
 };
 template <> struct Layout<void> { enum : Fact { size = 1, alignment = 1 }; };
-template <class R, class... P> struct Layout<R(P...)> : Layout<void> {};
+template <class Result, class... Param> struct Layout<Result(Param...)> : Layout<void> {};
 
 // What is left of a type without its qualifiers and array extents.
-template <class T> struct Bare { typedef T type; enum : Fact { constant = 0 }; };
-template <class T> struct Bare<const T> : Bare<T> { enum : Fact { constant = 1 }; };
-template <class T> struct Bare<volatile T> : Bare<T> {};
-template <class T> struct Bare<const volatile T> : Bare<const T> {};
-template <class T> struct Element : Bare<T> {};
-template <class T, decltype(sizeof(0)) N> struct Element<T[N]> : Element<T> {};
+template <class Type> struct Bare { typedef Type type; enum : Fact { constant = 0 }; };
+template <class Type> struct Bare<const Type> : Bare<Type> { enum : Fact { constant = 1 }; };
+template <class Type> struct Bare<volatile Type> : Bare<Type> {};
+template <class Type> struct Bare<const volatile Type> : Bare<const Type> {};
+template <class Type> struct Element : Bare<Type> {};
+template <class Type, decltype(sizeof(0)) Count>
+struct Element<Type[Count]> : Element<Type> {};
 
 enum { by_value, by_pointer, by_reference };
-template <class T> struct Passed : Element<T>, Is<by_value> {};
-template <class T> struct Passed<T*> : Element<T>, Is<by_pointer> {};
-template <class T> struct Passed<T&> : Element<T>, Is<by_reference> {};
+template <class Type> struct Passed : Element<Type>, Is<by_value> {};
+template <class Type> struct Passed<Type*> : Element<Type>, Is<by_pointer> {};
+template <class Type> struct Passed<Type&> : Element<Type>, Is<by_reference> {};
 
 }  // namespace streamsched_traits
 
@@ -62,17 +64,18 @@ namespace streamsched_traits {
 template <class Kernel> struct Describe {
     static_assert(sizeof(Kernel) == 0, "a kernel is a __global__ function that returns void");
 };
-template <class... P> struct Describe<void (*)(P...)> {
+template <class... Param> struct Describe<void (*)(Param...)> {
     typedef streamsched_signature<
         streamsched_facts<
-            Passed<P>::value..., sizeof(P)..., alignof(P)..., Passed<P>::constant...,
-            Number<typename Passed<P>::type>::value...,
-            Layout<typename Passed<P>::type>::size...,
-            Layout<typename Passed<P>::type>::alignment...>,
-        P...> type;
+            Passed<Param>::value..., sizeof(Param)..., alignof(Param)..., Passed<Param>::constant...,
+            Number<typename Passed<Param>::type>::value...,
+            Layout<typename Passed<Param>::type>::size...,
+            Layout<typename Passed<Param>::type>::alignment...>,
+        Param...> type;
 };
 #if __cplusplus >= 201703L
-template <class... P> struct Describe<void (*)(P...) noexcept> : Describe<void (*)(P...)> {};
+template <class... Param>
+struct Describe<void (*)(Param...) noexcept> : Describe<void (*)(Param...)> {};
 #endif
 
 }  // namespace streamsched_traits

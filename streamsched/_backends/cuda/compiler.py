@@ -66,8 +66,6 @@ class Nvrtc(Compiler):
             *(option for option in options if not _ARCH_OPTION.fullmatch(option)),
             *(f"-I{folder}" for folder in self._folders),
             f"-arch={target}",
-            # Or a header in the working directory would hide the one beside the user's file.
-            "--no-source-include",
         ]
         product = "PTX" if target.startswith("compute_") else "CUBIN"
         if not linked:
@@ -85,6 +83,10 @@ class Nvrtc(Compiler):
             else:
                 parts.append((item.name, output.code))
         return main._replace(code=_link(parts, target if product == "CUBIN" else self._arch))
+
+    def _file_name(self, source: Source) -> str:
+        # NVRTC looks for headers beside this name first, and else in the working directory.
+        return super()._file_name(source) if source.folder is None else source.name
 
     def _read(self, code: bytes) -> Image:
         if not code:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from ..._errors import CompileError
 from ..gpu import elf
-from ..gpu.image import Image, damaged, is_users, part, unpack
+from ..gpu.image import Image, damaged, is_users_kernel, is_users_variable, part, unpack
 from ..source import decode
 
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
@@ -39,18 +40,17 @@ def _read_cubin(data: bytes) -> Image:
     if file.machine != elf.MACHINE_CUDA:
         target = "an AMD GPU" if file.machine == elf.MACHINE_AMDGPU else "another processor"
         raise CompileError(f"the image is for {target}; CUDA loads PTX, cubins and fatbins")
-    symbols = [symbol for symbol in file.symbols if symbol.section and is_users(symbol.name)]
     kernels = (
         symbol.name
-        for symbol in symbols
+        for symbol in file.symbols
         if symbol.other & _ENTRY_POINT and symbol.section.startswith(".text")
     )
     variables = (
         symbol.name
-        for symbol in symbols
+        for symbol in file.symbols
         if symbol.kind in _VARIABLE_KINDS and symbol.section in _VARIABLE_SECTIONS
     )
-    return Image(data, tuple(kernels), tuple(variables))
+    return _image(data, kernels, variables)
 
 
 def _read_fatbin(data: bytes) -> Image:
@@ -85,4 +85,9 @@ def _read_ptx(data: bytes) -> Image:
     variables = _PTX_VARIABLE.findall(code)
     # The driver reads PTX up to a NUL.
     terminated = text.encode("ascii", errors="replace") + b"\0"
-    return Image(terminated, tuple(filter(is_users, kernels)), tuple(filter(is_users, variables)))
+    return _image(terminated, kernels, variables)
+
+
+def _image(data: bytes, kernels: Iterable[str], variables: Iterable[str]) -> Image:
+    kernels, variables = filter(is_users_kernel, kernels), filter(is_users_variable, variables)
+    return Image(data, tuple(kernels), tuple(variables))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..gpu.driver import INVALID_VALUE
-from ..gpu.image import Entry, Image, is_users, untyped
+from ..gpu.image import Entry, Image, is_users_kernel, untyped
 from ..gpu.library import GpuFunction, GpuLibrary
 from ..program import CacheConfig
 
@@ -35,7 +35,8 @@ class CudaLibrary(GpuLibrary):
         if self._image.opaque and (count := call(api.cuModuleGetFunctionCount, self._module)):
             handles = call(api.cuModuleEnumerateFunctions, count, self._module)
             symbols = tuple(call(api.cuFuncGetName, handle).decode() for handle in handles)
-        return [untyped(symbol, self._layout(symbol)) for symbol in symbols if is_users(symbol)]
+        symbols = tuple(filter(is_users_kernel, symbols))
+        return [untyped(symbol, self._layout(symbol)) for symbol in symbols]
 
     def _layout(self, symbol: str) -> Iterator[tuple[int, int]]:
         api = self.driver.api

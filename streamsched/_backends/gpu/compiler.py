@@ -33,6 +33,11 @@ HEADERS = dict.fromkeys(
     "\n",
 ) | {"limits": files(__package__).joinpath("numeric_limits.h").read_text()}  # fmt: skip
 
+# hiprtc appends the name expressions, and their errors must not look like the user's.
+_EPILOGUE = '#line 1 "<kernel names>"\n'
+_MACRO_OPTION = re.compile(r"-(?P<flag>[DU]) ?(?P<name>\w+(\([\w ,.]*\))?)(=(?P<value>[^\n\\]*))?")
+#: Macros that are meant for the built-in headers and the preludes.
+_CONFIGURATION_MACROS = ("_", "NDEBUG", "CUDA_", "HIP_", "STREAMSCHED_")
 _IMAGE_SUFFIXES = (".ptx", ".cubin", ".fatbin", ".o", ".a", ".bc", ".hsaco", ".co")
 
 
@@ -126,14 +131,16 @@ class Compiler(ABC):
         self, source: Source, expressions: Sequence[str], options: Sequence[str], product: str
     ) -> Output:
         """Run the compiler once. `product` is as in `nvrtcGetCUBIN` or `hiprtcGetCode`."""
-        text = self._prelude + signature.PROBE + source.located()
+        macros, options = _split_macros(options)
+        text = self._prelude + signature.PROBE + macros + source.located() + _EPILOGUE
         if source.folder is not None:
             options = [f"-I{source.folder}", *options]
         if not any(option.startswith(("-std", "--std")) for option in options):
             options = [*options, "-std=c++17"]
         contents = [content.encode() for content in self._headers.values()]
         names = [name.encode() for name in self._headers]
-        program = self._call("CreateProgram", text.encode(), b"k.cu", len(names), contents, names)
+        file = os.fsencode(self._file_name(source))
+        program = self._call("CreateProgram", text.encode(), file, len(names), contents, names)
         try:
             for expression in expressions:
                 self._call("AddNameExpression", program, expression.encode())
@@ -142,11 +149,21 @@ class Compiler(ABC):
             log = self._fetch("ProgramLog", program).decode(errors="replace").strip("\0\n ")
             if status:
                 return Output(None, [], log or status.name)
-            lowered = [self._call("GetLoweredName", program, name.encode()) for name in expressions]
-            symbols = [name.decode() if isinstance(name, bytes) else str(name) for name in lowered]
+            symbols = [self._lower(program, expression) for expression in expressions]
             return Output(self._fetch(product, program), symbols, log)
         finally:
             self._destroy(program)
+
+    def _file_name(self, source: Source) -> str:
+        return "kernels.cu"
+
+    def _lower(self, program: Any, expression: str) -> str:
+        """Return an expression's symbol, or nothing if it names no kernel."""
+        try:
+            symbol = self._call("GetLoweredName", program, expression.encode())
+        except CompileError:
+            return ""
+        return symbol.decode() if isinstance(symbol, bytes) else str(symbol)
 
     def _destroy(self, program: Any) -> None:
         self._call("DestroyProgram", program)
@@ -176,6 +193,24 @@ def _no_kernel(source: Source, names: Sequence[str], image: Image) -> CompileErr
         f"{source.name} yields no single __global__ function for {', '.join(map(repr, missing))}; "
         f"apart from templates, which need their <arguments>, it has: {known}"
     )
+
+
+def _split_macros(options: Sequence[str]) -> tuple[str, list[str]]:
+    """Turn the user's `-D` and `-U` options into directives, and return the other options too.
+
+    As an option, `-DT=float` would also rewrite hiprtc's built-in header.
+    """
+    directives, others = "", []
+    for option in options:
+        match = _MACRO_OPTION.fullmatch(option)
+        if match is None or match["name"].startswith(_CONFIGURATION_MACROS):
+            others.append(option)
+        elif match["flag"] == "U":
+            directives += f"#undef {match['name']}\n"
+        else:
+            value = "1" if match["value"] is None else match["value"]
+            directives += f"#define {match['name']} {value}\n"
+    return directives, others
 
 
 def _read_linked(item: str | Path | bytes) -> Source | bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +10,11 @@ from typing import Any, NamedTuple
 
 from ..._errors import CompileError
 from ..program import Parameter
+
+# Variables that the compilers make, and the constants in the toolkit's own namespaces.
+_FOREIGN_VARIABLE = re.compile(
+    r"__|[$.]|_Z[LN]\d+__|_ZN(\d+_INTERNAL_\w+?)?(St|3std|4cuda|3cub|6thrust|18cooperative_groups)"
+)
 
 
 class Entry(NamedTuple):
@@ -30,9 +36,12 @@ class Image:
     opaque: bool = False
 
 
-def is_users(symbol: str) -> bool:
-    """Whether a symbol comes from the user's source."""
-    return not ("streamsched_probe" in symbol or symbol.startswith(("__", "$", ".")))
+def is_users_kernel(symbol: str) -> bool:
+    return "streamsched_probe" not in symbol
+
+
+def is_users_variable(symbol: str) -> bool:
+    return not _FOREIGN_VARIABLE.match(symbol)
 
 
 def untyped(symbol: str, layout: Iterable[tuple[int, int]]) -> Entry:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import tempfile
 from collections.abc import Sequence
@@ -24,7 +25,8 @@ _KNOWN_ARCH = "gfx90a"
 _SAY_VERSION = """
 #define TEXT(x) #x
 #define VALUE(x) TEXT(x)
-#pragma message("version " VALUE(HIP_VERSION) " " __clang_version__)
+#define RELEASE VALUE(HIP_VERSION_MAJOR.HIP_VERSION_MINOR.HIP_VERSION_PATCH)
+#pragma message("version " RELEASE " " __clang_version__)
 #error
 """
 
@@ -54,10 +56,12 @@ class Hiprtc(Compiler):
         if match is None:
             raise CompileError(f"{arch!r} is not an AMD architecture, such as 'gfx942'")
         self._api = _load_hiprtc()
-        self._arch = arch
-        if match[1] not in self._versions:
-            self._versions[match[1]] = self._ask_version(match[1])
-        self._identity = f"hiprtc {self._versions[match[1]]} {arch}"
+        # Code for the bare processor runs under any setting of its features, and hiprtc crashes
+        # on a feature that it does not expect.
+        self._arch = processor = match[1]
+        if processor not in self._versions:
+            self._versions[processor] = self._ask_version(processor)
+        self._identity = f"hiprtc {self._versions[processor]} {processor}"
 
     def _ask_version(self, processor: str) -> str:
         """Return the compiler's version, or raise if it does not know the processor.
@@ -86,7 +90,7 @@ class Hiprtc(Compiler):
         for option in options:
             if option.startswith(_ARCH_OPTIONS):
                 raise CompileError(f"the device sets the architecture on HIP; leave out {option}")
-        # Errors do not need a warning about each of the prelude's macros that a header repeats.
+        # A header may spell one of the prelude's macros another way, which is not worth a warning.
         options = [f"--offload-arch={self._arch}", "-Wno-macro-redefined", *options]
         if not linked:
             return self._run(source, expressions, options, "Code")
@@ -122,8 +126,7 @@ class Hiprtc(Compiler):
 
 def _load_hiprtc() -> Any:
     try:
-        from rocm.bindings import hiprtc
-
+        hiprtc: Any = importlib.import_module("rocm.bindings.hiprtc")
         hiprtc.hiprtcVersion()
     except ImportError as error:
         raise DeviceUnavailableError(f"HIP needs hip-python 10 or later: {INSTALL}") from error

@@ -37,7 +37,7 @@ class HipDriver(Driver):
 
         def hipMemsetD32Async(address: int, value: int, count: int, stream: Any) -> Any:
             # Unlike its siblings, it takes a signed value.
-            return hip.hipMemsetD32Async(address, ctypes.c_int(value).value, count, stream)
+            return self.api.hipMemsetD32Async(address, ctypes.c_int(value).value, count, stream)
 
         self.calls = Calls(
             stream_create=hip.hipStreamCreateWithFlags,

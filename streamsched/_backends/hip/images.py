@@ -6,7 +6,16 @@ from typing import Any
 
 from ..._errors import CompileError
 from ..gpu import elf
-from ..gpu.image import Entry, Image, damaged, is_users, part, unpack, untyped
+from ..gpu.image import (
+    Entry,
+    Image,
+    damaged,
+    is_users_kernel,
+    is_users_variable,
+    part,
+    unpack,
+    untyped,
+)
 
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED_BUNDLE_MAGIC = b"CCOB"
@@ -32,7 +41,7 @@ def read_image(data: bytes, arch: str) -> Image:
         if symbol.kind == _VARIABLE and symbol.section and not symbol.name.endswith(".kd")
     )
     kernels = tuple(entry.symbol for entry in _entries(file))
-    return Image(data, kernels, tuple(filter(is_users, variables)))
+    return Image(data, kernels, tuple(filter(is_users_variable, variables)))
 
 
 def read_entries(image: Image) -> list[Entry]:
@@ -48,7 +57,7 @@ def _entries(file: elf.Elf) -> list[Entry]:
         raise damaged("it has no list of kernels")
     try:
         kernels = [kernel for note in notes for kernel in msgpack.unpackb(note)["amdhsa.kernels"]]
-        return [_entry(kernel) for kernel in kernels if is_users(kernel[".name"])]
+        return [_entry(kernel) for kernel in kernels if is_users_kernel(kernel[".name"])]
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged("its list of kernels cannot be read") from error
 

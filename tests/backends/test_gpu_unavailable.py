@@ -1,0 +1,56 @@
+"""Machines that lack a package, a driver or a GPU. Each case needs a process of its own."""
+
+import pytest
+
+from tests.support import require_module
+
+from .gpu_support import rocm_folder, run_python
+
+
+def listing_error(vendor, before="", **environment):
+    code = f"""
+        import sys
+        {before}
+        from streamsched._backends.{vendor} import {vendor.title()}Platform
+        from streamsched._errors import DeviceUnavailableError
+        try:
+            {vendor.title()}Platform().devices()
+        except DeviceUnavailableError as error:
+            print(error)
+    """
+    return run_python(code, **environment)
+
+
+def test_importing_loads_no_vendor_package():
+    code = """
+        import sys
+        from streamsched._backends import cuda, hip
+        cuda.CudaPlatform(), hip.HipPlatform()
+        print(sorted({"cuda", "hip", "rocm", "pynvml", "msgpack"} & set(sys.modules)))
+    """
+    assert run_python(code) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("vendor", "package"), [("cuda", "cuda"), ("hip", "rocm"), ("hip", "msgpack")]
+)
+def test_a_missing_package_names_the_extra(vendor, package):
+    assert f"streamsched[{vendor}]" in listing_error(vendor, f"sys.modules[{package!r}] = None")
+
+
+def test_cuda_with_no_driver_or_no_gpu_names_nvidia_smi():
+    require_module("cuda.bindings")
+    assert "nvidia-smi" in listing_error("cuda", CUDA_VISIBLE_DEVICES="")
+
+
+def test_hip_with_no_runtime_says_to_install_rocm(tmp_path):
+    require_module("rocm.bindings")
+    # hip-python takes this in place of any runtime that the system has.
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libamdhip64.so").touch()
+    assert "install ROCm" in listing_error("hip", ROCM_PATH=str(tmp_path))
+
+
+def test_the_real_hip_runtime_with_no_gpu_says_so():
+    message = listing_error("hip", ROCM_PATH=rocm_folder(), HIP_VISIBLE_DEVICES="-1")
+    assert "sees no GPU" in message
