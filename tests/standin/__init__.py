@@ -13,8 +13,9 @@ folder, or `STREAMSCHED_STANDIN_CACHE`. HIP needs `STREAMSCHED_TEST_ROCM`, a ROC
 hiprtc and HIP's headers (`python -m tests.standin.hip_headers` adds them).
 
 Each has two devices. Kernels run as twins: their source, built by the CPU back end's compiler.
-An image has a twin if it was compiled while a stand-in was installed, in any process. Device
-memory is ordinary memory, so a stray host access to it goes unnoticed.
+An image has twins if some process compiled it after `install` or `watch_compilers`. A test run
+that may compile before it installs calls the latter first, or its compile cache would hold images
+of unknown source. Device memory is ordinary memory, so a stray host access to it goes unnoticed.
 
 Modes
     async       A thread for each stream.
@@ -22,7 +23,7 @@ Modes
                 seeded order.
     instant     Everything ends inside its call.
     timed       Work ends at a computed time, at no cost in CPU. There is one copy engine for each
-                direction, and any number of kernels overlap.
+                direction, and any number of kernels overlap. A full queue blocks, but is no breach.
 
 Settings, for `set(key=value)` and `reset`
     memory_size       Bytes on each device (4 GiB).
@@ -40,7 +41,8 @@ Settings, for `set(key=value)` and `reset`
     call_seconds      Timed: how long a call spins, unless it only reads or binds (5e-6).
 
 The control (see `Control`)
-    reset, set, get, time_kernel      Settings.
+    reset, set, get                   Settings.
+    time_kernel, skip                 Timed: one kernel's duration; move the clock forward.
     hold, release, held, drain        Hold one stream, `LEGACY`, or all.
     fault, fail_call, failed_call     A sticky fault, or one failed call.
     breaches, take_breaches, check    Broken rules, each as "kind: call: detail".
@@ -65,11 +67,11 @@ import os
 import threading
 
 from . import sources
-from .build import SONAMES, Missing, build, rocm_folder
+from .build import SONAMES, Missing, build, cache_folder, rocm_folder
 from .control import Control
 from .loader import Loader
 
-__all__ = ["Control", "Missing", "install", "load"]
+__all__ = ["Control", "Missing", "cache_folder", "install", "load", "watch_compilers"]
 
 _BINDINGS = {"cuda": ("cuda.bindings",), "hip": ("rocm.bindings", "msgpack")}
 _installed: dict[str, Control] = {}
@@ -95,6 +97,14 @@ def load(vendor: str) -> Control:
         return _installed[vendor]
 
 
+def watch_compilers(vendor: str | None = None) -> None:
+    """Start to note the source of each image, once. It loads no driver and no compiler."""
+    if vendor != "hip" and _has_module("cuda.bindings"):
+        sources.watch_cuda()
+    if vendor != "cuda" and _has_module("rocm.bindings"):
+        sources.watch_hip()
+
+
 def _has_module(name: str) -> bool:
     try:
         return importlib.util.find_spec(name) is not None
@@ -113,13 +123,11 @@ def _load(vendor: str) -> Control:
         raise Missing(f"this process has already loaded the real {SONAMES[vendor]}")
     control = Control(vendor, path, library)
     Loader(control, library).attach()
-    if vendor == "cuda":
-        sources.watch_cuda()
-        if _has_module("cuda.core"):
-            sources.watch_cuda_core()
-    else:
+    if vendor == "hip":
         _point_hip_python_at(control)
-        sources.watch_hip()
+    elif _has_module("cuda.core"):
+        sources.watch_cuda_core()
+    watch_compilers(vendor)
     return control
 
 

@@ -60,11 +60,15 @@ class Control:
         return value
 
     def time_kernel(self, name: str, seconds: float = 0, *, argument: int | None = None) -> None:
-        """In timed mode, give a kernel a duration, or take nanoseconds from one of its arguments."""
+        """In timed mode, give a kernel a duration, or take nanoseconds from an argument."""
         if argument is None:
             self.set(**{f"kernel_seconds:{name}": seconds})
         else:
             self.set(**{f"kernel_argument:{name}": argument})
+
+    def skip(self, seconds: float) -> None:
+        """Move the stand-in's clock forward, so that timed work ends with no wait."""
+        self._c.standin_skip(ctypes.c_double(seconds))
 
     # Order
 

@@ -6,6 +6,8 @@ import ctypes
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 
+from streamsched._backends.cuda.compiler import Nvrtc
+from streamsched._backends.hip.compiler import Hiprtc
 from streamsched._backends.program import Program
 
 from .control import Control
@@ -136,14 +138,7 @@ class Raw:
 
     def compile(self, source: str, name: str, *options: str) -> tuple[bytes, bytes]:
         """Return an image, and the kernel's symbol."""
-        if self.hip:
-            from streamsched._backends.hip.compiler import Hiprtc
-
-            compiler = Hiprtc("gfx90a")
-        else:
-            from streamsched._backends.cuda.compiler import Nvrtc
-
-            compiler = Nvrtc("sm_86")
+        compiler = Hiprtc("gfx90a") if self.hip else Nvrtc("sm_86")
         compiled = compiler.compile(Program(source, (name,), options))
         return compiled.image.data, compiled.entries[name].symbol.encode()
 

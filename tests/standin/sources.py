@@ -103,6 +103,7 @@ def _linked_bitcode(options: list[str]) -> Iterator[Unit]:
             yield from recall(Path(path).read_bytes())
 
 
+@functools.cache
 def watch_cuda() -> None:
     from cuda.bindings import nvjitlink, nvrtc
 
@@ -134,6 +135,7 @@ def watch_cuda_core() -> None:
     cuda.core.Program = Program
 
 
+@functools.cache
 def watch_hip() -> None:
     from rocm.bindings import hiprtc
 

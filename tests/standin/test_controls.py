@@ -27,7 +27,7 @@ def test_the_source_builds_with_no_warning(vendor, tmp_path):
 
 def test_fresh_memory_is_garbage_and_runs_out(raw):
     assert 0 not in ctypes.string_at(raw.memory(5 << 20), 5 << 20)
-    raw.control.set(memory_size=raw.control.get("used:0") + 100)
+    raw.control.set(memory_size=(5 << 20) + 100)
     assert raw.call("allocate", byref(c_void_p()), 101) == 2
     raw.memory(100)
 
@@ -132,7 +132,7 @@ def test_timed_mode_has_one_copy_engine_for_each_direction(raw):
     memory, host, streams = raw.memory(), raw.pinned(), [raw.stream() for _ in range(4)]
     nap = raw.kernel(SLEEP, "nap")
     # Everything waits for one long kernel, so the host's own pace has no say in the times.
-    raw.control.time_kernel("nap", 0.5)
+    raw.control.time_kernel("nap", 1000)
     raw.launch(streams[0], nap, 0)
     raw.control.time_kernel("nap", argument=0)
     start = raw.mark(streams[0])
@@ -143,7 +143,8 @@ def test_timed_mode_has_one_copy_engine_for_each_direction(raw):
     raw.call("upload", memory, host, 10, streams[2])
     raw.call("download", host, memory, 10, streams[3])
     ends = [raw.mark(stream) for stream in streams]
-    raw.control.drain()
+    assert raw.call("query", start) == 600
+    raw.control.skip(1001)
     assert [raw.milliseconds(start, end) for end in ends] == pytest.approx([3, 10, 20, 10])
 
 

@@ -117,3 +117,16 @@ def test_a_kernel_of_unknown_source_cannot_run(raw_cuda):
     raw_cuda.launch(stream, raw_cuda.make("get_function", raw_cuda.make("load", PTX), b"plain"))
     assert raw_cuda.call("stream_sync", stream) == 719
     assert raw_cuda.breaches() == ["no twin"]
+
+
+def test_a_fault_stops_a_spinning_kernel(raw):
+    source = "__global__ void spin(volatile int* x) { x[0] = 0; while (x[1]) __nanosleep(1000); }"
+    stream, flags = raw.stream(), raw.pinned()
+    raw.launch(stream, raw.kernel(source, "spin"), flags)
+    while peek(flags):
+        pass
+    raw.control.fault()
+    while raw.control.get("orphans"):
+        pass
+    raw.control.reset()
+    assert raw.call("sync", raw.mark(stream)) == 0

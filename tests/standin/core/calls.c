@@ -31,10 +31,19 @@ static char breaches[1 << 16];
 static size_t breaches_size;
 static bool forked;
 
+static _Atomic int64_t skipped;
+
 int64_t now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec + skipped;
+}
+
+EXPORT void standin_skip(double seconds) {
+    pthread_mutex_lock(&lock);
+    skipped += (int64_t)(seconds * 1e9);
+    pthread_cond_broadcast(&progress);
+    pthread_mutex_unlock(&lock);
 }
 
 void init_condition(pthread_cond_t* condition) {
@@ -45,7 +54,8 @@ void init_condition(pthread_cond_t* condition) {
 }
 
 void sleep_until(pthread_cond_t* condition, int64_t deadline) {
-    struct timespec time = {deadline / 1000000000, deadline % 1000000000};
+    int64_t real = deadline - skipped;
+    struct timespec time = {real / 1000000000, real % 1000000000};
     if (deadline) pthread_cond_timedwait(condition, &lock, &time);
     else pthread_cond_wait(condition, &lock);
 }

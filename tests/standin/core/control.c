@@ -58,9 +58,9 @@ static double read_state(const char* key) {
     if (!strcmp(key, "fault")) return sticky;
     if (!strcmp(key, "last_error")) return last_error;
     if (!strcmp(key, "current")) return current;
+    if (!strcmp(key, "orphans")) return orphans;
     if (sscanf(key, "live:%d", &n) == 1 && n >= 0 && n < KINDS) return live[n];
     if (sscanf(key, "touched:%d", &n) == 1 && !check_device(n)) return devices[n].touched;
-    if (sscanf(key, "used:%d", &n) == 1 && !check_device(n)) return devices[n].used;
     if (strcmp(key, "queued")) return NAN;
     double queued = 0;
     for (Stream* stream = streams; stream; stream = stream->next) queued += stream->queued;
@@ -94,7 +94,10 @@ EXPORT void standin_reset(void) {
     if (threaded()) await_device(ANY, now() + INT64_C(1000000000));
     abandon_work();
     for (Stream* stream = streams; stream; stream = stream->next) stream->capture = NULL;
-    for (int i = 0; i < DEVICES; i++) devices[i].touched = false;
+    for (Device* device = devices; device < devices + DEVICES; device++) {
+        device->touched = device->reaches_peer = false;
+        device->used = 0;  // what an earlier test leaked takes no room from this one
+    }
     captures = 0;
     sticky = OK;
     generation++;

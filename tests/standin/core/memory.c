@@ -72,7 +72,8 @@ static void* reserve(void* at, size_t size) {
 static bool open_arena(void) {
     uint64_t* noise = malloc(GARBAGE_SIZE);
     uint64_t state = 0;
-    for (size_t i = 0; i < GARBAGE_SIZE / 8; i++) noise[i] = next_random(&state) | 0x0101010101010101;
+    for (size_t i = 0; i < GARBAGE_SIZE / 8; i++)
+        noise[i] = next_random(&state) | 0x0101010101010101;
     garbage = memfd_create("stand-in garbage", MFD_CLOEXEC);
     bool written = write(garbage, noise, GARBAGE_SIZE) == GARBAGE_SIZE;
     free(noise);
@@ -121,7 +122,8 @@ Status allocate(void* out, size_t size, Kind kind, bool portable) {
 }
 
 Status register_host(void* base, size_t size, bool portable) {
-    if (!base || !size || region_at(base) || region_at((char*)base + size - 1)) return INVALID_VALUE;
+    if (!base || !size || region_at(base) || region_at((char*)base + size - 1))
+        return INVALID_VALUE;
     TRY(hidden_wait(current));
     add_region(base, size, HOST_MEMORY, current, portable);
     return OK;
@@ -133,9 +135,11 @@ Status release(void* address, Kind kind) {
     Status waited = region ? hidden_wait(vendor.hip ? ANY : region->handle.device) : OK;
     if (waited && !sticky) return waited;
     region = region_at(address);  // another thread may have freed it meanwhile
-    if (!region || region->base != address || region->handle.kind != kind)
+    if (!region || region->base != address || region->handle.kind != kind ||
+        (kind == DEVICE_MEMORY && !region->mapped))
         return breach(INVALID_VALUE, "memory", "%p is not a live allocation of this kind", address);
-    if (kind == DEVICE_MEMORY) devices[region->handle.device].used -= region->size;
+    if (kind == DEVICE_MEMORY && region->handle.generation == generation)
+        devices[region->handle.device].used -= region->size;
     if (region->mapped && !orphans) reserve(address, whole_pages(region->size));
     remove_region(region);
     return waited;

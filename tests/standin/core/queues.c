@@ -61,7 +61,8 @@ static bool run_head(Stream* stream) {
     if (settings.hardware_queues) pthread_cond_broadcast(&progress);
     if (op->type == RUN) run_command(&op->command, stream->handle.device);
     if (op->type == RUN_GRAPH) run_graph(op->graph, stream);
-    if (op->type == MARK && op->event->handle.kind == EVENT && op->event->point.ticket == op->ticket)
+    if (op->type == MARK && op->event->handle.kind == EVENT &&
+        op->event->point.ticket == op->ticket)
         op->event->time = now();
     bool ours = worker == stream->worker;
     if (ours) {

@@ -51,7 +51,8 @@ static int64_t kernel_duration(const Launch* launch) {
 static int64_t book(Engine* engine, int64_t start, int64_t duration) {
     size_t past = 0, at = 0;
     for (int64_t time = now(); past < engine->count && engine->busy[past].end <= time;) past++;
-    if (past) memmove(engine->busy, engine->busy + past, (engine->count -= past) * sizeof(Interval));
+    if (past)
+        memmove(engine->busy, engine->busy + past, (engine->count -= past) * sizeof(Interval));
     for (; at < engine->count && engine->busy[at].start < start + duration; at++)
         start = MAX(start, engine->busy[at].end);
     engine->busy = realloc(engine->busy, (engine->count + 1) * sizeof(Interval));

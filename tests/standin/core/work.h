@@ -72,7 +72,8 @@ typedef struct {
     (&(Command){FILL, .fill = {(char*)(dst), value, element, count, height, pitch}})
 #define FILL_1D(dst, value, element, count) FILL_2D(dst, 0, value, element, count, 1)
 #define KERNEL(function, gx, gy, gz, bx, by, bz, shared) \
-    (&(Command){LAUNCH, .launch = {(Function*)(function), 0, {gx, gy, gz}, {bx, by, bz}, shared, 0}})
+    (&(Command){LAUNCH,                                  \
+                .launch = {(Function*)(function), 0, {gx, gy, gz}, {bx, by, bz}, shared, 0}})
 
 // Packs a launch's arguments into a buffer of the calling thread, and checks its sizes.
 Status prepare_launch(Command* command, void** arguments, void** extra);

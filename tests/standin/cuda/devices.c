@@ -129,4 +129,6 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
     ENTRY(WORK, flags ? INVALID_VALUE : enable_peer(device_of(peer), true));
 }
 
-CUresult cuCtxDisablePeerAccess(CUcontext peer) { ENTRY(WORK, enable_peer(device_of(peer), false)); }
+CUresult cuCtxDisablePeerAccess(CUcontext peer) {
+    ENTRY(WORK, enable_peer(device_of(peer), false));
+}

@@ -13,22 +13,24 @@ CUresult cuGraphExecDestroy(CUgraphExec graph) {
     ENTRY(STICKY | RELEASES, destroy_graph(graph, GRAPH_EXEC));
 }
 
-CUresult cuGraphAddEmptyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* after, size_t count) {
+CUresult cuGraphAddEmptyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* after,
+                             size_t count) {
     ENTRY(WORK, add_node(out, graph, after, count, &(Command){.type = NOTHING}));
 }
 
 CUresult cuGraphAddKernelNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* after,
                               size_t count, const CUDA_KERNEL_NODE_PARAMS* p) {
-    Command* command = KERNEL(p->func ? (void*)p->func : p->kern, p->gridDimX, p->gridDimY,
-                              p->gridDimZ, p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes);
+    Command* command =
+        KERNEL(p->func ? (void*)p->func : p->kern, p->gridDimX, p->gridDimY, p->gridDimZ,
+               p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes);
     ENTRY(WORK, add_kernel_node(out, graph, after, count, command, p->kernelParams, p->extra));
 }
 
 CUresult cuGraphAddMemcpyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* after,
                               size_t count, const CUDA_MEMCPY3D* copy, CUcontext context) {
     Command command;
-    ENTRY(WORK, THEN(check_context(context),
-                     THEN(convert_copy_3d(&command, copy), add_node(out, graph, after, count, &command))));
+    ENTRY(WORK, THEN(check_context(context), THEN(convert_copy_3d(&command, copy),
+                                                  add_node(out, graph, after, count, &command))));
 }
 
 CUresult cuGraphAddMemsetNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* after,
@@ -37,7 +39,8 @@ CUresult cuGraphAddMemsetNode(CUgraphNode* out, CUgraph graph, const CUgraphNode
     ENTRY(WORK, THEN(check_context(context), add_node(out, graph, after, count, command)));
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph, UNUSED unsigned long long flags) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph,
+                                     UNUSED unsigned long long flags) {
     ENTRY(WORK, instantiate(out, graph));
 }
 
@@ -46,4 +49,6 @@ CUresult cuGraphUpload(CUgraphExec graph, CUstream handle) {
     ENTRY(WORK, THEN(check_handle(graph, GRAPH_EXEC), stream_for_work(&stream, handle)));
 }
 
-CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { ENTRY(WORK, launch_graph(graph, stream)); }
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+    ENTRY(WORK, launch_graph(graph, stream));
+}

@@ -43,8 +43,10 @@ static Status describe(void* out, CUpointer_attribute which, CUdeviceptr address
     switch (which) {
         A(CONTEXT): return PUT((CUcontext*)out, context_of(device));
         A(DEVICE_ORDINAL): return PUT((int*)out, device);
-        A(MEMORY_TYPE):
-            return PUT((unsigned*)out, !region ? 0 : host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+        A(MEMORY_TYPE)
+            : return PUT((unsigned*)out, !region ? 0
+                                         : host  ? CU_MEMORYTYPE_HOST
+                                                 : CU_MEMORYTYPE_DEVICE);
         A(DEVICE_POINTER): return PUT((CUdeviceptr*)out, region ? address : 0);
         A(HOST_POINTER): return PUT((CUdeviceptr*)out, host ? address : 0);
         A(RANGE_START_ADDR): return PUT((char**)out, region ? region->base : NULL);
@@ -107,8 +109,9 @@ static int side_of(CUmemorytype type) {
 }
 
 // The 2-D and 3-D descriptions name their fields alike.
-#define START(c, side)                                                                       \
-    (((c)->side##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)(c)->side##Host : (c)->side##Device) + \
+#define START(c, side)                                                         \
+    (((c)->side##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)(c)->side##Host \
+                                                  : (c)->side##Device) +       \
      (c)->side##Y * (c)->side##Pitch + (c)->side##XInBytes)
 #define DESCRIBED_COPY(c)                                                                  \
     COPY_2D(START(c, dst), side_of((c)->dstMemoryType), (c)->dstPitch, START(c, src), \

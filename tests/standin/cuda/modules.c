@@ -11,7 +11,9 @@ CUresult cuModuleLoadDataEx(CUmodule* out, const void* image, UNUSED unsigned co
 }
 
 CUresult cuModuleUnload(CUmodule module) { ENTRY(WORK | RELEASES, unload_module(module)); }
-CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode* out) { ENTRY(LOCAL, PUT(out, CU_MODULE_LAZY_LOADING)); }
+CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode* out) {
+    ENTRY(LOCAL, PUT(out, CU_MODULE_LAZY_LOADING));
+}
 
 CUresult cuModuleGetFunction(CUfunction* out, CUmodule module, const char* symbol) {
     ENTRY(WORK, get_function(out, module, symbol, true));
@@ -33,7 +35,9 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* size, CUmodule module, 
     ENTRY(STICKY, THEN(check_handle(function, FUNCTION), PUT(out, ((Function*)function)->field)))
 
 CUresult cuFuncLoad(CUfunction function) { ENTRY(WORK, load_function(function)); }
-CUresult cuFuncIsLoaded(CUfunctionLoadingState* out, CUfunction function) { ASK(function, out, loaded); }
+CUresult cuFuncIsLoaded(CUfunctionLoadingState* out, CUfunction function) {
+    ASK(function, out, loaded);
+}
 CUresult cuFuncGetName(const char** out, CUfunction function) { ASK(function, out, symbol); }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* size) {
@@ -67,7 +71,8 @@ CUresult cuLibraryGetKernel(CUkernel* out, CUlibrary library, const char* symbol
     ENTRY(STICKY, get_function(out, library, symbol, false));
 }
 
-CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t* size, CUlibrary library, const char* name) {
+CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t* size, CUlibrary library,
+                            const char* name) {
     ENTRY(WORK, get_global(address, size, library, name));
 }
 

@@ -11,7 +11,9 @@ CUresult cuStreamCreateWithPriority(CUstream* out, unsigned flags, int priority)
 
 CUresult cuStreamDestroy(CUstream stream) { ENTRY(STICKY | RELEASES, destroy_stream(stream)); }
 CUresult cuStreamQuery(CUstream stream) { ENTRY(STICKY | UNSAFE, query_stream(stream)); }
-CUresult cuStreamSynchronize(CUstream stream) { ENTRY(STICKY | UNSAFE, synchronize_stream(stream)); }
+CUresult cuStreamSynchronize(CUstream stream) {
+    ENTRY(STICKY | UNSAFE, synchronize_stream(stream));
+}
 
 #define ASK(out, value) \
     Stream s; ENTRY(LOCAL, THEN(describe_stream(&s, stream), PUT(out, value)))
@@ -41,7 +43,8 @@ CUresult cuStreamAddCallback(UNUSED CUstream stream, UNUSED CUstreamCallback fn,
 }
 
 CUresult cuEventCreate(CUevent* out, unsigned flags) {
-    ENTRY(WORK, create_event(out, !(flags & CU_EVENT_DISABLE_TIMING), flags & CU_EVENT_BLOCKING_SYNC));
+    ENTRY(WORK,
+          create_event(out, !(flags & CU_EVENT_DISABLE_TIMING), flags & CU_EVENT_BLOCKING_SYNC));
 }
 
 CUresult cuEventDestroy(CUevent event) { ENTRY(STICKY | RELEASES, destroy_event(event)); }
@@ -62,7 +65,9 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     ENTRY(WORK, begin_capture(stream, mode));
 }
 
-CUresult cuStreamEndCapture(CUstream stream, CUgraph* out) { ENTRY(WORK, end_capture(stream, out)); }
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* out) {
+    ENTRY(WORK, end_capture(stream, out));
+}
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* out) {
     ENTRY(LOCAL, capture_status(stream, (int*)out));

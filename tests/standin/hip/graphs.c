@@ -1,8 +1,12 @@
 // Graphs.
 #include "api.h"
 
-hipError_t hipGraphCreate(hipGraph_t* out, UNUSED unsigned flags) { ENTRY(WORK, create_graph(out)); }
-hipError_t hipGraphDestroy(hipGraph_t graph) { ENTRY(WORK | RELEASES, destroy_graph(graph, GRAPH)); }
+hipError_t hipGraphCreate(hipGraph_t* out, UNUSED unsigned flags) {
+    ENTRY(WORK, create_graph(out));
+}
+hipError_t hipGraphDestroy(hipGraph_t graph) {
+    ENTRY(WORK | RELEASES, destroy_graph(graph, GRAPH));
+}
 
 hipError_t hipGraphExecDestroy(hipGraphExec_t graph) {
     ENTRY(WORK | RELEASES, destroy_graph(graph, GRAPH_EXEC));
@@ -20,7 +24,8 @@ hipError_t hipGraphAddKernelNode(NODE, const hipKernelNodeParams* p) {
     ENTRY(WORK, add_kernel_node(out, graph, after, count, command, p->kernelParams, p->extra));
 }
 
-hipError_t hipGraphAddMemcpyNode1D(NODE, void* dst, const void* src, size_t size, hipMemcpyKind kind) {
+hipError_t hipGraphAddMemcpyNode1D(NODE, void* dst, const void* src, size_t size,
+                                   hipMemcpyKind kind) {
     Command command = copy_of_kind(dst, 0, src, 0, size, 1, kind);
     ENTRY(WORK, add_node(out, graph, after, count, &command));
 }
@@ -40,7 +45,8 @@ hipError_t hipGraphAddMemcpyNode(NODE, const hipMemcpy3DParms* p) {
 
 hipError_t hipDrvGraphAddMemcpyNode(NODE, const HIP_MEMCPY3D* copy, UNUSED hipCtx_t context) {
     Command command;
-    ENTRY(WORK, THEN(convert_copy_3d(&command, copy), add_node(out, graph, after, count, &command)));
+    ENTRY(WORK,
+          THEN(convert_copy_3d(&command, copy), add_node(out, graph, after, count, &command)));
 }
 
 hipError_t hipGraphAddMemsetNode(NODE, const hipMemsetParams* p) {
@@ -48,8 +54,9 @@ hipError_t hipGraphAddMemsetNode(NODE, const hipMemsetParams* p) {
     ENTRY(WORK, add_node(out, graph, after, count, command));
 }
 
-hipError_t hipGraphInstantiate(hipGraphExec_t* out, hipGraph_t graph, UNUSED hipGraphNode_t* culprit,
-                               UNUSED char* log, UNUSED size_t log_size) {
+hipError_t hipGraphInstantiate(hipGraphExec_t* out, hipGraph_t graph,
+                               UNUSED hipGraphNode_t* culprit, UNUSED char* log,
+                               UNUSED size_t log_size) {
     ENTRY(WORK, instantiate(out, graph));
 }
 
