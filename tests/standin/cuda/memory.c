@@ -39,14 +39,12 @@ static Status describe(void* out, CUpointer_attribute which, CUdeviceptr address
     Region* region = region_at(POINTER(address));
     bool host = region && region->handle.kind == HOST_MEMORY;
     int device = !region ? ANY : region->handle.device == ANY ? current : region->handle.device;
+    unsigned type = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
 #define A(name) case CU_POINTER_ATTRIBUTE_##name
     switch (which) {
         A(CONTEXT): return PUT((CUcontext*)out, context_of(device));
         A(DEVICE_ORDINAL): return PUT((int*)out, device);
-        A(MEMORY_TYPE)
-            : return PUT((unsigned*)out, !region ? 0
-                                         : host  ? CU_MEMORYTYPE_HOST
-                                                 : CU_MEMORYTYPE_DEVICE);
+        A(MEMORY_TYPE): return PUT((unsigned*)out, region ? type : 0);
         A(DEVICE_POINTER): return PUT((CUdeviceptr*)out, region ? address : 0);
         A(HOST_POINTER): return PUT((CUdeviceptr*)out, host ? address : 0);
         A(RANGE_START_ADDR): return PUT((char**)out, region ? region->base : NULL);
