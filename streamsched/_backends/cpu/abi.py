@@ -5,9 +5,6 @@ from __future__ import annotations
 import ctypes
 from ctypes import POINTER, c_char, c_char_p, c_int, c_uint, c_ulonglong, c_void_p
 
-#: The fault of a launch that gave up because it was told to.
-STOPPED = 7
-
 LaunchFunction = ctypes.CFUNCTYPE(c_int, c_char_p, c_char_p, c_uint, c_char_p, c_void_p)
 
 

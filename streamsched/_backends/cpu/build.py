@@ -23,7 +23,7 @@ from ..cache import cached
 from ..program import Program
 from ..signature import PROBE
 from ..source import Source, check_name, read_source
-from .headers import write_headers
+from .headers import HEADER_TEXT, write_headers
 from .loader import FOLDER, digest_of, load_runtime
 from .options import Options, parse_options
 from .toolchain import Compiler, find_compiler
@@ -53,7 +53,7 @@ def build(program: Program, *, warp_size: int = 32) -> bytes:
     load_runtime()
     identity = [
         *(compiler.version, os.uname().machine, *compiler.library_flags()),
-        *(str(warp_size), PROBE, digest_of("*.py", "*.h", "shim/*", "include/*"), *names),
+        *(str(warp_size), PROBE, digest_of("*.py", "*.h", "shim/*"), HEADER_TEXT, *names),
     ]
 
     def compile_now() -> bytes:
@@ -77,6 +77,7 @@ class _Build:
         self._options = options
         self._folder = folder
         self._common = [options.standard, f"-DSTREAMSCHED_WARP_SIZE={warp_size}"]
+        self._headers = write_headers(folder / "include")
         self._numbers = itertools.count(1)
 
     def run(self, sources: Sequence[Source], names: Sequence[str]) -> bytes:
@@ -96,12 +97,10 @@ class _Build:
         path, output = self._folder / "source.cpp", self._folder / "source.txt"
         text = source.located() + ending
         path.write_text(text, encoding="utf-8")
-        write_headers(self._folder / "include")
-        flags = ["-E", "-nostdinc", *self._common, "-include", str(FOLDER / "shim" / "macros.h")]
+        # Our headers come first, in case the options name the CUDA toolkit's folder.
+        flags = ["-E", *self._common, *self._headers]
         if source.folder is not None:
             flags += ["-iquote", str(source.folder)]
-        # Ours come first, in case the options name the CUDA toolkit's folder.
-        flags += ["-I", str(FOLDER / "include"), "-I", str(self._folder / "include")]
         self._compiler.run([*flags, *self._options.preprocessor, path, "-o", output])
         text = output.read_text(encoding="utf-8", errors="replace")
         return translate(text, self._numbers, default_device=self._options.default_device)

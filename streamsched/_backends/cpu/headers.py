@@ -1,34 +1,31 @@
-"""The headers that a kernel may include, besides those in the `include` folder."""
+"""The headers that a kernel may include: those of the GPU back ends, so that source is portable."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-# What these declare is built in, as it is under NVRTC.
-_EMPTY = (
-    "cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h",
-    "device_functions.h", "vector_types.h", "vector_functions.h", "hip/hip_runtime.h",
-    "stddef.h", "stdio.h", "stdlib.h", "string.h", "stdbool.h", "assert.h", "new",
-)  # fmt: skip
+from ..gpu.compiler import HEADERS, PRELUDE
 
-_STANDARD = '#pragma streamsched include "standard.h"'
-_HALF = '#pragma streamsched include "float16.h"'
-_BFLOAT = '#pragma streamsched include "bfloat16.h"'
+_HALF = '#pragma streamsched include "float16.h"\n'
+_OURS = Path(__file__).with_name("shim")
 
 _HEADERS = {
-    **dict.fromkeys(_EMPTY, ""),
-    **{
-        f"c{name}": f"#include <{name}.h>\n{_STANDARD}"
-        for name in ("assert", "float", "limits", "math", "stddef", "stdio", "stdlib", "string")
-    },
+    **HEADERS,
+    **dict.fromkeys(("vector_types.h", "vector_functions.h"), "\n"),
     "cuda_fp16.h": _HALF,
     "hip/hip_fp16.h": _HALF,
-    "cuda_bf16.h": _BFLOAT,
-    "cstdint": '#include <stdint.h>\n#pragma streamsched include "integers.h"',
+    "cuda_bf16.h": '#pragma streamsched include "bfloat16.h"\n',
+    "math_constants.h": (_OURS / "math_constants.h").read_text(),
+    "streamsched_prelude.h": (_OURS / "macros.h").read_text() + PRELUDE,
 }
 
+#: For cache keys.
+HEADER_TEXT = repr(_HEADERS)
 
-def write_headers(folder: Path) -> None:
-    (folder / "hip").mkdir(parents=True, exist_ok=True)
+
+def write_headers(folder: Path) -> list[str]:
+    """Write the headers, and return the preprocessor's flags for them."""
+    (folder / "hip").mkdir(parents=True)
     for name, text in _HEADERS.items():
-        (folder / name).write_text(f"{text}\n")
+        (folder / name).write_text(text, encoding="utf-8")
+    return ["-nostdinc", "-I", str(folder), "-include", str(folder / "streamsched_prelude.h")]

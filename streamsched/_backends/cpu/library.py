@@ -72,15 +72,14 @@ class HostLibrary(Library):
         #: Each global's address and size.
         self.symbols: dict[str, tuple[int, int]] = {}
         self._copies: list[ctypes.Array[ctypes.c_char]] = []
+        self.functions: dict[str, HostFunction] = {}
         try:
-            functions = [
-                HostFunction(module.kernels[index], signatures.get(index, ""))
-                for index in range(module.kernel_count)
-            ]
+            for index in range(module.kernel_count):
+                function = HostFunction(module.kernels[index], signatures.get(index, ""))
+                self.functions[function.name] = function
         except CompileError:
             self.unload()
             raise
-        self.functions: dict[str, HostFunction] = {each.name: each for each in functions}
         address = module.symbols
         while address:
             symbol = abi.Symbol.from_address(address)

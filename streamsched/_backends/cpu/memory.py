@@ -59,9 +59,6 @@ class Heap:
             self.used -= nbytes
         _libc.munmap(address, nbytes + _SLACK)
 
-    def size_of(self, address: int) -> int | None:
-        return self._blocks.get(address)
-
 
 # The C library's own calls, since an `mmap` object would unmap a block that is leaked on purpose,
 # or one that a kernel still uses while the interpreter exits.

@@ -27,16 +27,18 @@ template <class... T> using Promoted = typename Enable<(is_number<T> && ...), do
 #define STREAMSCHED_LIBM2(name) \
     STREAMSCHED_BINARY(name, __builtin_##name##f(x, y), __builtin_##name(x, y))
 
-#define STREAMSCHED_EACH_UNARY(f)                                                                 \
-    f(sin) f(cos) f(tan) f(asin) f(acos) f(atan) f(sinh) f(cosh) f(tanh) f(asinh) f(acosh)        \
-    f(atanh) f(exp) f(exp2) f(expm1) f(log) f(log2) f(log10) f(log1p) f(logb) f(sqrt) f(cbrt)     \
-    f(erf) f(erfc) f(tgamma) f(lgamma) f(fabs) f(floor) f(ceil) f(trunc) f(round) f(rint)         \
-    f(nearbyint)
-#define STREAMSCHED_EACH_BINARY(f) \
-    f(pow) f(atan2) f(hypot) f(fmod) f(remainder) f(fdim) f(copysign) f(nextafter)
-
-STREAMSCHED_EACH_UNARY(STREAMSCHED_LIBM1)
-STREAMSCHED_EACH_BINARY(STREAMSCHED_LIBM2)
+STREAMSCHED_LIBM1(sin) STREAMSCHED_LIBM1(cos) STREAMSCHED_LIBM1(tan) STREAMSCHED_LIBM1(asin)
+STREAMSCHED_LIBM1(acos) STREAMSCHED_LIBM1(atan) STREAMSCHED_LIBM1(sinh) STREAMSCHED_LIBM1(cosh)
+STREAMSCHED_LIBM1(tanh) STREAMSCHED_LIBM1(asinh) STREAMSCHED_LIBM1(acosh) STREAMSCHED_LIBM1(atanh)
+STREAMSCHED_LIBM1(exp) STREAMSCHED_LIBM1(exp2) STREAMSCHED_LIBM1(expm1) STREAMSCHED_LIBM1(log)
+STREAMSCHED_LIBM1(log2) STREAMSCHED_LIBM1(log10) STREAMSCHED_LIBM1(log1p) STREAMSCHED_LIBM1(logb)
+STREAMSCHED_LIBM1(sqrt) STREAMSCHED_LIBM1(cbrt) STREAMSCHED_LIBM1(erf) STREAMSCHED_LIBM1(erfc)
+STREAMSCHED_LIBM1(tgamma) STREAMSCHED_LIBM1(lgamma) STREAMSCHED_LIBM1(fabs) STREAMSCHED_LIBM1(floor)
+STREAMSCHED_LIBM1(ceil) STREAMSCHED_LIBM1(trunc) STREAMSCHED_LIBM1(round) STREAMSCHED_LIBM1(rint)
+STREAMSCHED_LIBM1(nearbyint)
+STREAMSCHED_LIBM2(pow) STREAMSCHED_LIBM2(atan2) STREAMSCHED_LIBM2(hypot) STREAMSCHED_LIBM2(fmod)
+STREAMSCHED_LIBM2(remainder) STREAMSCHED_LIBM2(fdim) STREAMSCHED_LIBM2(copysign)
+STREAMSCHED_LIBM2(nextafter)
 
 // Written out, because the library's are calls that stop a loop from being vectorised.
 STREAMSCHED_BINARY(fmin, x < y || y != y ? x : y, x < y || y != y ? x : y)

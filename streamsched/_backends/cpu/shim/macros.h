@@ -1,4 +1,4 @@
-// The macros that a GPU's compiler predefines. This is all that the preprocessor is given.
+// The macros that a GPU's compiler predefines. The preprocessor gets these, but not the shim.
 
 #define __STREAMSCHED_CPU__ 1
 #if STREAMSCHED_WARP_SIZE == 64
