@@ -67,8 +67,8 @@ template <class Kernel> struct Describe {
 template <class... Param> struct Describe<void (*)(Param...)> {
     typedef streamsched_signature<
         streamsched_facts<
-            Passed<Param>::value..., sizeof(Param)..., alignof(Param)..., Passed<Param>::constant...,
-            Number<typename Passed<Param>::type>::value...,
+            Passed<Param>::value..., sizeof(Param)..., alignof(Param)...,
+            Passed<Param>::constant..., Number<typename Passed<Param>::type>::value...,
             Layout<typename Passed<Param>::type>::size...,
             Layout<typename Passed<Param>::type>::alignment...>,
         Param...> type;

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests import standin
 from tests.support import require_module
 
 from .gpu_support import rocm_folder, run_python
@@ -43,6 +44,12 @@ def test_cuda_with_no_driver_or_no_gpu_names_nvidia_smi():
     assert "nvidia-smi" in listing_error("cuda", CUDA_VISIBLE_DEVICES="")
 
 
+def test_a_cuda_driver_older_than_the_bindings_is_called_too_old():
+    standin.install("cuda")
+    before = "from tests import standin; standin.load('cuda').set(driver_version=11080)"
+    assert "supports CUDA 11.8, which is too old" in listing_error("cuda", before)
+
+
 def test_hip_with_no_runtime_says_to_install_rocm(tmp_path):
     require_module("rocm.bindings")
     # hip-python takes this in place of any runtime that the system has.
@@ -52,5 +59,8 @@ def test_hip_with_no_runtime_says_to_install_rocm(tmp_path):
 
 
 def test_the_real_hip_runtime_with_no_gpu_says_so():
-    message = listing_error("hip", ROCM_PATH=rocm_folder(), HIP_VISIBLE_DEVICES="-1")
+    rocm = rocm_folder()
+    # conda-forge's runtime needs its own libstdc++, and NumPy would load the system's first.
+    found = {"ROCM_PATH": rocm, "LD_LIBRARY_PATH": f"{rocm}/lib"}
+    message = listing_error("hip", HIP_VISIBLE_DEVICES="-1", **found)
     assert "sees no GPU" in message

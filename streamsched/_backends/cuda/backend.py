@@ -24,15 +24,16 @@ def _describe_copy(description: Any, command: Copy, memory_type: Any) -> Any:
     `cuMemcpy2DAsync` may refuse a copy within a device unless `cuMemAllocPitch` chose the pitches.
     The 3-D calls take any pitch.
     """
-    rows = command.height > 1
     description.srcMemoryType = description.dstMemoryType = memory_type
     description.srcDevice = command.src
     description.dstDevice = command.dst
-    description.srcPitch = command.src_pitch if rows else 0
-    description.dstPitch = command.dst_pitch if rows else 0
     description.WidthInBytes = command.width
-    description.Height = description.srcHeight = description.dstHeight = command.height
+    description.Height = command.height
     description.Depth = 1
+    if command.height > 1:
+        description.srcPitch = command.src_pitch
+        description.dstPitch = command.dst_pitch
+        description.srcHeight = description.dstHeight = command.height
     return description
 
 
@@ -114,10 +115,7 @@ class CudaBackend(GpuBackend):
         return self._context_addresses.index(context)
 
     def block_on(self, event: Event) -> None:
-        if self.driver.thread.relaxed:
-            self.driver.call(self._api.cuEventSynchronize, event.handle)
-        else:
-            self._relaxed_call(self._api.cuEventSynchronize, event.handle)
+        self._relaxed_call(self._api.cuEventSynchronize, event.handle)
 
     def copy(self, stream: Stream, command: Copy) -> None:
         api, call = self._api, self.driver.call

@@ -17,7 +17,7 @@ from ..._errors import DeviceError, Error, OutOfMemoryError
 from ..base import Backend
 from ..commands import Command, Fill, Launch
 from ..device import Device
-from .driver import NOT_READY, PEER_ACCESS_ALREADY_ENABLED, Driver
+from .driver import NOT_READY, PEER_ACCESS_ALREADY_ENABLED, TOO_MANY_PEERS, Call, Driver, rollback
 from .graph import Graph
 from .library import Frame
 from .streams import Event, EventPool, Stream
@@ -51,13 +51,10 @@ class GpuBackend(Backend):
         self.contexts: list[Any] = []
         self._pools: list[tuple[EventPool, EventPool]] = []
         self._streams: set[Stream] = set()
-        try:
+        with rollback() as undo:
+            undo.append(self.close)
             for position in range(len(self.devices)):
                 self._open(position)
-        except BaseException:
-            with suppress(Error):
-                self.close()
-            raise
 
     def _open(self, device: int) -> None:
         sleeps = _EVENT_BLOCKING_SYNC if self.can_block else 0
@@ -81,7 +78,7 @@ class GpuBackend(Backend):
         """Return where the device with this index is in `devices`."""
         return next((at for at, device in enumerate(self.devices) if device.index == index), None)
 
-    def _relaxed_call(self, call: Callable[..., Any], *args: Any) -> Any:
+    def _relaxed_call(self, call: Call, *args: Any) -> Any:
         with self.driver.relaxed():
             return self.driver.call(call, *args)
 
@@ -92,8 +89,10 @@ class GpuBackend(Backend):
     # Streams and events
 
     def create_stream(self, device: int) -> Stream:
-        handle = self._relaxed_call(self._calls.stream_create, _STREAM_NON_BLOCKING)
-        stream = Stream(handle, device, *self._pools[device])
+        with rollback() as undo, self.driver.relaxed():
+            handle = self.driver.call(self._calls.stream_create, _STREAM_NON_BLOCKING)
+            stream = Stream(handle, device, *self._pools[device])
+            undo.append(partial(self.destroy_stream, stream))
         self._streams.add(stream)
         return stream
 
@@ -186,19 +185,20 @@ class GpuBackend(Backend):
         if not self.driver.call(self._calls.can_access_peer, *indices):
             return False
         # Access is never disabled again, since other libraries may have come to rely on it.
-        too_many_peers = 711
+        enable = self._calls.enable_peer_access
         with self.bound(device), self.driver.relaxed():
-            enable = self._calls.enable_peer_access
             status = enable(self.contexts[peer], 0)[0]
-            if status not in (0, PEER_ACCESS_ALREADY_ENABLED, too_many_peers):
-                raise self.driver.error(status, enable)
-            if status:
-                self.driver.dismiss(status)
-        return bool(status != too_many_peers)
+        if status in (PEER_ACCESS_ALREADY_ENABLED, TOO_MANY_PEERS):
+            self.driver.dismiss(status)
+        elif status:
+            raise self.driver.error(status, enable)
+        return bool(status != TOO_MANY_PEERS)
 
     def create_graph(self, device: int, nodes: Sequence[tuple[Command, Sequence[int]]]) -> Graph:
-        with self.driver.relaxed():
-            return self._graph_type(self.driver, self.contexts[device], nodes)
+        with rollback() as undo, self.driver.relaxed():
+            graph = self._graph_type(self.driver, self.contexts[device], nodes)
+            undo.append(graph.destroy)
+        return graph
 
     def launch_graph(self, stream: Stream, graph: Graph) -> None:
         graph.launch(stream.handle)
@@ -210,23 +210,28 @@ class GpuBackend(Backend):
     # Memory
 
     def allocate(self, device: int, nbytes: int) -> int:
-        return self._allocate(f"on {self.devices[device]}", self._calls.allocate, nbytes)
+        with rollback() as undo, self.driver.relaxed():
+            address = self._allocate(f"on {self.devices[device]}", self._calls.allocate, nbytes)
+            undo.append(partial(self.free, device, address))
+        return address
 
     def free(self, device: int, address: int) -> None:
         self._relaxed_call(self._calls.free, address)
 
     def allocate_host(self, nbytes: int) -> int:
-        with self.bound(0):
+        with rollback() as undo, self.bound(0), self.driver.relaxed():
             call = self._calls.allocate_host
-            return self._allocate("of pinned memory", call, nbytes, _HOST_PORTABLE_AND_MAPPED)
+            address = self._allocate("of pinned memory", call, nbytes, _HOST_PORTABLE_AND_MAPPED)
+            undo.append(partial(self.free_host, address))
+        return address
 
     def free_host(self, address: int) -> None:
         with self.bound(0):
             self._relaxed_call(self._calls.free_host, address)
 
-    def _allocate(self, where: str, call: Callable[..., Any], nbytes: int, *flags: int) -> int:
+    def _allocate(self, where: str, call: Call, nbytes: int, *flags: int) -> int:
         try:
-            return int(self._relaxed_call(call, nbytes, *flags))
+            return int(self.driver.call(call, nbytes, *flags))
         except (OutOfMemoryError, OverflowError):
             raise OutOfMemoryError(
                 f"the driver refused {nbytes:,} bytes {where}; free some memory or ask for less"

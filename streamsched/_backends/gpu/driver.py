@@ -5,18 +5,19 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
 from ..._errors import DeviceError, DeviceLostError, Error, OutOfMemoryError
 
-# HIP copied these numbers from CUDA.
+# Where HIP has one of these statuses, it has CUDA's number for it.
 INVALID_VALUE: Final = 1
 OUT_OF_MEMORY: Final = 2
 NOT_FOUND: Final = 500
 NOT_READY: Final = 600
 PEER_ACCESS_ALREADY_ENABLED: Final = 704
+TOO_MANY_PEERS: Final = 711
 
 Call = Callable[..., tuple[Any, ...]]
 
@@ -53,6 +54,19 @@ class Calls:
     graph_launch: Call
     graph_destroy: Call
     graph_exec_destroy: Call
+
+
+@contextmanager
+def rollback() -> Iterator[list[Callable[[], object]]]:
+    """Collect steps that give handles back, and run them only if the block raises."""
+    steps: list[Callable[[], object]] = []
+    try:
+        yield steps
+    except BaseException:
+        for step in reversed(steps):
+            with suppress(Error):
+                step()
+        raise
 
 
 class _ThreadState(threading.local):
@@ -133,6 +147,9 @@ class Driver(ABC):
     @contextmanager
     def relaxed(self) -> Iterator[None]:
         """Allow calls that would otherwise fail, and ruin, another thread's graph capture."""
+        if self.thread.relaxed:
+            yield
+            return
         previous = self.exchange_capture_mode(self.relaxed_mode)
         try:
             yield

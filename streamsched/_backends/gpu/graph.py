@@ -5,12 +5,11 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from ..._errors import Error
 from ..commands import Command, Copy, Fill, Launch
-from .driver import Driver
+from .driver import Driver, rollback
 from .library import Frame
 
 
@@ -25,16 +24,13 @@ class Graph(ABC):
         self._lock = threading.Lock()
         # Some HIP releases read the template again at launch, so it lives as long as we do.
         self._template = driver.call(driver.calls.graph_create, 0)
-        try:
+        with rollback() as undo:
+            undo.append(partial(driver.call, driver.calls.graph_destroy, self._template))
             added: list[Any] = []
             for command, predecessors in nodes:
                 # The drivers refuse an edge that is named twice.
                 added.append(self._add(command, [added[at] for at in sorted(set(predecessors))]))
             self._executable = driver.call(driver.calls.graph_instantiate, self._template, 0)
-        except BaseException:
-            with suppress(Error):
-                driver.call(driver.calls.graph_destroy, self._template)
-            raise
 
     def _add(self, command: Command, after: list[Any]) -> Any:
         if isinstance(command, Copy):
@@ -62,7 +58,6 @@ class Graph(ABC):
         node.elementSize = command.element_size
         node.width = command.count
         node.height = 1
-        node.pitch = command.count * command.element_size
         return node
 
     def launch(self, stream: Any) -> None:

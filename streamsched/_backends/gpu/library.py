@@ -6,13 +6,13 @@ import ctypes
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import CompileError, Error
 from ..mangling import demangle
 from ..program import CacheConfig, Function, Library, Parameter
-from .driver import NOT_FOUND, Call, Driver
+from .driver import NOT_FOUND, Call, Driver, rollback
 from .image import Entry, Image
 
 if TYPE_CHECKING:
@@ -89,15 +89,11 @@ class GpuLibrary(Library):
         self._position = device
         # HIP may go on reading the image for as long as the module lives.
         self._image = image
-        with self._active():
+        with rollback() as undo, self._active():
             self._module = self._load(image)
-            try:
-                self.functions = self._find_functions(entries)
-                self._globals = self._find_globals(image.globals)
-            except BaseException:
-                with suppress(Error):
-                    self.unload()
-                raise
+            undo.append(self.unload)
+            self.functions = self._find_functions(entries)
+            self._globals = self._find_globals(image.globals)
 
     @abstractmethod
     def _load(self, image: Image) -> Any:

@@ -107,12 +107,16 @@ class HipBackend(GpuBackend):
             raise self.driver.error(status, self._get_device)
         if previous == self.contexts[device]:
             return None
-        self.driver.call(self._set_device, self.contexts[device])
+        status = self._set_device(self.contexts[device])[0]
+        if status:
+            raise self.driver.error(status, self._set_device)
         return previous
 
     def unbind(self, previous: Any) -> None:
         if previous is not None:
-            self.driver.call(self._set_device, previous)
+            status = self._set_device(previous)[0]
+            if status:
+                raise self.driver.error(status, self._set_device)
 
     def device_of_stream(self, handle: int) -> int | None:
         if handle in DEFAULT_STREAMS:
