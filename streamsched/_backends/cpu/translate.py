@@ -19,6 +19,9 @@ REQUEST = "__streamsched_request__"
 
 _SPACES = frozenset({"__device__", "__constant__", "__managed__"})
 _DROPPED = _SPACES | {"__host__", "__grid_constant__"}
+# A member may have been marked in its class.
+_NOT_HOST_CODE = frozenset({"constexpr", "consteval", "typedef", "__shared__", "::", "operator"})
+_NUMBERS = frozenset({"bool", "char", "short", "int", "long", "unsigned", "float", "double"})
 _READS_FRESH = re.compile(r"volatile|atomic[A-Z]\w*|__threadfence\w*|__ldc[gv]")
 _LACKING = {
     "inline PTX": re.compile(r"asm|__asm|__asm__"),
@@ -134,17 +137,19 @@ class _Translator:
     def _refuse_host_code(self, declaration: Declaration, own: set[str]) -> None:
         if "__device__" in own:
             self._device_names.update(declaration.names)
-        elif (
-            declaration.body is not None
-            and self._tokens.balanced
-            and not (self._default_device or own & {"constexpr", "consteval", "::", "operator"})
-            and self._device_names.isdisjoint(declaration.names)
+        if (
+            self._default_device
+            or own & _NOT_HOST_CODE
+            or not (declaration.names and self._tokens.balanced)
+            or not self._device_names.isdisjoint(declaration.names)
         ):
-            self._refuse(
-                declaration.outer[0],
-                f"{declaration.names[0]} is a host function, which a GPU's run-time compiler "
-                "refuses; mark it __device__, or __global__ if it is a kernel",
-            )
+            return
+        name, start = declaration.names[0], declaration.outer[0]
+        refused = "which a GPU's run-time compiler refuses; mark it __device__"
+        if declaration.body is not None:
+            self._refuse(start, f"{name} is a host function, {refused} or __global__")
+        if self._words[start] in _NUMBERS and not (declaration.is_function or "const" in own):
+            self._refuse(start, f"{name} is a host variable, {refused} or __constant__")
 
     def _rewrite_kernel(self, declaration: Declaration, definition: Definition) -> None:
         tokens, words, bounds = self._tokens, self._words, "()"

@@ -1,0 +1,41 @@
+"""Drives the CPU and simulator back ends by hand."""
+
+import ctypes
+import struct
+
+import numpy as np
+
+from streamsched._backends.commands import Launch
+from streamsched._backends.cpu import HostLibrary, abi, build
+from streamsched._backends.program import Program
+
+
+def load(source, *names, options=(), link=(), warp_size=32):
+    return HostLibrary(build(Program(source, names, options, link), warp_size=warp_size))
+
+
+def launch(function, *args, grid=1, block=1, shared=0, touches=()):
+    packed = b""
+    for parameter, arg in zip(function.parameters, args, strict=True):
+        if parameter.kind == "pointer":
+            data = struct.pack("P", arg.ctypes.data if isinstance(arg, np.ndarray) else arg)
+        else:
+            data = np.asarray(
+                arg, None if parameter.kind == "struct" else parameter.dtype
+            ).tobytes()
+        packed = packed.ljust(parameter.offset, b"\0") + data
+    return Launch(function, _extent(grid), _extent(block), shared, packed, touches)
+
+
+def run(function, *args, **shape):
+    """Run a kernel on this thread, on NumPy arrays."""
+    function.run(launch(function, *args, **shape), abi.Control())
+
+
+def view(address, count, dtype="int32"):
+    nbytes = count * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype)
+
+
+def _extent(value):
+    return (*np.atleast_1d(value).tolist(), 1, 1)[:3]
