@@ -1,0 +1,627 @@
+"""The DAG's state machine: every node goes from submission to retirement through here."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Final, cast
+
+from .._backends.base import Backend
+from .._errors import ClosedError, DeviceLostError, TaskCancelledError
+from .._plan.dag import COMPUTE, NO_CLOCK, Vertex
+from .._plan.placement import Placement
+from .failures import Ledger, Taint, failure_of, inherited_error, surely_dooms
+from .issuer import Issuer, has_room
+from .node import (
+    DEVICE,
+    HOST,
+    PENDING,
+    RETIRED,
+    STARTED,
+    Failure,
+    Node,
+    Quota,
+    StreamLane,
+    host_node,
+)
+from .views import View
+from .workers import Workers
+
+_MAX_SUSPECTS: Final = 32
+_NO_DEPS: Final[list[Vertex]] = []
+
+
+class Observer:
+    """What keeps an engine moving when no caller does."""
+
+    def __init__(self) -> None:
+        #: Whether it will poll again without being told.
+        self.awake = False
+
+    def notice(self, urgent: bool) -> None:
+        """Work is in flight; if `urgent`, something waits for it. Called under the lock."""
+
+
+class Engine:
+    """Runs nodes in an order equal to program order.
+
+    `lock` guards the engine, its nodes, lanes and trackers. Any thread may call the public
+    methods, and does whatever work its call sets free, so no dispatcher has to win the GIL first.
+    Nothing here waits for the device or runs a user's function under the lock.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        # Reentrant, because the collector may finalize a waiting coroutine at any point.
+        self.lock = threading.RLock()
+        self.backend = backend
+        self.issuer = Issuer(backend)
+        self.workers = Workers(backend.adopt_thread)
+        self.observer = Observer()
+        self.ledger = Ledger()
+        self.taint = Taint()
+        #: The nodes that have not retired, in program order.
+        self.live: dict[Node, None] = {}
+        #: Why nothing more can run, and the nodes that were live then, whose memory may be in use.
+        self.death: Failure | None = None
+        self.remains: list[Node] = []
+        self.forked = False
+
+        self.submitted = 0
+        self.completed = 0
+        self.failed = 0
+        self.cancelled = 0
+        self.pending = 0
+        self.held_bytes = 0
+        #: Live nodes that only give memory back, which is no reason to hurry.
+        self.markers = 0
+        #: Waiters, and workers that are running rather than waiting.
+        self.waiting = 0
+        self.working = 0
+        #: Counts submissions, new waiters and wake-ups.
+        self.activity = 0
+
+        self._placements: list[Placement] = []
+        #: For each device, the nodes that wait for any compute lane.
+        self._parked: list[OrderedDict[Node, None]] = []
+        #: Work lists, which are empty whenever the lock is free. They stand in for recursion.
+        self._ready: deque[Node] = deque()
+        self._eased: list[StreamLane] = []
+        #: Whether the lanes may have moved since the last poll.
+        self._stale = False
+        self._relief: Node | None = None
+
+    def attach(self, placements: list[Placement]) -> None:
+        self._placements = placements
+        self._parked = [OrderedDict() for _ in placements]
+
+    def submit(self, node: Node) -> None:
+        with self.lock:
+            if self.death is not None:
+                raise self.seen(self.death)
+            try:
+                self._add(node)
+                self._drain()
+            except BaseException:
+                self._tear()
+                raise
+
+    def poll(self) -> bool:
+        """Retire what has completed, and return whether anything had."""
+        with self.lock:
+            try:
+                moved = self._poll()
+                self._drain()
+            except BaseException:
+                self._tear()
+                raise
+        return moved
+
+    def withdraw(self, node: Node) -> bool:
+        """Cancel a node that has not been issued, and return whether it was."""
+        with self.lock:
+            opener = node.opener
+            if node.finished or node.state != PENDING:
+                return False
+            if opener is not None and opener.kind == DEVICE and opener.state != PENDING:
+                return False
+            # Two errors, since spoiled bytes keep the failure's, and a raised one gathers frames.
+            error = TaskCancelledError(f"{node.name} was withdrawn")
+            failure = Failure(node.name, TaskCancelledError(), True)
+            self._doom(node, failure, error)
+            if opener is not None and opener.state == PENDING and not opener.finished:
+                self._doom(opener, failure, error)
+            self._drain()
+            return True
+
+    def watch(self, node: Node, wake: Callable[[], None]) -> bool:
+        """Have `wake` called, under the lock, when a node finishes. `False` if it already has."""
+        with self.lock:
+            if node.finished:
+                return False
+            if node.waiters is None:
+                node.waiters = {}
+            node.waiters[wake] = None
+            self.waiting += 1
+            self.activity += 1
+            if self.issuer.busy:
+                self.observer.notice(True)
+            return True
+
+    def unwatch(self, node: Node, wake: Callable[[], None]) -> None:
+        with self.lock:
+            if node.waiters is not None and wake in node.waiters:
+                del node.waiters[wake]
+                self.waiting -= 1
+
+    def block(self, node: Node) -> Any:
+        """On a worker: wait for a node, and return its value or raise its error."""
+        self._sleep_on(node)
+        return self.outcome(node)
+
+    def drain(self) -> None:
+        """On a thread of its own: wait until no node is live."""
+        with self.lock:
+            self.working += 1
+        while True:
+            with self.lock:
+                if not self.live:
+                    self.working -= 1
+                    return
+                relief = self.next_relief()
+            self._sleep_on(relief)
+
+    def next_relief(self) -> Node:
+        """Return a node that finishes when any other does. The caller holds the lock."""
+        if self._relief is None:
+            self._relief = host_node("relief")
+        return self._relief
+
+    def _sleep_on(self, node: Node) -> None:
+        gate = threading.Lock()
+        gate.acquire()
+
+        def wake() -> None:
+            self.working += 1
+            gate.release()
+
+        with self.lock:
+            waits = self.watch(node, wake)
+            if waits:
+                self.working -= 1
+        if waits:
+            gate.acquire()
+
+    def outcome(self, node: Node) -> Any:
+        """Return a finished node's value, or raise its error, which then counts as seen."""
+        if node.failure is None:
+            return node.value
+        error = self.seen(node.failure)
+        if node.error is not None and node.error is not error:
+            error = node.error.with_traceback(None)
+        raise error
+
+    def seen(self, failure: Failure) -> BaseException:
+        """Return a failure's error, fit to be raised once more."""
+        with self.lock:
+            self.ledger.see(failure)
+        return failure.error.with_traceback(failure.traceback)
+
+    def signal(self, node: Node) -> None:
+        """Finish a node that was never submitted and serves only to be waited for."""
+        with self.lock:
+            self._settle(node)
+
+    def writers(self, view: View) -> list[Node]:
+        """Return the nodes that may yet write a view."""
+        with self.lock:
+            if view.region is None or not view.tracker.writers(view.region):
+                return []
+            self.poll()
+            return cast("list[Node]", view.tracker.writers(view.region))
+
+    def is_urgent(self) -> bool:
+        return self.waiting > 0 or len(self.live) > self.issuer.in_flight + self.markers
+
+    def lose(self, cause: BaseException) -> None:
+        """End the device, and with it every node."""
+        with self.lock:
+            started = [node.name for node in self.live if node.kind != HOST and node.state]
+            names = ", ".join(started[:_MAX_SUSPECTS]) or "none"
+            more = " and more" if len(started) > _MAX_SUSPECTS else ""
+            fault = DeviceLostError(f"{cause}; tasks in flight: {names}{more}")
+            fault.suspects = tuple(started)
+            fault.__cause__ = cause
+            self._die(Failure("the device", fault))
+
+    def lost(self, cause: BaseException) -> BaseException:
+        """End the device, and return the error for a caller to raise."""
+        self.lose(cause)
+        assert self.death is not None
+        return self.seen(self.death)
+
+    def abandon(self, reason: str) -> None:
+        """Fail every node with `ClosedError`, without waiting for those that run."""
+        with self.lock:
+            failure = Failure("the scheduler", ClosedError(reason))
+            failure.seen = True
+            self._die(failure)
+
+    def disinherit(self) -> None:
+        """In a forked child, which has none of the threads: refuse everything."""
+        self.lock = threading.RLock()
+        self.ledger = Ledger()
+        self.death = None
+        for node in self.live:
+            node.waiters = None  # They would wake the parent's loop.
+        self._relief = None
+        self.forked = True
+        reason = "the scheduler came through fork(), which no GPU driver survives"
+        failure = Failure("fork", RuntimeError(f"{reason}; start processes with spawn"))
+        failure.seen = True
+        self._die(failure)
+
+    def bury(self) -> None:
+        """Let go of all that is left, once nothing runs any more."""
+        with self.lock:
+            self.issuer.tracer.close()
+            for node in self.remains:
+                if node.event is not None:
+                    self.backend.recycle(node.event)
+                node.accesses = ()
+                node.launch = node.work = node.keep = None
+            self.remains = []
+
+    # From submission to issue
+
+    def _add(self, node: Node) -> None:
+        self.activity += 1
+        node.number = node.family = self.activity
+        self.live[node] = None
+        if node.counted:
+            self.submitted += 1
+            self.pending += 1
+        self.held_bytes += node.nbytes
+        for access in node.accesses:
+            access.tracker.add(node, access)
+        for need in node.needs:
+            if need.state != RETIRED:
+                node.follow(need)
+        if node.pinned is not None:
+            if node.pinned.last_pinned is not None:
+                node.follow(node.pinned.last_pinned)
+            node.pinned.last_pinned = node
+        culprit: Node | None = None
+        for dep in node.deps:
+            if dep.family < node.family:
+                node.family = dep.family
+            if not dep.released:
+                blocker = cast(Node, dep)
+                node.blockers += 1
+                if blocker.followers is None:
+                    blocker.followers = []
+                blocker.followers.append(node)
+                if culprit is None and blocker.failure is not None and surely_dooms(blocker, node):
+                    culprit = blocker
+        self._stale = True
+        if not node.blockers:
+            self._ready.append(node)
+        elif self.taint.exists:
+            failure = self.taint.cause(node.needs, ()) if culprit is None else culprit.failure
+            if failure is not None:
+                self._doom(node, failure, None)
+
+    def _drain(self) -> None:
+        while self.death is None:
+            # Parked nodes go first: they have waited longer.
+            if self._eased:
+                self._unpark(self._eased[-1])
+            elif self._ready:
+                self._advance(self._ready.popleft())
+            else:
+                if self.issuer.busy:
+                    urgent = self.is_urgent()
+                    if urgent or not self.observer.awake:
+                        self.observer.notice(urgent)
+                return
+
+    def _advance(self, node: Node) -> None:
+        """Take a node that nothing blocks as far as it can go."""
+        if self.taint.exists and node.failure is None:
+            failure = self.taint.cause(node.needs, node.accesses)
+            if failure is None:
+                self.taint.mend(node)
+            else:
+                self._doom(node, failure, None)
+        if node.patient and self._await_completion(node):
+            return
+        if node.failure is not None:
+            self._retire(node)
+        elif node.kind == HOST:
+            self._start_on_host(node)
+        else:
+            self._place(node)
+
+    def _await_completion(self, node: Node) -> bool:
+        """Block a node until its dependencies retire. Return whether any has not yet."""
+        for vertex in node.deps:
+            dep = cast(Node, vertex)
+            if dep.state != RETIRED:
+                node.blockers += 1
+                if dep.watchers is None:
+                    dep.watchers = []
+                dep.watchers.append(node)
+        return node.blockers > 0
+
+    def _place(self, node: Node) -> None:
+        lane = node.pinned
+        if lane is None:
+            lane = cast("StreamLane | None", self._placements[node.device].choose(node))
+        if lane is not None and has_room(lane):
+            self._issue(node, lane)
+        elif self._stale:
+            self._poll()
+            self._ready.append(node)
+        else:
+            lane = lane or cast("StreamLane | None", self._placements[node.device].share(node))
+            if lane is None:
+                # A lane that frees should go to a node that can start on it.
+                if not self._await_completion(node):
+                    assert node.route == COMPUTE, "a copy that can start always has a lane"
+                    self._park(node, self._parked[node.device])
+            elif has_room(lane):
+                self._issue(node, lane)
+            else:
+                self._park(node, lane.parked)
+
+    def _park(self, node: Node, queue: OrderedDict[Node, None]) -> None:
+        queue[node] = None
+        node.parked = queue
+
+    def _unpark(self, lane: StreamLane) -> None:
+        """Advance one node that waited for what a lane now has, or else cross the lane off."""
+        queue = lane.parked
+        if not (queue and has_room(lane)):
+            if lane.kind == "compute" and lane.is_idle() and self._parked[lane.device]:
+                queue = self._parked[lane.device]
+            else:
+                self._eased.pop()
+                return
+        node = queue.popitem(False)[0]
+        node.parked = None
+        self._advance(node)
+
+    def _issue(self, node: Node, lane: StreamLane) -> None:
+        try:
+            if node.kind != DEVICE:
+                self._reserve(node, lane)
+                return
+            refusal = self.issuer.issue(node, lane)
+        except Exception as error:
+            self.lose(error)
+            return
+        self._issued(node, refusal)
+
+    def _issued(self, node: Node, error: BaseException | None) -> None:
+        node.deps = _NO_DEPS
+        if error is None:
+            self._release(node)
+        else:
+            self._fail(node, error)
+
+    def _release(self, node: Node) -> None:
+        node.released = True
+        if node.followers is not None:
+            self._unblock(node.followers)
+            node.followers = None
+
+    def _unblock(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            node.blockers -= 1
+            if not node.blockers:
+                self._ready.append(node)
+
+    # Work on other threads
+
+    def _reserve(self, node: Node, lane: StreamLane) -> None:
+        with self.backend.bound(lane.device):
+            self.issuer.prepare(node, lane)
+        lane.reserved = True
+        self.working += 1
+        self.workers.submit(partial(self._enqueue_on_worker, node, lane))
+
+    def _enqueue_on_worker(self, node: Node, lane: StreamLane) -> None:
+        try:
+            with self.backend.bound(lane.device):
+                value, error = _attempt(node, lane)
+                # The function may have filled the stream's queue, so this too can block.
+                node.event = self.backend.record(lane.stream, node.timing is not None)
+        except Exception as cause:
+            self.lose(cause)
+            return
+        with self.lock:
+            self.working -= 1
+            if self.death is None:
+                lane.reserved = False
+                node.value = value
+                self.issuer.commit(node, lane)
+                self._eased.append(lane)
+                self._issued(node, error)
+                self._drain()
+
+    def _start_on_host(self, node: Node) -> None:
+        quota = node.quota
+        if quota is None:
+            self._end_on_host(node, *_attempt(node))
+        elif quota.free:
+            quota.free -= 1
+            node.state = STARTED
+            self.working += 1
+            self.workers.submit(partial(self._run_on_worker, node, quota))
+        else:
+            self._park(node, quota.parked)
+
+    def _run_on_worker(self, node: Node, quota: Quota) -> None:
+        started = self.backend.now()
+        value, error = _attempt(node)
+        with self.lock:
+            self.working -= 1
+            quota.free += 1
+            if self.death is None:
+                if quota.traced and self.issuer.tracer.active:
+                    self.issuer.tracer.end_on_host(node, started)
+                if quota.parked:
+                    successor = quota.parked.popitem(False)[0]
+                    successor.parked = None
+                    self._ready.append(successor)
+                self._end_on_host(node, value, error)
+                self._drain()
+
+    def _end_on_host(self, node: Node, value: Any, error: BaseException | None) -> None:
+        if value is not None:  # A download's value is there from the start.
+            node.value = value
+        if error is not None:
+            self._fail(node, error)
+        self._retire(node)
+
+    # From completion to retirement
+
+    def _poll(self) -> bool:
+        self._stale = False
+        before = self.issuer.in_flight
+        try:
+            for lane in list(self.issuer.busy):
+                if lane.queue:
+                    self._complete(lane, self.issuer.completed_position(lane))
+        except Exception as error:
+            self.lose(error)
+        return self.issuer.in_flight != before
+
+    def _complete(self, lane: StreamLane, position: int) -> None:
+        if lane.retired >= position:
+            return
+        clock = NO_CLOCK
+        while lane.retired < position:
+            # Ancestors retire first, so that no task is seen to end before one that it follows.
+            if lane.queue[0].clock is not clock:
+                clock = lane.queue[0].clock
+                for other, reached in clock.items():
+                    self._complete(cast(StreamLane, other), reached)
+            self._retire(self.issuer.pop(lane))
+        self._eased.append(lane)
+
+    def _retire(self, node: Node) -> None:
+        node.state = RETIRED
+        del self.live[node]
+        if node.failure is not None:
+            self.taint.spoil(node, node.failure)
+        for access in node.accesses:
+            access.tracker.remove(node, access)
+        if node.cleanup is not None:
+            node.cleanup()
+        if node.opener is not None:
+            node.timing = node.timing or node.opener.timing
+        if node.pinned is not None and node.pinned.last_pinned is node:
+            node.pinned.last_pinned = None
+        self.held_bytes -= node.nbytes
+        node.accesses = node.needs = ()
+        node.deps = _NO_DEPS
+        node.launch = node.work = node.keep = node.cleanup = node.opener = None
+        if not node.finished:
+            self._settle(node)
+        if not node.released:
+            self._release(node)
+        if node.watchers is not None:
+            self._unblock(node.watchers)
+            node.watchers = None
+        if self._relief is not None:
+            self._relieve()
+
+    def _settle(self, node: Node) -> None:
+        """Make a node's outcome known."""
+        node.finished = True
+        failure = node.failure
+        if node.counted:
+            self.pending -= 1
+            if failure is None:
+                self.completed += 1
+            elif failure.withdrawn:
+                self.cancelled += 1
+            else:
+                self.failed += 1
+                self.ledger.note(node, failure, failure is self.death)
+        waiters = node.waiters
+        if waiters is not None:
+            node.waiters = None
+            self.waiting -= len(waiters)
+            self.activity += 1
+            for wake in waiters:
+                wake()
+
+    def _relieve(self) -> None:
+        relief = self._relief
+        if relief is not None:
+            self._relief = None
+            self._settle(relief)
+
+    # Failure
+
+    def _fail(self, node: Node, error: BaseException) -> None:
+        """Note a started node's own error, which comes out when it retires."""
+        self.taint.exists = True
+        death = self.death
+        node.value = None
+        node.error = error
+        node.failure = death if death and error is death.error else failure_of(node, error)
+
+    def _doom(self, first: Node, failure: Failure, error: BaseException | None) -> None:
+        """Finish a node that will not run, and at once all that are sure to share its fate."""
+        self.taint.exists = True
+        first.failure = failure
+        doomed = [first]
+        while doomed:
+            node = doomed.pop()
+            node.error = error if node is first and error else inherited_error(node, failure)
+            node.patient = True
+            node.launch = node.work = node.keep = node.value = None
+            self._settle(node)
+            if node.parked is not None:
+                del node.parked[node]
+                node.parked = None
+                self._ready.append(node)
+            for follower in node.followers or []:
+                if follower.failure is None and surely_dooms(node, follower):
+                    follower.failure = failure
+                    doomed.append(follower)
+        self._relieve()
+
+    def _tear(self) -> None:
+        self.abandon("an interrupt struck inside the scheduler, so it cannot go on; open a new one")
+
+    def _die(self, failure: Failure) -> None:
+        if self.death is not None:
+            return
+        self.death = failure
+        self.ledger.add(failure)
+        self.remains = list(self.live)
+        self.live.clear()
+        self.issuer.busy.clear()
+        for node in self.remains:
+            if not node.finished:
+                if node.failure is None:
+                    node.failure, node.error = failure, failure.error
+                self._settle(node)
+        self._relieve()
+
+
+def _attempt(node: Node, *args: Any) -> tuple[Any, BaseException | None]:
+    try:
+        return _call(node, args), None
+    except BaseException as error:
+        # This frame is still running when the others are cleared, so it must not be among them.
+        return None, error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+
+
+def _call(node: Node, args: tuple[Any, ...]) -> Any:
+    return None if node.work is None else node.work(*args)

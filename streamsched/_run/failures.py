@@ -1,0 +1,175 @@
+"""Where a failure goes: to the tasks that it dooms, and in the end to the user."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+import weakref
+from collections import deque
+from typing import Any, Final, cast
+
+import numpy as np
+
+from .._errors import DependencyError, TaskCancelledError
+from .._plan.spoils import Spoil, Spoils
+from .._plan.tracker import READS, WRITES, Access
+from .node import Failure, Node
+
+_MAX_UNSEEN: Final = 16
+_MAX_TRACEBACKS: Final = 64
+
+_logger: Final = logging.getLogger("streamsched")
+
+
+def failure_of(node: Node, error: BaseException) -> Failure:
+    """Wrap a node's own error. Its frames lose their locals, which hold the task's arrays."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        traceback.clear_frames(link.__traceback__)
+        link = link.__cause__ or link.__context__
+    return Failure(node.name, error)
+
+
+def inherited_error(node: Node, failure: Failure) -> BaseException:
+    if node.opener is not None and node.opener.error is failure.error:
+        return failure.error
+    if failure.withdrawn:
+        return TaskCancelledError(f"{node.name} did not run: {failure.name} was withdrawn")
+    error = DependencyError(f"{node.name} did not run: {failure.name} failed: {failure.error!r}")
+    error.__cause__ = failure.error
+    return error
+
+
+def surely_dooms(culprit: Node, node: Node) -> bool:
+    """Whether a node will fail with `culprit`, whatever becomes of its other dependencies."""
+    if culprit in node.needs:
+        return True
+    for read in node.accesses:
+        if read.mode & READS and _writes(culprit, read):
+            later = [cast(Node, dep) for dep in node.deps if dep.number > culprit.number]
+            if not any(_writes(dep, read) for dep in later):
+                return True
+    return False
+
+
+def _writes(node: Node, read: Access) -> bool:
+    return any(access.mode & WRITES and access.overlaps(read) for access in node.accesses)
+
+
+class Taint:
+    """Keeps the trackers' spoiled bytes. The engine's lock guards it.
+
+    A node consults them when all its dependencies are issued or finished. By then each earlier
+    writer's fate is known and no later writer has moved, so it sees what a serial run would.
+    """
+
+    __slots__ = ("_expired", "_recent", "exists")
+
+    def __init__(self) -> None:
+        #: Whether any node has failed yet. Until then there is nothing to look up.
+        self.exists = False
+        self._expired: deque[tuple[Spoils, Spoil]] = deque()
+        self._recent: deque[Failure] = deque()
+
+    def cause(self, needs: tuple[Node, ...], accesses: tuple[Access, ...]) -> Failure | None:
+        """Return the failure that dooms a reader, a real one sooner than a withdrawal."""
+        self._forget_expired()
+        causes = [need.failure for need in needs if need.failure is not None]
+        for access in accesses:
+            spoils = access.tracker.spoils
+            if spoils is not None and access.mode & READS:
+                causes += [spoil.cause[0] for spoil in spoils.within(access.region)]
+        return min(causes, key=lambda cause: cause.withdrawn) if causes else None
+
+    def mend(self, node: Node) -> None:
+        for access in node.accesses:
+            spoils = access.tracker.spoils
+            if spoils is not None and access.mode & WRITES:
+                spoils.clear(access.region)
+                if spoils.is_empty():
+                    access.tracker.spoils = None
+
+    def spoil(self, node: Node, failure: Failure) -> None:
+        self._forget_expired()
+        for access in node.accesses:
+            if access.mode & WRITES:
+                spoils = access.tracker.spoils = access.tracker.spoils or Spoils()
+                spoil = spoils.add(access.region, (failure, None))
+                if access.owner is not None:
+                    self._tie(spoils, spoil, failure, access.owner)
+
+    def _tie(self, spoils: Spoils, spoil: Spoil, failure: Failure, owner: Any) -> None:
+        """End a spoil with the memory's owner, since a new array may get the same address."""
+        while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        expired = self._expired
+        spoil.cause = (failure, weakref.ref(owner, lambda _: expired.append((spoils, spoil))))
+        # A traceback holds the frame that awaited, which may hold the owner, and so for ever.
+        if not failure.withdrawn and failure not in self._recent:
+            self._recent.append(failure)
+            if len(self._recent) > _MAX_TRACEBACKS:
+                oldest = self._recent.popleft()
+                oldest.traceback = oldest.error.__traceback__ = None
+
+    def _forget_expired(self) -> None:
+        while self._expired:
+            spoils, spoil = self._expired.popleft()
+            spoils.discard(spoil)
+            spoil.cause = None
+
+
+class Ledger:
+    """The failures that nobody has seen. The engine's lock guards it."""
+
+    __slots__ = ("_unseen",)
+
+    def __init__(self) -> None:
+        self._unseen: dict[Failure, None] = {}
+
+    def add(self, failure: Failure) -> None:
+        if failure.seen or failure.claimed or failure in self._unseen:
+            return
+        if len(self._unseen) < _MAX_UNSEEN:
+            self._unseen[failure] = None
+        else:
+            self.log(failure, "and too many failures are waiting to be seen")
+
+    def note(self, node: Node, failure: Failure, fatal: bool) -> None:
+        """Decide who hears of a task's failure. A `fatal` one is never merely logged."""
+        failure.claimed = failure.claimed or node.claims > 0
+        if failure.claimed:
+            self._unseen.pop(failure, None)
+        elif node.abandoned and not fatal:
+            self.log(failure, "after its waiter was cancelled")
+        else:
+            self.add(failure)
+
+    def see(self, failure: Failure) -> None:
+        failure.seen = True
+        self._unseen.pop(failure, None)
+
+    def log(self, failure: Failure, reason: str) -> None:
+        if not failure.seen:
+            self.see(failure)
+            _logger.error("%s failed, %s", failure.name, reason, exc_info=failure.error)
+
+    def take(self) -> list[Failure]:
+        failures = list(self._unseen)
+        for failure in failures:
+            self.see(failure)
+        return failures
+
+
+def report(failures: list[Failure], passing: BaseException | None = None) -> None:
+    """Raise the first failure with notes on the rest, or note them all on a passing exception."""
+    if not failures:
+        return
+    carrier = passing or failures[0].error
+    for failure in failures:
+        if failure.error is not carrier:
+            carrier.add_note(f"Also, {failure.name} failed unseen: {failure.error!r}")
+    if passing is None:
+        carrier.add_note(f"From {failures[0].name}, which nobody awaited.")
+        raise carrier.with_traceback(failures[0].traceback)
