@@ -1,0 +1,181 @@
+"""Device arrays."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, Final, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._backends.commands import HOST
+from .._backends.device import Device
+from .._errors import OutOfMemoryError
+from .._plan.tracker import READ, UPDATE, Access, Tracker
+from .._run.checks import GUARD
+from .._run.heap import Export, Lease
+from .._run.views import Shape, View
+from . import export
+from .context import Site
+
+_NOWHERE: Final = Tracker()
+
+
+class Array:
+    """Typed device memory. Only tasks can read or write it.
+
+    Slices, reshapes and views share the memory, which is freed once the last of them is gone and
+    its tasks have ended.
+    """
+
+    __slots__ = (
+        "__weakref__", "_export", "_lease", "_plain", "_read", "_readonly", "_site", "_update",
+        "_view",
+    )  # fmt: skip
+
+    def __init__(self, site: Site, view: View, lease: Lease | None, readonly: bool = False) -> None:
+        self._site = site
+        self._view = view
+        self._lease = lease
+        self._readonly = readonly
+        self._export: Export | None = None
+        # What a launch needs of an ordinary array, made by the first one that takes it.
+        self._plain: object = None
+        self._read: Access | None = None
+        self._update: Access | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._view.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._view.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._view.nbytes
+
+    @property
+    def device(self) -> Device:
+        return self._site.device
+
+    def reshape(self, *shape: Any) -> Array:
+        """Return a contiguous array under another shape. One length may be -1."""
+        view = self._view
+        wanted = list(_integers(shape[0] if len(shape) == 1 else shape))
+        known = math.prod(length for length in wanted if length != -1)
+        if wanted.count(-1) == 1 and known and not self.size % known:
+            wanted[wanted.index(-1)] = self.size // known
+        if min(wanted, default=0) < 0 or math.prod(wanted) != self.size:
+            raise ValueError(f"cannot reshape an array of shape {view.shape} to {tuple(wanted)}")
+        if not view.contiguous:
+            raise ValueError("cannot reshape a strided slice; copy it to a new array first")
+        return self._with(view.at(view.address, tuple(wanted)))
+
+    def view(self, dtype: DTypeLike) -> Array:
+        """Return the same bytes as another dtype. The last axis takes up any change in size."""
+        view, new = self._view, checked_dtype(dtype)
+        shape, strides, size = view.shape, view.strides, view.dtype.itemsize
+        if new.itemsize != size:
+            if not shape or (shape[-1] > 1 and strides[-1] != size):
+                raise ValueError(f"viewing {view.dtype} as {new} needs a contiguous last axis")
+            length, rest = divmod(shape[-1] * size, new.itemsize)
+            if rest:
+                raise ValueError(f"{shape[-1] * size} bytes in the last axis are no whole {new}s")
+            shape, strides = (*shape[:-1], length), (*strides[:-1], new.itemsize)
+        return self._with(view.at(view.address, shape, strides, new))
+
+    def __len__(self) -> int:
+        if not self._view.shape:
+            raise TypeError("a 0-dimensional array has no length")
+        return self._view.shape[0]
+
+    def __getitem__(self, key: Any) -> Array:
+        return self._with(self._view.index(key))
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a device array cannot be read directly; await sched.to_host(array)")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a device array cannot be pickled or copied; await sched.to_host(array)")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return export.dlpack_device(self)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Export without a copy, ordering the consumer's stream after pending writers."""
+        return export.dlpack(self, stream, max_version, dl_device, copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return export.cuda_array_interface(self)
+
+    def __repr__(self) -> str:
+        return f"<Array {self.dtype}{list(self.shape)} on {self.device}>"
+
+    def _with(self, view: View) -> Array:
+        return Array(self._site, view, self._lease, self._readonly)
+
+    def _prepare(self) -> None:
+        """Let later launches skip the checks that do not depend on the kernel."""
+        view = self._view
+        usual = view.contiguous and view.nbytes and not view.address % view.dtype.itemsize
+        if usual and not self._readonly:
+            (self._read,), (self._update,) = view.accesses(READ), view.accesses(UPDATE)
+            self._plain = np.dtype(view.dtype.str) if view.dtype.kind in "biuf" else view.dtype
+
+
+def allocate(site: Site, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    nbytes = math.prod(shape) * dtype.itemsize
+    if not nbytes:
+        return Array(site, View(0, shape, None, dtype, site.number, _NOWHERE), None)
+    context = site.context
+    padding = GUARD if context.check else 0
+    device = site.number
+    try:
+        lease = site.heap.allocate(nbytes, padding)
+    except OutOfMemoryError:
+        if not context.host_fallback:
+            raise
+        lease, device = context.runtime.pinned.allocate(nbytes, padding), HOST
+    return Array(site, View(lease.block.address, shape, None, dtype, device, lease.tracker), lease)
+
+
+def checked_shape(shape: Any, dtype: np.dtype[Any]) -> Shape:
+    lengths = _integers(shape)
+    if min(lengths, default=0) < 0:
+        raise ValueError(f"the shape {lengths} has a negative length")
+    if math.prod(lengths) * dtype.itemsize >> 63:
+        raise ValueError(f"an array of shape {lengths} is too big")
+    return lengths
+
+
+def checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    result = np.dtype(dtype)
+    if result.hasobject or not result.itemsize or result.subdtype is not None:
+        raise TypeError(f"device memory holds plain values of a fixed size, not dtype {result}")
+    return result
+
+
+def _integers(shape: Any) -> Shape:
+    try:
+        return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise TypeError(f"a shape is an integer or a sequence of them, not {shape!r}") from None

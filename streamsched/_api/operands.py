@@ -1,0 +1,114 @@
+"""The arrays among a task's arguments, and how the task uses them."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+import numpy as np
+
+from .._plan.tracker import OVERWRITE, READ, UPDATE, WRITES, Access
+from .._run.checks import Operand
+from .._run.views import host_view
+from .array import Array, checked_dtype
+from .context import Context, Site
+from .wrap import is_foreign_device_array
+
+_PLAIN: Final = frozenset({int, float, bool, str, bytes, type(None)})
+
+
+class Declared:
+    """An argument marked by `read` or `overwrite`."""
+
+    __slots__ = ("mode", "value")
+
+    def __init__(self, value: Any, mode: int) -> None:
+        if not isinstance(value, Array | np.ndarray | list | tuple):
+            raise not_an_array("the argument of read or overwrite", value)
+        self.value = value
+        self.mode = mode
+
+
+def read(array: Any) -> Any:
+    """Declare that a task only reads an array, or each array in a list or tuple."""
+    return Declared(array, READ)
+
+
+def overwrite(array: Any) -> Any:
+    """Declare that a task writes all of an array, and does not need what it held."""
+    return Declared(array, OVERWRITE)
+
+
+def not_an_array(label: str, value: object) -> TypeError:
+    kind = type(value).__name__
+    if hasattr(type(value), "__dlpack__") or is_foreign_device_array(value):
+        return TypeError(f"{label} is another library's {kind}; pass sched.wrap(array)")
+    return TypeError(f"{label} must be an Array or a NumPy array, not {kind}")
+
+
+def operand(context: Context, call: str, label: str, value: Any, mode: int) -> Operand:
+    """Check one array, on a device or on the host."""
+    if isinstance(value, Array):
+        if value._site.context is not context:
+            raise ValueError(f"{call}: {label} belongs to another scheduler")
+        view, writable, padded = value._view, not value._readonly, value._lease is not None
+    elif isinstance(value, np.ndarray):
+        view = host_view(value, context.runtime.host_tracker)
+        writable, padded = value.flags.writeable, False
+    else:
+        raise not_an_array(f"{call}: {label}", value)
+    if mode & WRITES and not writable:
+        raise ValueError(f"{call}: {label} is read-only")
+    return Operand(view, mode, label, padded)
+
+
+def copyable(context: Context, call: str, label: str, value: Any, mode: int) -> Operand:
+    """Like `operand`, for an array whose bytes are to be moved."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{call}: {label} would lose its mask; pass array.filled()")
+    result = operand(context, call, label, value, mode)
+    checked_dtype(result.view.dtype)
+    return result
+
+
+class Arguments:
+    """The arguments of a user's function, with the marks taken off and the arrays found."""
+
+    def __init__(self, context: Context, call: str, args: tuple[Any, ...]) -> None:
+        self._context = context
+        self._call = call
+        self._entered: set[int] = set()
+        self.operands: list[Operand] = []
+        self.sites: dict[Site, None] = {}
+        self.bare = [self._scan(arg, f"argument {n}", None) for n, arg in enumerate(args, 1)]
+
+    def accesses(self) -> tuple[Access, ...]:
+        return tuple(access for one in self.operands for access in one.view.accesses(one.mode))
+
+    def _scan(self, value: Any, label: str, mode: int | None) -> Any:
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, Declared):
+            return self._scan(value.value, label, value.mode)
+        if isinstance(value, Array | np.ndarray):
+            if isinstance(value, Array):
+                self.sites[value._site] = None
+            if mode is None:
+                frozen = value._readonly if isinstance(value, Array) else not value.flags.writeable
+                mode = READ if frozen else UPDATE
+            self.operands.append(operand(self._context, self._call, label, value, mode))
+        elif isinstance(value, list | tuple):
+            return self._scan_sequence(value, label, mode)
+        elif is_foreign_device_array(value):
+            raise not_an_array(f"{self._call}: {label}", value)
+        return value
+
+    def _scan_sequence(self, value: Any, label: str, mode: int | None) -> Any:
+        if id(value) in self._entered:
+            return value
+        self._entered.add(id(value))
+        items = [self._scan(item, label, mode) for item in value]
+        self._entered.remove(id(value))
+        # The function gets the caller's own list, which it may fill, unless marks came off.
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)

@@ -1,0 +1,59 @@
+"""Awaiting another library's stream with no scheduler."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, Final
+
+import anyio
+
+from .._backends.base import Platform
+from .._backends.device import Device
+from .._errors import DeviceUnavailableError
+from .._run.runtime import Core
+from .._run.waiting import outcome
+from .discovery import GPU_BACKENDS, platform
+from .stream import handle_of
+
+#: One for each device that has been waited on. They park when idle, and last until exit.
+_cores: Final[dict[tuple[Platform, int], Core]] = {}
+_opening: Final = threading.Lock()
+
+
+async def wait(stream: Any) -> None:
+    """Wait for the work now on another library's stream: a `__cuda_stream__` object or a handle."""
+    handle = handle_of(stream)
+    own = getattr(stream, "_platform", None)
+    device = (own if isinstance(own, Platform) else _gpu()).device_of_stream(handle)
+    core = _cores.get((device._platform, device.index))
+    if core is None or core.engine.death is not None:
+        core = await anyio.to_thread.run_sync(_open, device)
+    node = core.foreign.record(handle, 0, "wait")
+    node.keep = stream
+    core.engine.submit(node)
+    await outcome(core.progress, node)
+
+
+def _gpu() -> Platform:
+    reasons = []
+    for backend in GPU_BACKENDS:
+        try:
+            platform(backend).devices()
+        except DeviceUnavailableError as error:
+            reasons.append(str(error))
+        else:
+            return platform(backend)
+    raise DeviceUnavailableError(
+        f"there is no GPU whose stream this could be: {'; '.join(reasons)}"
+    )
+
+
+def _open(device: Device) -> Core:
+    key = device._platform, device.index
+    with _opening:
+        old = _cores.get(key)
+        if old is None or old.engine.death is not None:
+            _cores[key] = Core(device._platform.open([device]))
+            if old is not None:
+                old.progress.stop(join=False)
+        return _cores[key]

@@ -1,0 +1,77 @@
+"""The `sched` fixture. pytest imports this on every run, so the rest waits until it is used."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import AsyncIterator, Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from . import Scheduler
+    from .testing import Simulator
+
+_SEED = pytest.StashKey[int]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("streamsched")
+    group.addoption(
+        "--streamsched-device",
+        metavar="DEVICE",
+        help="where the sched fixture runs: sim (the default), auto, cpu, cuda:0, or a list",
+    )
+    group.addoption(
+        "--streamsched-seed",
+        metavar="SEED",
+        type=int,
+        help="the simulator's seed (default: a new one for each test)",
+    )
+
+
+@pytest.fixture
+def simulator(request: pytest.FixtureRequest) -> Simulator:
+    """The simulator that `sched` runs on. On any other device, the test is skipped."""
+    from .testing import Simulator
+
+    if not _simulates(request.config):
+        pytest.skip("needs the simulator")
+    seed = request.config.getoption("--streamsched-seed")
+    # Not the global generator, which a project may seed for its own ends.
+    seed = random.SystemRandom().randrange(1 << 32) if seed is None else seed
+    request.node.stash[_SEED] = seed
+    return Simulator(seed)
+
+
+@pytest.fixture
+def _streamsched_device(request: pytest.FixtureRequest) -> object:
+    if _simulates(request.config):
+        return request.getfixturevalue("simulator")
+    names = [name.strip() for name in request.config.getoption("--streamsched-device").split(",")]
+    return names[0] if len(names) == 1 else names
+
+
+@pytest.fixture
+async def sched(anyio_backend: object, _streamsched_device: object) -> AsyncIterator[Scheduler]:
+    """An open `Scheduler`. A failure that the test did not see is raised when it closes."""
+    from . import Scheduler
+
+    async with Scheduler(_streamsched_device) as scheduler:
+        yield scheduler
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and _SEED in item.stash:
+        seed = item.stash[_SEED]
+        text = f"simulator seed {seed}; repeat this order with --streamsched-seed={seed}"
+        report.sections.append(("streamsched", text))
+    return report
+
+
+def _simulates(config: pytest.Config) -> bool:
+    return config.getoption("--streamsched-device") in (None, "sim", "simulator")

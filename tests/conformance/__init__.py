@@ -1,0 +1,1 @@
+"""What holds on every back end, under every event loop."""
