@@ -28,9 +28,10 @@ __device__ int flat() {
 extern "C" __global__ void place(int* out) { out[flat()] += flat(); }
 
 __global__ void place_twice(int* out) {
-    int before = flat();
+    int* before = new int(flat());
     __syncthreads();
-    out[before] += flat();
+    out[*before] += flat();
+    delete before;
 }
 
 __global__ void last_threads(unsigned* out, unsigned first) {
@@ -102,6 +103,19 @@ __global__ void relay(int* out) {
     turn = turn - 1;
 }
 
+__global__ void lockstep(int* out) {
+    __shared__ int storage[64];
+    volatile int* s = storage;
+    int t = threadIdx.x;
+    s[t] = out[t];
+    for (int step = 1; step < 32; step *= 2)
+        if (t >= step) s[t] += s[t - step];
+    out[t] = s[t];
+    s[t + 32] = 0;
+    for (int step = 16; step; step /= 2) s[t] = s[t] + s[t + step];
+    out[32] = s[0];
+}
+
 __global__ void meet(int* arrived) {
     atomicAdd(arrived, 1);
     for (;;) if (*(volatile int*)arrived == gridDim.x) break;
@@ -159,7 +173,7 @@ __global__ void misbehave(int how, int* nowhere) {
 NAMES = (
     *("place", "place_twice", "last_threads", "total<int, 128>", "total<double, 1024>", "reverse"),
     *("vote", "shuffle", "count", "relay", "meet", "functions", "bits", "convert<half>"),
-    *("convert<__nv_bfloat16>", "shapes::weigh", "misbehave"),
+    *("convert<__nv_bfloat16>", "shapes::weigh", "misbehave", "lockstep"),
 )
 
 
@@ -251,6 +265,13 @@ def test_a_thread_may_spin_on_a_later_thread_of_its_block(kernels):
     out = np.zeros(40, "int32")
     run(kernels["relay"], out, block=40)
     np.testing.assert_array_equal(out, np.arange(40, 0, -1))
+
+
+def test_a_warp_stores_to_a_volatile_array_in_step(kernels):
+    out = np.arange(1, 34, dtype="int32")
+    sums = out[:32].cumsum()
+    run(kernels["lockstep"], out, block=32)
+    assert out.tolist() == [*sums, sums.sum()]
 
 
 def test_a_few_blocks_may_spin_on_each_other_whatever_the_core_count(kernels):

@@ -36,17 +36,17 @@ def kernels():
 
 
 @pytest.fixture
-def backend():
+def cpu():
     platform = CpuPlatform()
-    backend = platform.open([platform.device(0), platform.device(3)])
-    yield backend
-    backend.close()
+    cpu = platform.open([platform.device(0), platform.device(3)])
+    yield cpu
+    cpu.close()
 
 
-def finish(backend, stream):
-    event = backend.record(stream)
-    backend.block_on(event)
-    assert backend.query(event)
+def finish(cpu, stream):
+    event = cpu.record(stream)
+    cpu.block_on(event)
+    assert cpu.query(event)
     return event
 
 
@@ -57,92 +57,92 @@ def test_one_device_is_listed_and_any_index_exists():
     assert platform.device(-1) is None
 
 
-def test_a_stream_has_a_thread_only_from_its_first_use_to_its_end(backend):
+def test_a_stream_has_a_thread_only_from_its_first_use_to_its_end(cpu):
     before = set(threading.enumerate())
-    stream = backend.create_stream(0)
+    stream = cpu.create_stream(0)
     assert set(threading.enumerate()) <= before
-    finish(backend, stream)
+    finish(cpu, stream)
     (thread,) = set(threading.enumerate()) - before
     assert thread.daemon
-    backend.destroy_stream(stream)
+    cpu.destroy_stream(stream)
     assert not thread.is_alive()
 
 
-def test_spinning_kernels_on_four_streams_run_at_once(backend, kernels):
+def test_spinning_kernels_on_four_streams_run_at_once(cpu, kernels):
     arrived = np.zeros(1, "int32")
-    streams = [backend.create_stream(0) for _ in range(4)]
+    streams = [cpu.create_stream(0) for _ in range(4)]
     for stream in streams:
-        backend.launch(stream, launch(kernels["meet"], arrived, 4))
+        cpu.launch(stream, launch(kernels["meet"], arrived, 4))
     for stream in streams:
-        finish(backend, stream)
+        finish(cpu, stream)
     assert arrived[0] == 4
 
 
-def test_a_held_grid_stalls_only_the_streams_that_wait_for_it(backend, kernels):
+def test_a_held_grid_stalls_only_the_streams_that_wait_for_it(cpu, kernels):
     flag, out, x = np.zeros(1, "int32"), np.zeros(1, "int32"), np.zeros(1 << 20, "int32")
-    held, waiting, free = (backend.create_stream(index) for index in (0, 1, 0))
-    start = finish(backend, held)
-    backend.launch(held, launch(kernels["gate"], flag.ctypes.data, out, grid=100))
-    backend.wait(waiting, backend.record(held))
-    backend.launch(waiting, launch(kernels["add"], x, 10, x.size, grid=4096, block=256))
-    follower = backend.record(waiting)
-    backend.launch(free, launch(kernels["add"], x, 1, x.size, grid=4096, block=256))
-    finish(backend, free)
+    held, waiting, free = (cpu.create_stream(index) for index in (0, 1, 0))
+    start = finish(cpu, held)
+    cpu.launch(held, launch(kernels["gate"], flag.ctypes.data, out, grid=100))
+    cpu.wait(waiting, cpu.record(held))
+    cpu.launch(waiting, launch(kernels["add"], x, 10, x.size, grid=4096, block=256))
+    follower = cpu.record(waiting)
+    cpu.launch(free, launch(kernels["add"], x, 1, x.size, grid=4096, block=256))
+    finish(cpu, free)
     assert (x == 1).all()
-    assert not backend.query(follower)
+    assert not cpu.query(follower)
     flag[0] = 1
-    assert backend.elapsed(start, finish(backend, waiting)) > 0
+    assert cpu.elapsed(start, finish(cpu, waiting)) > 0
     assert (x == 11).all()
 
 
-def test_copies_and_fills_need_no_compiler(backend, monkeypatch):
+def test_copies_and_fills_need_no_compiler(cpu, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    stream, address = backend.create_stream(0), backend.allocate(0, 4096)
+    stream, address = cpu.create_stream(0), cpu.allocate(0, 4096)
     assert address % 256 == 0
     assert view(address, 1024).all()
     source, out = np.arange(60, dtype="int32").reshape(6, 10), np.zeros((8, 8), "int32")
-    backend.fill(stream, Fill(address, 0, 1, 256))
-    backend.fill(stream, Fill(address, 0x01020304, 4, 8))
-    backend.fill(stream, Fill(address + 224, 0x0102, 2, 16))
-    backend.copy(stream, Copy(address + 36, 0, source.ctypes.data, HOST, 12, 6, 32, 40))
-    backend.copy(stream, Copy(out.ctypes.data, HOST, address, 0, 256))
-    finish(backend, stream)
+    cpu.fill(stream, Fill(address, 0, 1, 256))
+    cpu.fill(stream, Fill(address, 0x01020304, 4, 8))
+    cpu.fill(stream, Fill(address + 224, 0x0102, 2, 16))
+    cpu.copy(stream, Copy(address + 36, 0, source.ctypes.data, HOST, 12, 6, 32, 40))
+    cpu.copy(stream, Copy(out.ctypes.data, HOST, address, 0, 256))
+    finish(cpu, stream)
     expected = np.zeros((8, 8), "int32")
     expected[0], expected[7], expected[1:7, 1:4] = 0x01020304, 0x01020102, source[:, :3]
     np.testing.assert_array_equal(out, expected)
-    backend.free(0, address)
+    cpu.free(0, address)
 
 
-def test_memory_is_accounted_per_device(backend):
-    free, total = backend.memory_info(1)
-    address = backend.allocate(1, 1000)
-    assert [backend.memory_info(index)[0] for index in (0, 1)] == [free, free - 1000]
+def test_memory_is_accounted_per_device(cpu):
+    free, total = cpu.memory_info(1)
+    address = cpu.allocate(1, 1000)
+    assert [cpu.memory_info(index)[0] for index in (0, 1)] == [free, free - 1000]
     with pytest.raises(OutOfMemoryError, match="cpu:3"):
-        backend.allocate(1, total)
+        cpu.allocate(1, total)
     with pytest.raises(DeviceError, match="not an allocation of cpu:0"):
-        backend.free(0, address)
-    backend.free(1, address)
-    assert backend.memory_info(1) == (free, total)
+        cpu.free(0, address)
+    cpu.free(1, address)
+    assert cpu.memory_info(1) == (free, total)
 
 
-def test_a_fault_ends_all_work_of_its_back_end_and_of_no_other(backend, kernels):
+def test_a_fault_ends_all_work_of_its_back_end_and_of_no_other(cpu, kernels):
     arrived = np.zeros(1, "int32")
-    sleeping, spinning, waiting, faulty = (backend.create_stream(0) for _ in range(4))
-    earlier = finish(backend, faulty)
-    backend.launch(sleeping, launch(kernels["hibernate"]))
-    backend.launch(spinning, launch(kernels["meet"], arrived, 99))
-    backend.wait(waiting, backend.record(spinning))
-    events = [backend.record(stream) for stream in (sleeping, spinning, waiting)]
-    backend.launch(faulty, launch(kernels["trap"]))
+    sleeping, spinning, waiting, faulty = (cpu.create_stream(0) for _ in range(4))
+    earlier = finish(cpu, faulty)
+    cpu.launch(sleeping, launch(kernels["hibernate"]))
+    cpu.launch(spinning, launch(kernels["meet"], arrived, 99))
+    cpu.wait(waiting, cpu.record(spinning))
+    events = [cpu.record(stream) for stream in (sleeping, spinning, waiting)]
+    cpu.launch(faulty, launch(kernels["trap"]))
     for event in events:
-        backend.block_on(event)
+        cpu.block_on(event)
         with pytest.raises(DeviceLostError, match="trap"):
-            backend.query(event)
+            cpu.query(event)
     with pytest.raises(DeviceLostError):
-        backend.record(faulty)
-    assert backend.query(earlier)
-    backend.quiesce()
-    other = CpuPlatform().open(backend.devices)
+        cpu.record(faulty)
+    assert cpu.query(earlier)
+    cpu.quiesce()
+    other = CpuPlatform().open(cpu.devices)
     stream, x = other.create_stream(0), np.zeros(1, "int32")
     other.launch(stream, launch(kernels["add"], x, 5, 1))
     finish(other, stream)
@@ -150,13 +150,13 @@ def test_a_fault_ends_all_work_of_its_back_end_and_of_no_other(backend, kernels)
     assert x[0] == 5
 
 
-def test_source_compiles_and_an_image_does_not_load(backend):
-    library = backend.compile(0, Program(shared.SOURCE, shared.NAMES))
+def test_source_compiles_and_an_image_does_not_load(cpu):
+    library = cpu.compile(0, Program(shared.SOURCE, shared.NAMES))
     spellings = [parameter.spelling for parameter in library.functions["saxpy"].parameters]
     assert spellings == ["float", "const float*", "float*", "int"]
     library.unload()
     with pytest.raises(CompileError, match="cpu:0 cannot run PTX"):
-        backend.load(0, b".version 8.0")
+        cpu.load(0, b".version 8.0")
 
 
 def run_script(body):
@@ -167,10 +167,10 @@ def run_script(body):
 
 def test_the_interpreter_exits_while_a_kernel_spins():
     done = run_script("""
-backend = CpuPlatform().open(CpuPlatform().devices())
-arrived = view(backend.allocate_host(4), 1)
+cpu = CpuPlatform().open(CpuPlatform().devices())
+arrived = view(cpu.allocate_host(4), 1)
 arrived[0] = 0
-backend.launch(backend.create_stream(0), launch(k["meet"], arrived, 99, grid=2))
+cpu.launch(cpu.create_stream(0), launch(k["meet"], arrived, 99, grid=2))
 while not arrived[0]:
     pass""")
     assert (done.returncode, done.stderr) == (0, b"")

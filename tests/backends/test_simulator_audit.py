@@ -78,6 +78,17 @@ def test_a_launch_is_judged_by_what_it_touches(bench):
         backend.launch(bench.b, launch(add, x, 1, 1, touches=((table, size, False),)))
 
 
+def test_a_launch_may_touch_another_librarys_array_but_not_a_freed_block(bench):
+    backend, theirs = bench.backend, np.zeros(1, "int32")
+    add = backend.compile(0, Program(shared.SOURCE, ("add",))).functions["add"]
+    backend.free(0, bench.x)
+    with pytest.raises(HazardError, match="freed"):
+        backend.launch(bench.a, launch(add, bench.x, 1, 1, touches=((bench.x, 4, True),)))
+    backend.launch(bench.a, launch(add, theirs, 5, 1, touches=((theirs.ctypes.data, 4, True),)))
+    backend.step()
+    assert theirs[0] == 5
+
+
 def test_stray_copies_are_refused(bench):
     backend, x, pageable = bench.backend, bench.x, np.zeros(8, "uint8")
     pinned, elsewhere, freed = backend.allocate_host(64), *(backend.allocate(d, 8) for d in (1, 0))

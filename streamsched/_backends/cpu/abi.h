@@ -103,13 +103,15 @@ enum streamsched_exchange { STREAMSCHED_SHUFFLE, STREAMSCHED_BALLOT, STREAMSCHED
 int streamsched_launch(streamsched_code* code, const unsigned grid[3], const unsigned block[3],
                        unsigned shared_bytes, const void* parameters, streamsched_control* control);
 
-/* These three may run other threads of the block before they return. The barrier returns how many
- * threads voted yes and, from bit 16 up, how many no. The pause returns the time. */
+/* These four may run other threads of the block before they return. The barrier returns how many
+ * threads voted yes and, from bit 16 up, how many no. The pause returns the time. Threads that
+ * converge go on together, those at the earliest place in the source first. */
 unsigned long long streamsched_barrier(streamsched_block* block, unsigned thread, int vote);
 unsigned long long streamsched_warp(streamsched_block* block, unsigned thread, int exchange,
                                     unsigned long long mask, unsigned long long value,
                                     unsigned source);
 unsigned long long streamsched_pause(streamsched_block* block, unsigned thread, unsigned ns);
+void streamsched_converge(streamsched_block* block, unsigned thread, unsigned place);
 
 __attribute__((noreturn)) void streamsched_fail(streamsched_block* block, int fault,
                                                 const char* format, ...);

@@ -114,7 +114,7 @@ class _Build:
         if len(texts) > 1:
             flags.append("-DSTREAMSCHED_LINKED")
         if compiler.is_clang:
-            flags += ["-Werror=frame-larger-than", "-ferror-limit=5"]
+            flags += ["-Werror=frame-larger-than", "-ferror-limit=5", "-Wno-inline-new-delete"]
         else:
             flags += ["-Werror=frame-larger-than=524288", "-fmax-errors=5"]
         # Leaving out the C++ library halves the time that linking takes.
@@ -144,9 +144,10 @@ def _table(units: Sequence[Unit], names: Sequence[str]) -> str:
         shared = "".join(f"{number}, " for each in used for number in each.shared)
         may_spin = any(each.may_spin for each in used)
         waits = may_spin or any(any(map(_WAITS.fullmatch, each.mentions)) for each in used)
+        counter = "int" if any(each.signed_index for each in used) else "unsigned"
         lists.append(f"const unsigned streamsched_shared_of_{index}[] = {{{shared}0}};")
         rows.append(
-            f"::streamsched::EntryOf<(&{expression})>::kernel<{int(waits)}>("
+            f"::streamsched::EntryOf<(&{expression})>::kernel<{int(waits)}, {counter}>("
             f"{json.dumps(name, ensure_ascii=False)}, streamsched_shared_of_{index}, "
             f"{int(may_spin)}, streamsched_probe<{index}, "
             f"streamsched_traits::Describe<decltype(&{expression})>::type>),"

@@ -22,6 +22,7 @@ _GARBAGE_BYTES = 2 << 20
 
 # With a spare page, a kernel that overruns a little harms nothing else in the process.
 _SLACK = mmap.PAGESIZE
+_MS_ASYNC = 1
 
 
 def total_memory() -> int:
@@ -66,6 +67,7 @@ _libc = ctypes.CDLL(None)
 _libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.munmap.argtypes = (c_void_p, c_size_t)
+_libc.msync.argtypes = (c_void_p, c_size_t, c_int)
 _libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
 
 
@@ -77,6 +79,12 @@ def _map(nbytes: int) -> int | None:
     if nbytes >= 4 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
         _libc.madvise(address, nbytes, mmap.MADV_HUGEPAGE)
     return address
+
+
+def is_mapped(address: int, nbytes: int) -> bool:
+    """Return whether the process has all of these pages."""
+    offset = address % mmap.PAGESIZE
+    return not _libc.msync(address - offset, offset + nbytes, _MS_ASYNC)
 
 
 def run_copy(copy: Copy) -> None:

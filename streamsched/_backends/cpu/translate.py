@@ -29,6 +29,11 @@ _LACKING = {
     "__activemask; get the mask from __ballot_sync instead": re.compile(r"__activemask"),
     "thread_local variables, like a GPU": re.compile(r"thread_local"),
 }
+_SIGNED_INDEX = re.compile(
+    r"(?<!unsigned )(?<!unsigned long )\b(int|long|int\d+_t) (const )?\w+ (=|\( \))[^;]*threadIdx"
+)
+_VOLATILE_NAME = re.compile(r"^[\w :*&]*?(\w+) ?[=\[,);]")
+_ASSIGNMENT = re.compile(r"[-+*/%&|^]?=")
 _SHIM_INCLUDE = re.compile(r"^[ \t]*#pragma streamsched (include .*)", re.MULTILINE)
 _GPU_PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(unroll|nounroll|nv_).*", re.MULTILINE)
 
@@ -45,6 +50,8 @@ class Definition:
     #: The numbers of its static `__shared__` declarations.
     shared: list[int] = field(default_factory=list)
     may_spin: bool = False
+    #: Whether it seems to keep a thread's index in a signed type.
+    signed_index: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,9 @@ class _Translator:
         own = {words[index] for index in declaration.outer}
         definition = Definition(declaration.names, frozenset(words[span.start : span.stop]))
         definition.is_template = words[declaration.start] == "template"
+        definition.signed_index = "threadIdx" in definition.mentions and bool(
+            _SIGNED_INDEX.search(" ".join(words[span.start : span.stop]))
+        )
         if "__global__" in own:
             self._rewrite_kernel(declaration, definition)
         elif own & _SPACES and not declaration.is_function:
@@ -125,8 +135,13 @@ class _Translator:
                 self._export(declaration)
         else:
             self._refuse_host_code(declaration, own)
+        volatile: set[str] = set()
         for index in span:
-            if words[index] == "__shared__":
+            if words[index] == "volatile":
+                volatile.update(_VOLATILE_NAME.findall(self._tokens.join(index, index + 12)))
+            elif words[index] in volatile:
+                self._keep_in_step(index)
+            elif words[index] == "__shared__":
                 self._rewrite_shared(index, index in declaration.outer, definition)
             elif words[index] in ("while", "for"):
                 definition.may_spin |= self._add_poll(index)
@@ -215,6 +230,20 @@ class _Translator:
             )
         if is_global or "extern" not in own:
             edited[first] = "static thread_local " + edited[first]
+
+    def _keep_in_step(self, name: int) -> None:
+        """Rewrite the statement `name[...] += value;`, if that is what starts here."""
+        tokens, words = self._tokens, self._words
+        if words[name + 1] != "[" or words[name - 1] not in (";", "{", "}", ")", "else"):
+            return
+        operator = name + 1
+        while words[operator] == "[":
+            operator = tokens.close(operator) + 1
+        end = tokens.find(";", operator)
+        value = {words[index] for index in tokens.outer(operator, end)}
+        if _ASSIGNMENT.fullmatch(words[operator]) and value.isdisjoint(",{)"):
+            self._edited[operator] += f" ::streamsched::in_step({operator},"
+            self._edited[end] = f"), ::streamsched::keep_step({end});"
 
     def _add_poll(self, keyword: int) -> bool:
         """Make a loop that might wait on memory give way now and then. Return whether it does."""

@@ -16,7 +16,7 @@ from ..program import Library, Program
 from .audit import Access, Audit, span
 from .cost import CostModel, Timing, UnkindTiming
 from .machine import Event, Machine, Stream, Wait
-from .memory import DEVICE_MEMORY, Memory
+from .memory import DEVICE_MEMORY, Memory, Owners
 
 # CUDA's names for the default stream.
 _DEFAULT_HANDLES = (0, 1, 2)
@@ -74,6 +74,7 @@ class SimulatorBackend(Backend):
     shares_streams = True
     audits = True
     stepped = True
+    dlpack_type = 1
 
     def __init__(self, platform: SimulatorPlatform, devices: Sequence[Device]) -> None:
         self.devices = tuple(devices)
@@ -139,7 +140,8 @@ class SimulatorBackend(Backend):
         return self._machine.step()
 
     def launch(self, stream: Stream, command: Launch) -> None:
-        owners = (stream.device, HOST)
+        # As on the CPU device, another library's array is in plain host memory.
+        owners = (stream.device, HOST, None)
         accesses = [(span(*touch), owners) for touch in command.touches if touch[1]]
         self._issue(stream, command, f"the kernel {command.function.name}", accesses)
 
@@ -221,7 +223,7 @@ class SimulatorBackend(Backend):
         stream: Stream,
         command: Command,
         name: str,
-        accesses: Sequence[tuple[Access, tuple[int, ...]]],
+        accesses: Sequence[tuple[Access, Owners]],
     ) -> None:
         with self._lock:
             self._health.check()

@@ -6,11 +6,14 @@ import bisect
 
 from ..._errors import DeviceError, HazardError
 from ..commands import HOST
-from ..cpu.memory import Heap, total_memory
+from ..cpu.memory import Heap, is_mapped, total_memory
 from .audit import Access
 
 #: Fixed, so that a test behaves alike on every machine. Pages cost nothing until they are used.
 DEVICE_MEMORY = 16 << 30
+
+#: Whose memory an access may name. `None` stands for host memory that is not ours.
+Owners = tuple[int] | tuple[int, int] | tuple[int, int, None]
 
 
 class Memory:
@@ -56,10 +59,12 @@ class Memory:
                 return stop, owner
         return address, None
 
-    def check(self, name: str, access: Access, owners: tuple[int, ...]) -> None:
+    def check(self, name: str, access: Access, owners: Owners) -> None:
         """Raise `HazardError` unless the access lies inside one block of one of these owners."""
         stop, owner = self.find(access.start)
         if owner is None:
+            if None in owners and is_mapped(access.start, access.stop - access.start):
+                return
             cause = "pageable or freed" if owners == (HOST,) else "freed, or was never allocated"
             raise HazardError(f"{name} {access}, but that memory is {cause}")
         if owner not in owners:

@@ -60,7 +60,7 @@ static void exchange(Fiber* lanes, u64 group) {
     EACH_LANE(lane, group) {
         Fiber& fiber = lanes[lane];
         if (fiber.exchange == STREAMSCHED_SHUFFLE) {
-            // A GPU's answer from a lane that takes no part is undefined; zero is what it tends to be.
+            // On a GPU, the value of a lane that takes no part is undefined.
             fiber.result = group >> fiber.source & 1 ? lanes[fiber.source].value : 0;
         } else if (fiber.exchange == STREAMSCHED_BALLOT) {
             fiber.result = ballot;
@@ -118,24 +118,32 @@ static void pass_baton(Worker& worker) {
     worker.waits = 0;
 }
 
-static void wake_sleepers(Worker& worker) {
+// Returns the least value of the threads in a state, or NONE.
+static const u64 NONE = ~0ull;
+static u64 earliest(const Worker& worker, State state) {
+    u64 least = NONE;
+    for (unsigned thread = worker.first; thread < worker.job->threads; ++thread) {
+        const Fiber& fiber = worker.fibers[thread];
+        if (fiber.state == state && fiber.value < least) least = fiber.value;
+    }
+    return least;
+}
+
+static void release(Worker& worker, State state, u64 value, u64 result) {
+    for (unsigned thread = worker.first; thread < worker.job->threads; ++thread) {
+        const Fiber& fiber = worker.fibers[thread];
+        if (fiber.state == state && fiber.value == value) make_ready(worker, thread, result);
+    }
+}
+
+static void wake_sleepers(Worker& worker, u64 time) {
     leave_if_stopped(worker);
-    const Job& job = *worker.job;
-    u64 earliest = ~0ull;
-    for (unsigned thread = worker.first; thread < job.threads; ++thread) {
-        const Fiber& fiber = worker.fibers[thread];
-        if (fiber.state == ASLEEP && fiber.value < earliest) earliest = fiber.value;
-    }
-    u64 interval = earliest - worker.clock;
-    worker.clock = earliest;
-    if (!job.control->simulated) sleep_for(worker, interval);
-    else if (job.control->patience && ++worker.waits >= job.control->patience) pass_baton(worker);
-    u64 now = job.control->simulated ? worker.clock : nanoseconds();
-    for (unsigned thread = worker.first; thread < job.threads; ++thread) {
-        const Fiber& fiber = worker.fibers[thread];
-        if (fiber.state == ASLEEP && fiber.value == earliest) make_ready(worker, thread, now);
-    }
-    worker.asleep -= worker.queued;
+    const streamsched_control& control = *worker.job->control;
+    u64 interval = time - worker.clock;
+    worker.clock = time;
+    if (!control.simulated) sleep_for(worker, interval);
+    else if (control.patience && ++worker.waits >= control.patience) pass_baton(worker);
+    release(worker, ASLEEP, time, control.simulated ? time : nanoseconds());
 }
 
 static __attribute__((noinline)) void start_round(Worker& worker) {
@@ -145,7 +153,9 @@ static __attribute__((noinline)) void start_round(Worker& worker) {
     for (unsigned base = 0; worker.at_warp && base < threads; base += width)
         release_warp(worker, base, threads - base < width ? threads - base : width);
     if (worker.queued) return;
-    if (worker.asleep) return wake_sleepers(worker);
+    if (u64 place = earliest(worker, CONVERGING); place != NONE)
+        return release(worker, CONVERGING, place, 0);
+    if (u64 time = earliest(worker, ASLEEP); time != NONE) return wake_sleepers(worker, time);
     streamsched_fail(&worker, STREAMSCHED_DEADLOCK,
                      "%u threads wait in a warp function for lanes that never call it; "
                      "name in its mask only the lanes that do", worker.at_warp);
@@ -159,7 +169,8 @@ static inline u64 hand_over(Worker& worker, unsigned thread) {
     if (next == thread) return fiber.result;
     // The stack of the fiber after that has long left the nearest cache.
     if (worker.position < worker.queued) {
-        auto* frame = static_cast<char*>(worker.fibers[worker.queue[worker.position]].stack_pointer);
+        auto* frame =
+            static_cast<char*>(worker.fibers[worker.queue[worker.position]].stack_pointer);
         __builtin_prefetch(frame - 64), __builtin_prefetch(frame), __builtin_prefetch(frame + 64);
     }
     return streamsched_switch(&worker.fibers[thread].stack_pointer, fiber.stack_pointer, &worker,
@@ -193,7 +204,7 @@ static __attribute__((noinline)) void start_fibers(Worker& worker, unsigned firs
     worker.has_fibers = true;
     worker.first = first;
     worker.live = threads - first;
-    worker.at_barrier = worker.at_warp = worker.asleep = worker.votes = 0;
+    worker.at_barrier = worker.at_warp = worker.votes = 0;
     worker.position = worker.queued = 0;
     for (unsigned thread = 0; thread < first; ++thread) worker.fibers[thread].state = EXITED;
     for (unsigned thread = first + 1; thread < threads; ++thread) {
@@ -238,6 +249,11 @@ u64 streamsched_pause(streamsched_block* block, unsigned thread, unsigned ns) {
     Worker& worker = suspend(block, thread, ASLEEP);
     // Time must pass, or a thread that polls would starve one that sleeps.
     worker.fibers[thread].value = worker.clock + (ns ? ns : 1);
-    ++worker.asleep;
     return hand_over(worker, thread);
+}
+
+void streamsched_converge(streamsched_block* block, unsigned thread, unsigned place) {
+    Worker& worker = suspend(block, thread, CONVERGING);
+    worker.fibers[thread].value = place;
+    hand_over(worker, thread);
 }

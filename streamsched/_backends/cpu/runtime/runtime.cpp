@@ -48,7 +48,8 @@ static __attribute__((noinline)) void claim_blocks(Worker& worker, Job& job) {
     unsigned* index = worker.index;
     const unsigned* grid = worker.grid;
     u64 block;
-    while ((block = __atomic_fetch_add(&job.next_block, job.chunk, __ATOMIC_RELAXED)) < job.blocks) {
+    while ((block = __atomic_fetch_add(&job.next_block, job.chunk, __ATOMIC_RELAXED)) <
+           job.blocks) {
         index[0] = block % grid[0];
         index[1] = block / grid[0] % grid[1];
         index[2] = block / grid[0] / grid[1];
@@ -102,7 +103,8 @@ int streamsched_launch(streamsched_code* code, const unsigned grid[3], const uns
     job.blocks = u64(grid[0]) * grid[1] * grid[2];
     u64 threads = u64(block[0]) * block[1] * block[2];
     if (!job.blocks || !threads) return STREAMSCHED_OK;
-    if (threads > STREAMSCHED_MAX_THREADS || shared_bytes > STREAMSCHED_MAX_SHARED || !this_worker()) {
+    if (threads > STREAMSCHED_MAX_THREADS || shared_bytes > STREAMSCHED_MAX_SHARED ||
+        !this_worker()) {
         strcpy(job.control->message, "too few resources for the launch");
         return STREAMSCHED_NO_RESOURCES;
     }

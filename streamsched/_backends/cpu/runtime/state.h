@@ -27,12 +27,12 @@ struct Job {
     Job* next;
 };
 
-enum State : unsigned char { READY, AT_BARRIER, AT_WARP, ASLEEP, EXITED };
+enum State : unsigned char { READY, AT_BARRIER, AT_WARP, CONVERGING, ASLEEP, EXITED };
 
 // One thread of a kernel.
 struct Fiber {
     void* stack_pointer;
-    u64 value;  // What it brought to a warp exchange, or when it wakes.
+    u64 value;  // What it brought to a warp exchange, where it converges, or when it wakes.
     u64 mask, result;
     State state;
     unsigned char exchange, source;
@@ -51,7 +51,7 @@ struct Worker : streamsched_block {
     bool has_fibers, has_recruited;
     u64 clock;
     unsigned first, current, live;
-    unsigned at_barrier, at_warp, asleep;
+    unsigned at_barrier, at_warp;
     unsigned votes;
     unsigned position, queued;
     unsigned short queue[STREAMSCHED_MAX_THREADS];

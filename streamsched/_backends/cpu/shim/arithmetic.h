@@ -11,11 +11,13 @@ template <class... T> using Promoted = typename Enable<(is_number<T> && ...), do
 }  // namespace streamsched
 
 // Each defines `namef`, and `name` for every type, from an expression in x (and y) of type T.
-#define STREAMSCHED_UNARY(name, single, twice)                    \
-    STREAMSCHED_INLINE float name##f(float x) { return single; }  \
-    STREAMSCHED_INLINE float name(float x) { return single; }     \
-    STREAMSCHED_INLINE double name(double x) { return twice; }    \
-    template <class T> STREAMSCHED_INLINE streamsched::Promoted<T> name(T x) { return name(double(x)); }
+#define STREAMSCHED_UNARY(name, single, twice)                                 \
+    STREAMSCHED_INLINE float name##f(float x) { return single; }               \
+    STREAMSCHED_INLINE float name(float x) { return single; }                  \
+    STREAMSCHED_INLINE double name(double x) { return twice; }                 \
+    template <class T> STREAMSCHED_INLINE streamsched::Promoted<T> name(T x) { \
+        return name(double(x));                                                \
+    }
 #define STREAMSCHED_BINARY(name, single, twice)                            \
     STREAMSCHED_INLINE float name##f(float x, float y) { return single; }  \
     STREAMSCHED_INLINE float name(float x, float y) { return single; }     \

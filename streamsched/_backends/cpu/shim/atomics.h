@@ -6,7 +6,8 @@ template <class T, class Change> STREAMSCHED_INLINE T update(T* address, Change 
     T old, changed;
     __atomic_load(address, &old, __ATOMIC_RELAXED);
     do changed = change(old);
-    while (!__atomic_compare_exchange(address, &old, &changed, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    while (!__atomic_compare_exchange(address, &old, &changed, true, __ATOMIC_RELAXED,
+                                      __ATOMIC_RELAXED));
     return old;
 }
 
@@ -15,17 +16,20 @@ template <class T, class Change> STREAMSCHED_INLINE T update(T* address, Change 
 #define STREAMSCHED_SCOPES(name)                                                          \
     template <class... A> STREAMSCHED_INLINE auto name##_block(A... a) { return name(a...); } \
     template <class... A> STREAMSCHED_INLINE auto name##_system(A... a) { return name(a...); }
-#define STREAMSCHED_FETCH(T, name, builtin) \
-    STREAMSCHED_INLINE T name(T* address, T value) { return builtin(address, value, __ATOMIC_RELAXED); }
+#define STREAMSCHED_FETCH(T, name, builtin)               \
+    STREAMSCHED_INLINE T name(T* address, T value) {      \
+        return builtin(address, value, __ATOMIC_RELAXED); \
+    }
 // A template, so that it costs nothing to compile unless it is used.
 #define STREAMSCHED_UPDATE(T, name, changed)                                   \
     template <class = void> STREAMSCHED_INLINE T name(T* address, T value) {   \
         return streamsched::update(address, [=](T old) -> T { return changed; }); \
     }
-#define STREAMSCHED_CAS(T)                                                                       \
-    STREAMSCHED_INLINE T atomicCAS(T* address, T old, T value) {                                 \
-        __atomic_compare_exchange_n(address, &old, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED); \
-        return old;                                                                              \
+#define STREAMSCHED_CAS(T)                                                         \
+    STREAMSCHED_INLINE T atomicCAS(T* address, T old, T value) {                   \
+        __atomic_compare_exchange_n(address, &old, value, false, __ATOMIC_RELAXED, \
+                                    __ATOMIC_RELAXED);                             \
+        return old;                                                                \
     }
 #define STREAMSCHED_ORDERED(T)                                 \
     STREAMSCHED_FETCH(T, atomicAnd, __atomic_fetch_and)        \

@@ -1,6 +1,7 @@
 // Turns a kernel into the C entry point and the description that abi.h promises.
 
-template <int Index, class Signature> __attribute__((visibility("default"))) void streamsched_probe() {}
+template <int Index, class Signature>
+__attribute__((visibility("default"))) void streamsched_probe() {}
 
 // Each kernel declares its own, which hides this one.
 struct streamsched_scope;
@@ -12,9 +13,9 @@ namespace streamsched {
 inline const streamsched_symbol* symbols;
 
 struct Symbol : streamsched_symbol {
-    template <class T>
-    Symbol(const char* name, T* address)
-        : streamsched_symbol{name, (void*)address, sizeof(T), !streamsched_traits::Element<T>::constant, symbols} {
+    template <class T> Symbol(const char* name, T* address)
+        : streamsched_symbol{name, (void*)address, sizeof(T),
+                             !streamsched_traits::Element<T>::constant, symbols} {
         symbols = this;
     }
 };
@@ -42,10 +43,11 @@ STREAMSCHED_STATE thread_local bool describing;
 STREAMSCHED_STATE const void* described_scope;
 STREAMSCHED_STATE unsigned described_bounds;
 
-template <class Scope>
-STREAMSCHED_INLINE void describe(unsigned bounds = STREAMSCHED_MAX_THREADS, unsigned = 0, unsigned = 0) {
+template <class Scope> STREAMSCHED_INLINE void describe(unsigned bounds = STREAMSCHED_MAX_THREADS,
+                                                        unsigned = 0, unsigned = 0) {
     described_scope = &identity<Scope>;
-    described_bounds = bounds && bounds < STREAMSCHED_MAX_THREADS ? bounds : STREAMSCHED_MAX_THREADS;
+    described_bounds =
+        bounds && bounds < STREAMSCHED_MAX_THREADS ? bounds : STREAMSCHED_MAX_THREADS;
 }
 
 // Outside the kernel's own body, the smallest instance counts: no legal launch is then refused.
@@ -54,7 +56,8 @@ static inline unsigned shared_bytes(const unsigned* reached) {
     for (; *reached; ++reached) {
         unsigned least = ~0u;
         for (const Shared* each = Shared::all; each; each = each->next) {
-            bool applies = each->scope == described_scope || each->scope == &identity<streamsched_scope>;
+            bool applies =
+                each->scope == described_scope || each->scope == &identity<streamsched_scope>;
             if (applies && each->declaration == *reached) least = min(least, each->bytes);
         }
         if (least != ~0u) total += least;
@@ -85,11 +88,15 @@ template <unsigned... I> struct Count<0, I...> { using type = Indices<I...>; };
 template <auto Kernel, class Indices, class... P> struct Entry;
 template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I...>, P...> {
     static constexpr Layout<P...> layout{};
-    static_assert(layout.offsets[sizeof...(P)] <= 32764, "a kernel's parameters are limited to 32,764 bytes");
+    static_assert(layout.offsets[sizeof...(P)] <= 32764,
+                  "a kernel's parameters are limited to 32,764 bytes");
 
     struct Call : Argument<I, P>... {
-        Call(const void* bytes) : Argument<I, P>(static_cast<const char*>(bytes) + layout.offsets[I])... {}
-        __attribute__((always_inline)) void operator()() { Kernel(static_cast<Argument<I, P>*>(this)->value...); }
+        Call(const void* bytes)
+            : Argument<I, P>(static_cast<const char*>(bytes) + layout.offsets[I])... {}
+        __attribute__((always_inline)) void operator()() {
+            Kernel(static_cast<Argument<I, P>*>(this)->value...);
+        }
     };
 
     STREAMSCHED_INLINE void enter(streamsched_block* running) {
@@ -99,8 +106,9 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
         blockIdx = {running->index[0], running->index[1], running->index[2]};
     }
 
-    static __attribute__((noinline)) void one_thread(streamsched_block* running, unsigned x, unsigned y,
-                                                     unsigned z, void (*then)(streamsched_block*)) {
+    static __attribute__((noinline)) void one_thread(streamsched_block* running, unsigned x,
+                                                     unsigned y, unsigned z,
+                                                     void (*then)(streamsched_block*)) {
         threadIdx.x = x, threadIdx.y = y, threadIdx.z = z;
         waited = describing = false;
         Call(running->parameters)();
@@ -117,18 +125,24 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
                 }
     }
 
-    // Shaped for the vectoriser. The loop counts the usual global index as an `int`, so the kernel's
-    // own sum folds into the counter, which is known not to wrap. Clang sees through the
-    // thread-local variables only if they are set again on every turn.
-    static void vectorised(streamsched_block* running) {
-        const unsigned index = running->index[0], width = running->size[0], base = index * width;
+    // Shaped for the vectoriser. The loop counts the usual global index, in the type that the
+    // kernel gives it, so the kernel's own sum folds into a counter that is known not to wrap. GCC
+    // learns that only from the masks, and Clang sees through the thread-local variables only if
+    // they are set again on every turn.
+    template <class Counter> static void vectorised(streamsched_block* running) {
+        constexpr unsigned last_index = Counter(-1) < 0 ? ~0u : 0xfffff;
+        // A second read, or the test would make the mask redundant and GCC would drop it.
+        if (*static_cast<volatile unsigned*>(running->index) > last_index)
+            return each_thread(running);
+        const unsigned index = running->index[0] & last_index;
+        const unsigned width = running->size[0] & 0x7ff, base = index * width;
         if (base > 0x7fffffffu - STREAMSCHED_MAX_THREADS) return each_thread(running);
         enter(running);
         Call call(running->parameters);
         const unsigned height = running->size[1], depth = running->size[2];
         for (unsigned z = 0; z < depth; ++z)
             for (unsigned y = 0; y < height; ++y)
-                for (int i = base, end = base + width; i < end; ++i) {
+                for (Counter i = base, end = base + width; i < end; ++i) {
                     blockIdx.x = index, blockDim.x = width;
                     threadIdx.x = unsigned(i) - base, threadIdx.y = y, threadIdx.z = z;
                     waited = describing = false;
@@ -137,22 +151,26 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
                 }
     }
 
-    template <bool Waits>
-    static int launch(const unsigned* grid, const unsigned* size, unsigned shared, const void* parameters,
-                      streamsched_control* control) {
-        constexpr auto all_threads = [] { if constexpr (Waits) return each_thread; else return vectorised; }();
+    template <bool Waits, class Counter>
+    static int launch(const unsigned* grid, const unsigned* size, unsigned shared,
+                      const void* parameters, streamsched_control* control) {
+        constexpr auto all_threads = [] {
+            if constexpr (Waits) return &each_thread;
+            else return &vectorised<Counter>;
+        }();
         static streamsched_code code = {all_threads, one_thread, warpSize, 0};
         return streamsched_launch(&code, grid, size, shared, parameters, control);
     }
 
-    // `Waits` is a hint that saves compile time. Either way the results are the same.
-    template <bool Waits>
-    static streamsched_kernel kernel(const char* name, const unsigned* shared, bool may_wait, void (*probe)()) {
+    // The template's arguments are hints: whatever they are, the results are the same.
+    template <bool Waits, class Counter>
+    static streamsched_kernel kernel(const char* name, const unsigned* shared, bool may_wait,
+                                     void (*probe)()) {
         const char zeros[layout.offsets[sizeof...(P)] + 1] = {};
         Call call(zeros);
         describing = true;
         call();
-        return {name, launch<Waits>, sizeof...(P), layout.offsets, layout.sizes,
+        return {name, launch<Waits, Counter>, sizeof...(P), layout.offsets, layout.sizes,
                 shared_bytes(shared), described_bounds, may_wait, probe};
     }
 };
@@ -162,7 +180,8 @@ template <class T> struct Value { using type = T; };
 template <class T> struct Value<T&> { using type = T; };
 
 template <auto Kernel, class... P>
-Entry<Kernel, typename Count<sizeof...(P)>::type, typename Value<P>::type...> entry_for(void (*)(P...));
+Entry<Kernel, typename Count<sizeof...(P)>::type, typename Value<P>::type...> entry_for(
+    void (*)(P...));
 
 template <auto Kernel> using EntryOf = decltype(entry_for<Kernel>(Kernel));
 

@@ -56,12 +56,14 @@ STREAMSCHED_INLINE double __hiloint2double(int high, int low) {
     return __longlong_as_double(streamsched::u64(high) << 32 | unsigned(low));
 }
 
-#define STREAMSCHED_ROUNDED(T, p)                                                                \
-    STREAMSCHED_INLINE T __##p##add_rn(T x, T y) { return streamsched::rounded(x) + streamsched::rounded(y); } \
-    STREAMSCHED_INLINE T __##p##sub_rn(T x, T y) { return __##p##add_rn(x, -y); }                \
-    STREAMSCHED_INLINE T __##p##mul_rn(T x, T y) { return streamsched::rounded(x * y); }         \
-    STREAMSCHED_INLINE T __##p##div_rn(T x, T y) { return x / y; }                               \
-    STREAMSCHED_INLINE T __##p##rcp_rn(T x) { return 1 / x; }                                    \
+#define STREAMSCHED_ROUNDED(T, p)                                                        \
+    STREAMSCHED_INLINE T __##p##add_rn(T x, T y) {                                       \
+        return streamsched::rounded(x) + streamsched::rounded(y);                        \
+    }                                                                                    \
+    STREAMSCHED_INLINE T __##p##sub_rn(T x, T y) { return __##p##add_rn(x, -y); }        \
+    STREAMSCHED_INLINE T __##p##mul_rn(T x, T y) { return streamsched::rounded(x * y); } \
+    STREAMSCHED_INLINE T __##p##div_rn(T x, T y) { return x / y; }                       \
+    STREAMSCHED_INLINE T __##p##rcp_rn(T x) { return 1 / x; }                            \
     STREAMSCHED_INLINE T __##p##sqrt_rn(T x) { return sqrt(x); }
 
 STREAMSCHED_ROUNDED(float, f)
@@ -94,16 +96,22 @@ STREAMSCHED_INLINE streamsched::u64 __brevll(streamsched::u64 x) {
 STREAMSCHED_INLINE unsigned __brev(unsigned x) { return __brevll(x) >> 32; }
 
 STREAMSCHED_INLINE int __mulhi(int x, int y) { return static_cast<long long>(x) * y >> 32; }
-STREAMSCHED_INLINE unsigned __umulhi(unsigned x, unsigned y) { return streamsched::u64(x) * y >> 32; }
+STREAMSCHED_INLINE unsigned __umulhi(unsigned x, unsigned y) {
+    return streamsched::u64(x) * y >> 32;
+}
 STREAMSCHED_INLINE long long __mul64hi(long long x, long long y) { return __int128(x) * y >> 64; }
 STREAMSCHED_INLINE streamsched::u64 __umul64hi(streamsched::u64 x, streamsched::u64 y) {
     return static_cast<unsigned __int128>(x) * y >> 64;
 }
-STREAMSCHED_INLINE unsigned __umul24(unsigned x, unsigned y) { return (x & 0xffffff) * (y & 0xffffff); }
+STREAMSCHED_INLINE unsigned __umul24(unsigned x, unsigned y) {
+    return (x & 0xffffff) * (y & 0xffffff);
+}
 STREAMSCHED_INLINE int __mul24(int x, int y) {
     return unsigned(int(unsigned(x) << 8) >> 8) * unsigned(int(unsigned(y) << 8) >> 8);
 }
-STREAMSCHED_INLINE unsigned __usad(unsigned x, unsigned y, unsigned z) { return max(x, y) - min(x, y) + z; }
+STREAMSCHED_INLINE unsigned __usad(unsigned x, unsigned y, unsigned z) {
+    return max(x, y) - min(x, y) + z;
+}
 STREAMSCHED_INLINE unsigned __sad(int x, int y, unsigned z) { return z + max(x, y) - min(x, y); }
 STREAMSCHED_INLINE unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
     return (streamsched::u64(high) << 32 | low) << (shift & 31) >> 32;
@@ -118,16 +126,20 @@ STREAMSCHED_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned se
     return result;
 }
 
-#define STREAMSCHED_LOAD(name) template <class T> STREAMSCHED_INLINE T name(const T* address) { return *address; }
+#define STREAMSCHED_LOAD(name) \
+    template <class T> STREAMSCHED_INLINE T name(const T* address) { return *address; }
 // These bypass a GPU's first cache, so they are used to see other blocks' writes.
 #define STREAMSCHED_FRESH_LOAD(name)                                 \
     template <class T> STREAMSCHED_INLINE T name(const T* address) { \
         __threadfence_block();                                       \
         return *address;                                             \
     }
-#define STREAMSCHED_STORE(name) \
-    template <class T, class U> STREAMSCHED_INLINE void name(T* address, U value) { *address = value; }
+#define STREAMSCHED_STORE(name)                                                     \
+    template <class T, class U> STREAMSCHED_INLINE void name(T* address, U value) { \
+        *address = value;                                                           \
+    }
 
-STREAMSCHED_LOAD(__ldg) STREAMSCHED_LOAD(__ldca) STREAMSCHED_LOAD(__ldcs) STREAMSCHED_LOAD(__ldlu)
-STREAMSCHED_FRESH_LOAD(__ldcg) STREAMSCHED_FRESH_LOAD(__ldcv)
-STREAMSCHED_STORE(__stwb) STREAMSCHED_STORE(__stcg) STREAMSCHED_STORE(__stcs) STREAMSCHED_STORE(__stwt)
+STREAMSCHED_LOAD(__ldg)
+STREAMSCHED_LOAD(__ldca) STREAMSCHED_LOAD(__ldcs) STREAMSCHED_LOAD(__ldlu)
+    STREAMSCHED_FRESH_LOAD(__ldcg) STREAMSCHED_FRESH_LOAD(__ldcv) STREAMSCHED_STORE(__stwb)
+        STREAMSCHED_STORE(__stcg) STREAMSCHED_STORE(__stcs) STREAMSCHED_STORE(__stwt)

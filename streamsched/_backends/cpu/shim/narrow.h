@@ -23,7 +23,8 @@ template <int Fraction> struct Format {
         unsigned sign = bits >> 48 & 0x8000;
         int exponent = max(int(bits >> 52 & 0x7ff) - 1023, 1 - bias);
         if (exponent > bias) return sign | infinity;
-        // In units of the last place. A carry out of the fraction raises the exponent, as it should.
+        // In units of the last place. A carry out of the fraction raises the exponent, as it
+        // should.
         double scale = __longlong_as_double(u64(1023 + Fraction - exponent) << 52);
         return sign | (((exponent + bias - 1) << Fraction) + int(rint(fabs(value) * scale)));
     }
@@ -38,9 +39,11 @@ template <int Fraction> struct Format {
     STREAMSCHED_INLINE T2& operator op##=(T2& a, T2 b) { return a = a op b; }               \
     STREAMSCHED_INLINE T name(T a, T b) { return a op b; }                                  \
     STREAMSCHED_INLINE T2 name##2(T2 a, T2 b) { return a op b; }
-#define STREAMSCHED_NARROW_COMPARISON(T, op, name)                                   \
-    STREAMSCHED_INLINE bool operator op(T a, T b) { return float(a) op float(b); }   \
-    STREAMSCHED_INLINE bool name(T a, T b) { return a op b && !isnan(float(a)) && !isnan(float(b)); }
+#define STREAMSCHED_NARROW_COMPARISON(T, op, name)                                 \
+    STREAMSCHED_INLINE bool operator op(T a, T b) { return float(a) op float(b); } \
+    STREAMSCHED_INLINE bool name(T a, T b) {                                       \
+        return a op b && !isnan(float(a)) && !isnan(float(b));                     \
+    }
 #define STREAMSCHED_NARROW_FUNCTION(T, T2, name)                           \
     STREAMSCHED_INLINE T h##name(T a) { return name(double(float(a))); }   \
     STREAMSCHED_INLINE T2 h2##name(T2 a) { return {h##name(a.x), h##name(a.y)}; }

@@ -49,6 +49,16 @@ STREAMSCHED_INLINE constexpr void poll() {
         pause(1000);
 }
 
+// Put around each store to a volatile array, so that all threads read before any writes, and all
+// write before any goes on. Older code counts on a warp doing that.
+STREAMSCHED_INLINE void keep_step(unsigned place) {
+    Waiting waiting;
+    streamsched_converge(block, thread(), place);
+}
+template <class T> STREAMSCHED_INLINE T in_step(unsigned place, T value) {
+    return keep_step(place), value;
+}
+
 // What an `extern __shared__` array becomes a pointer to.
 struct DynamicShared {
     template <class T> operator T*() const { return static_cast<T*>(block->shared); }
@@ -96,3 +106,12 @@ void* memset(void*, int, size_t) noexcept;
 
 inline void* operator new(size_t, void* place) noexcept { return place; }
 inline void* operator new[](size_t, void* place) noexcept { return place; }
+
+// Inlined, so that they never replace the process's own.
+#define STREAMSCHED_HEAP inline __attribute__((always_inline))
+STREAMSCHED_HEAP void* operator new(size_t bytes) { return malloc(bytes); }
+STREAMSCHED_HEAP void* operator new[](size_t bytes) { return malloc(bytes); }
+STREAMSCHED_HEAP void operator delete(void* address) noexcept { free(address); }
+STREAMSCHED_HEAP void operator delete[](void* address) noexcept { free(address); }
+STREAMSCHED_HEAP void operator delete(void* address, size_t) noexcept { free(address); }
+STREAMSCHED_HEAP void operator delete[](void* address, size_t) noexcept { free(address); }

@@ -38,7 +38,8 @@ STREAMSCHED_INLINE int __all_sync(streamsched::Mask mask, int vote) {
     return !__any_sync(mask, !vote);
 }
 
-template <class T> STREAMSCHED_INLINE streamsched::Mask __match_any_sync(streamsched::Mask mask, T value) {
+template <class T>
+STREAMSCHED_INLINE streamsched::Mask __match_any_sync(streamsched::Mask mask, T value) {
     return streamsched::exchange(STREAMSCHED_MATCH, mask, value);
 }
 template <class T>
@@ -48,23 +49,25 @@ STREAMSCHED_INLINE streamsched::Mask __match_all_sync(streamsched::Mask mask, T 
     return *same ? mask : 0;
 }
 
-// A warp is cut into segments of `width` lanes. A lane whose source is out of reach keeps its value.
-template <class T>
-STREAMSCHED_INLINE T __shfl_sync(streamsched::Mask mask, T value, int source, int width = warpSize) {
-    return streamsched::shuffle(mask, value, (streamsched::lane() & -width) | (source & (width - 1)));
+// A warp is cut into segments of `width` lanes. A lane whose source is out of reach keeps its
+// value.
+template <class T> STREAMSCHED_INLINE T __shfl_sync(streamsched::Mask mask, T value, int source,
+                                                    int width = warpSize) {
+    return streamsched::shuffle(mask, value,
+                                (streamsched::lane() & -width) | (source & (width - 1)));
 }
-template <class T>
-STREAMSCHED_INLINE T __shfl_up_sync(streamsched::Mask mask, T value, unsigned delta, int width = warpSize) {
+template <class T> STREAMSCHED_INLINE T __shfl_up_sync(streamsched::Mask mask, T value,
+                                                       unsigned delta, int width = warpSize) {
     int lane = streamsched::lane(), source = lane - int(delta % warpSize);
     return streamsched::shuffle(mask, value, source < (lane & -width) ? lane : source);
 }
-template <class T>
-STREAMSCHED_INLINE T __shfl_down_sync(streamsched::Mask mask, T value, unsigned delta, int width = warpSize) {
+template <class T> STREAMSCHED_INLINE T __shfl_down_sync(streamsched::Mask mask, T value,
+                                                         unsigned delta, int width = warpSize) {
     int lane = streamsched::lane(), source = lane + int(delta % warpSize);
     return streamsched::shuffle(mask, value, source > (lane | (width - 1)) ? lane : source);
 }
-template <class T>
-STREAMSCHED_INLINE T __shfl_xor_sync(streamsched::Mask mask, T value, int flip, int width = warpSize) {
+template <class T> STREAMSCHED_INLINE T __shfl_xor_sync(streamsched::Mask mask, T value, int flip,
+                                                        int width = warpSize) {
     int lane = streamsched::lane(), source = lane ^ (flip & (warpSize - 1));
     return streamsched::shuffle(mask, value, source > (lane | (width - 1)) ? lane : source);
 }
@@ -92,8 +95,12 @@ STREAMSCHED_REDUCE(xor, a ^ b)
 #if STREAMSCHED_WARP_SIZE == 64
 template <class... A> STREAMSCHED_INLINE auto __shfl(A... a) { return __shfl_sync(-1, a...); }
 template <class... A> STREAMSCHED_INLINE auto __shfl_up(A... a) { return __shfl_up_sync(-1, a...); }
-template <class... A> STREAMSCHED_INLINE auto __shfl_down(A... a) { return __shfl_down_sync(-1, a...); }
-template <class... A> STREAMSCHED_INLINE auto __shfl_xor(A... a) { return __shfl_xor_sync(-1, a...); }
+template <class... A> STREAMSCHED_INLINE auto __shfl_down(A... a) {
+    return __shfl_down_sync(-1, a...);
+}
+template <class... A> STREAMSCHED_INLINE auto __shfl_xor(A... a) {
+    return __shfl_xor_sync(-1, a...);
+}
 STREAMSCHED_INLINE streamsched::Mask __ballot(int vote) { return __ballot_sync(-1, vote); }
 STREAMSCHED_INLINE int __any(int vote) { return __any_sync(-1, vote); }
 STREAMSCHED_INLINE int __all(int vote) { return __all_sync(-1, vote); }
