@@ -11,6 +11,7 @@ from typing import Final
 import numpy as np
 
 from .._backends.commands import HOST, Command
+from .._errors import OutOfMemoryError
 from .._plan.dag import COMPUTE, DOWNLOAD, TRANSFER, UPLOAD
 from .._plan.tracker import OVERWRITE, READ, Access, Tracker
 from .batch import Errand, batch_node
@@ -175,7 +176,10 @@ class Copier:
         if dst.device == HOST:
             return None
         dst, src = in_memory_order(dst, src)
-        lease = self._heaps[dst.device].allocate(dst.nbytes)
+        try:
+            lease = self._heaps[dst.device].allocate(dst.nbytes)
+        except OutOfMemoryError:
+            return None  # A host job needs no device memory.
         scratch = View(lease.block.address, dst.shape, None, dst.dtype, dst.device, lease.tracker)
         node = self._direct([(scratch, src), (dst, scratch)], name, dst.device)
         if node is not None:
@@ -292,7 +296,8 @@ def _as_bytes(view: View) -> View:
 
 
 def _copy_on_host(dst: View, src: View) -> None:
-    np.copyto(dst.raw(), src.raw())
+    # NumPy gets some overlapping copies wrong: those in one dimension, with unequal steps.
+    np.copyto(dst.raw(), src.raw().copy() if dst.overlaps(src) else src.raw())
 
 
 def _fill_on_host(view: View, element: bytes) -> None:

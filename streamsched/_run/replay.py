@@ -221,7 +221,10 @@ def _host_segment(captured: Node, name: str) -> Node:
 
 
 def _commands(node: Node) -> Sequence[Command]:
-    return cast(Batch, node.work).commands if node.launch is None else [node.launch]
+    if node.launch is not None:
+        return [node.launch]
+    # A launch with an empty grid has neither.
+    return [] if node.work is None else cast(Batch, node.work).commands
 
 
 def _on_one_device(nodes: Sequence[Node]) -> bool:

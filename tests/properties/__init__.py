@@ -1,0 +1,1 @@
+"""Random programs against a serial model, injected driver errors, and long runs."""
