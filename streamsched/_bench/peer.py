@@ -1,0 +1,47 @@
+"""`cuda.core`, in which the hand-written contenders are written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .._backends.device import Device
+from .measure import Skip
+
+
+class Peer:
+    """`cuda.core` on one device, with the benchmark's kernels. It belongs to the event loop."""
+
+    def __init__(self, device: Device, source: str, names: Sequence[str]) -> None:
+        if device.backend != "cuda":
+            raise Skip(f"the peer, cuda.core, does not run on {device}")
+        try:
+            from cuda import core
+            from cuda.bindings import driver
+        except ImportError:
+            raise Skip("the peer is not installed: pip install cuda-core") from None
+        if not hasattr(core, "Device"):
+            raise Skip("the peer is too old: pip install --upgrade cuda-core")
+        self.core: Any = core
+        self.device = core.Device(device.index)
+        self._driver = driver
+        with self.bound():
+            options = core.ProgramOptions(arch=device.arch)
+            module = core.Program(source, "c++", options).compile("cubin")
+            self.kernels = {name: module.get_kernel(name) for name in names}
+
+    @contextmanager
+    def bound(self) -> Iterator[None]:
+        """Make the device current. Left so, it would spare the scheduler its own binding."""
+        previous = self._driver.cuCtxGetCurrent()[1]
+        self.device.set_current()
+        try:
+            yield
+        finally:
+            self._driver.cuCtxSetCurrent(previous)
+
+    def buffer(self, pinned: NDArray[Any]) -> Any:
+        return self.core.Buffer.from_handle(pinned.ctypes.data, pinned.nbytes)

@@ -1,0 +1,149 @@
+"""Our choice of streams against the usual rule, on the simulator's virtual clock."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import statistics
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Final
+
+import anyio
+
+from .._api.kernel import Kernel
+from .._api.scheduler import Scheduler
+from .._api.stream import Stream
+from .._api.task import Task
+from ..testing import CostModel, Simulator
+from . import workloads
+from .bench import Bench
+from .measure import Figures
+
+_STREAMS: Final = 4
+_SOURCE: Final = "__global__ void work(double seconds) {}"
+_COST: Final = CostModel(kernel_duration=lambda name, grid, block, arguments: arguments[0])
+
+_SHAPES: Final = {
+    "cholesky": workloads.cholesky,
+    "wavefront": workloads.wavefront,
+    "fork-join": workloads.fork_join,
+    "random layers": workloads.random_layers,
+}
+_SHORT_REQUEST: Final = 200e-6
+_LONG_REQUEST: Final = 20e-3
+_LONG_SHARE: Final = 0.02
+_LOAD: Final = 0.2
+_KERNELS_A_REQUEST: Final = 2
+
+
+class Ours:
+    """Leaves the choice to the scheduler."""
+
+    def __init__(self, sched: Scheduler, kernel: Kernel) -> None:
+        self.sched = sched
+        self._kernel = kernel
+
+    def submit(self, seconds: float, after: Sequence[Task[None]]) -> Task[None]:
+        return self.sched.launch(self._kernel, seconds, grid=1, block=1, after=after)
+
+
+class Rival(Ours):
+    """Inherits a predecessor's stream, else takes the next in turn.
+
+    Only a predecessor that still ends its stream is inherited from, or a fork would never spread.
+    The scheduler does all the rest as usual, so only the choice differs.
+    """
+
+    def __init__(self, sched: Scheduler, kernel: Kernel) -> None:
+        super().__init__(sched, kernel)
+        self._turns = itertools.cycle(one for one in sched.streams if one.kind == "compute")
+        self._tails: dict[Stream, Task[None]] = {}
+
+    def submit(self, seconds: float, after: Sequence[Task[None]]) -> Task[None]:
+        ends = {tail: stream for stream, tail in self._tails.items()}
+        inherited = [ends[task] for task in after if task in ends]
+        stream = inherited[-1] if inherited else next(self._turns)
+        with self.sched.on(stream):
+            task = self._tails[stream] = super().submit(seconds, after)
+        return task
+
+
+@asynccontextmanager
+async def _simulated(rule: type[Ours], streams: int) -> AsyncIterator[tuple[Simulator, Ours]]:
+    sim = Simulator(cost=_COST)
+    async with Scheduler(sim, streams=streams) as sched:
+        yield sim, rule(sched, await sched.compile(_SOURCE, "work"))
+
+
+async def makespan(
+    rule: type[Ours], dag: workloads.Dag, durations: Sequence[float], streams: int = _STREAMS
+) -> float:
+    async with _simulated(rule, streams) as (sim, chooser):
+        tasks: list[Task[None]] = []
+        with sim.hold():  # However slow the host is, no virtual time passes.
+            for deps, seconds in zip(dag, durations, strict=True):
+                tasks.append(chooser.submit(seconds, [tasks[dep] for dep in deps]))
+        await chooser.sched.join()
+        return sim.now
+
+
+async def _makespans(bench: Bench) -> dict[str, tuple[float, float]]:
+    """Return, for each case, our milliseconds and the rival's."""
+    cases: dict[str, tuple[float, float]] = bench.memo.setdefault("makespans", {})
+    if cases:
+        return cases
+    for (name, shape), micros, spread in itertools.product(_SHAPES.items(), (20, 1000), (0, 0.5)):
+        dag, rng = shape(), random.Random(0)
+        durations = [micros * 1e-6 * rng.uniform(1 - spread, 1 + spread) for _ in dag]
+        ours, rival = [await makespan(rule, dag, durations) for rule in (Ours, Rival)]
+        cases[f"{name}, {micros} us{', uneven' if spread else ''}"] = 1e3 * ours, 1e3 * rival
+    return cases
+
+
+async def worst_makespan(bench: Bench) -> Figures:
+    cases = await _makespans(bench)
+    ratios = {name: ours / rival for name, (ours, rival) in cases.items()}
+    ours, rival = cases[max(ratios, key=ratios.__getitem__)]
+    return Figures("ms", ours, rival, details=ratios)
+
+
+async def mean_makespan(bench: Bench) -> Figures:
+    cases = await _makespans(bench)
+    ours, rival = map(statistics.geometric_mean, zip(*cases.values(), strict=True))
+    return Figures("ms", ours, rival)
+
+
+async def tail_latency(bench: Bench) -> Figures:
+    count = bench.size(5000, 1000)
+    ours, rival = [await _short_p99(rule, count) for rule in (Ours, Rival)]
+    return Figures("ms", 1e3 * ours, 1e3 * rival, details={"requests": count})
+
+
+async def _short_p99(rule: type[Ours], count: int) -> float:
+    """Serve requests that arrive at random, and return the 99th percentile of the short ones."""
+    mean = _LONG_SHARE * _LONG_REQUEST + (1 - _LONG_SHARE) * _SHORT_REQUEST
+    rng, latencies = random.Random(0), []
+
+    async with _simulated(rule, _STREAMS) as (sim, chooser):
+
+        async def serve(arrival: float, seconds: float) -> None:
+            last: list[Task[None]] = []
+            for _ in range(_KERNELS_A_REQUEST):
+                last = [chooser.submit(seconds / _KERNELS_A_REQUEST, last)]
+            await last[0]
+            if seconds == _SHORT_REQUEST:
+                latencies.append(sim.now - arrival)
+
+        # A foreign stream serves as a timer. It rings late by the latencies of any other work.
+        timer, lag = sim.stream(), _COST.launch_latency + _COST.wake_latency
+        due = 0.0
+        async with anyio.create_task_group() as requests:
+            for _ in range(count):
+                due += rng.expovariate(_LOAD * _STREAMS / mean)
+                if due > sim.now:
+                    timer.delay(max(due - sim.now - lag, 0))
+                    await chooser.sched.record(timer)
+                seconds = _LONG_REQUEST if rng.random() < _LONG_SHARE else _SHORT_REQUEST
+                requests.start_soon(serve, due, seconds)
+    return statistics.quantiles(latencies, n=100)[-1]
