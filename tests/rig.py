@@ -6,6 +6,7 @@ import time
 
 import anyio
 import numpy as np
+import pytest
 
 import streamsched as ss
 from streamsched.testing import Simulator
@@ -53,6 +54,14 @@ class Rig:
         flags[:] = 0
         return Lab(self, sched, module, flags)
 
+    def deny_peer_access(self):
+        if self.driver is not None:
+            self.driver.set(peer_access=False)
+        elif self.sim is not None:
+            self.sim._platform.peer_access = False
+        else:
+            pytest.skip("these devices' peer access cannot be turned off")
+
     def finish(self):
         """Fail if a driver's rule was broken, or a handle was not given back."""
         if self.driver is None:
@@ -65,7 +74,7 @@ class Rig:
                 time.sleep(0.002)
                 if self.driver.live():
                     gc.collect()
-            assert self.driver.live() == {}
+            assert not self.driver.live(), f"not given back: {self.driver.live()}"
 
 
 class Lab:
@@ -78,11 +87,11 @@ class Lab:
         self._flags = flags
         self._gates = []
 
-    def launch(self, name, first, *args, **options):
+    def launch(self, kernel, first, *args, **options):
         """Run a kernel over the elements of its first array."""
         grid = -(-first.size // 64)
         return self.sched.launch(
-            self.module[name], first, *args, first.size, grid=grid, block=64, **options
+            self.module[kernel], first, *args, first.size, grid=grid, block=64, **options
         )
 
     def add(self, x, value, **options):

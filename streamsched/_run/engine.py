@@ -266,6 +266,7 @@ class Engine:
         """Let go of all that is left, once nothing runs any more."""
         with self.lock:
             self.issuer.tracer.close()
+            self.taint = Taint()
             for node in self.remains:
                 if node.event is not None:
                     self.backend.recycle(node.event)

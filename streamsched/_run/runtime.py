@@ -132,6 +132,8 @@ class Runtime(Core):
                 backend.quiesce()
         self.janitor.close()
         engine.bury()
+        # A failure's traceback may hold an export, which would then hold us, and so for ever.
+        self.host_tracker.spoils = self.foreign_tracker.spoils = None
         for releases in self._owned.copy().values():
             for release in releases:
                 with self._reporting():

@@ -68,7 +68,7 @@ class Simulator:
             stream = platform.create_stream(device)
         else:
             raise ValueError(f"there is no sim:{device}; make the Simulator with more devices")
-        return SimulatedStream(platform.machine, platform.audit, stream)
+        return SimulatedStream(platform, stream)
 
     def __repr__(self) -> str:
         return f"Simulator(seed={self._seed}, devices={len(self.devices)})"

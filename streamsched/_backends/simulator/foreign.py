@@ -6,17 +6,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .audit import Audit
+from .backend import SimulatorPlatform
 from .cost import seconds
-from .machine import Event, Foreign, Machine, Stream
+from .machine import Event, Foreign, Stream
 
 
 class SimulatedStream:
     """Stands in for a PyTorch or CuPy stream. Any thread may use it, under the machine's lock."""
 
-    def __init__(self, machine: Machine, audit: Audit, stream: Stream) -> None:
-        self._machine = machine
-        self._audit = audit
+    def __init__(self, platform: SimulatorPlatform, stream: Stream) -> None:
+        #: How `streamsched.wait` knows that this is no real GPU's stream.
+        self._platform = platform
+        self._machine = platform.machine
+        self._audit = platform.audit
         self._stream = stream
 
     def __cuda_stream__(self) -> tuple[int, int]:

@@ -1,0 +1,129 @@
+"""Pipelines."""
+
+import threading
+
+import anyio
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def step(lab):
+    def add_one(x):
+        lab.add(x, 1)
+        return x
+
+    return add_one
+
+
+async def collect(sched, step, batches, **options):
+    async with sched.pipeline(step, batches, **options) as results:
+        return [result async for result in results]
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+async def test_a_source_off_the_loop_may_refill_one_buffer(sched, step, pinned):
+    sizes = [3, 0, 1000, 1_200_000, 7, 1_200_000, 5]
+    buffer = await sched.pinned(max(sizes), "int32") if pinned else np.empty(max(sizes), "int32")
+    loop_thread = threading.get_ident()
+
+    def batches():
+        for number, size in enumerate(sizes):
+            assert threading.get_ident() != loop_thread
+            buffer[:] = number
+            yield buffer[:size]
+
+    results = await collect(sched, step, batches())
+    assert [len(result) for result in results] == sizes
+    assert all((result == number + 1).all() for number, result in enumerate(results))
+
+
+async def test_tuples_are_unpacked_and_other_values_passed_through(lab, sched):
+    async def batches():
+        for number in range(3):
+            yield np.full(2, number, "int32"), number
+
+    def step(x, number):
+        lab.add(x, number)
+        return (x, f"batch {number}") if number else None
+
+    first, second, third = await collect(sched, step, batches())
+    assert (first, second[0].tolist(), third[1]) == (None, [2, 2], "batch 2")
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+async def test_depth_bounds_the_batches_in_flight(lab, sched, depth):
+    gate, started = lab.gate(), []
+
+    def step(x):
+        started.append(gate.hold(x))
+        return x
+
+    async with sched.pipeline(step, [np.zeros(1, "int32")] * 8, depth=depth) as results:
+        await anyio.wait_all_tasks_blocked()
+        assert len(started) == depth
+        gate.open()
+        taken = 0
+        async for _ in results:
+            taken += 1
+            assert len(started) <= taken + depth
+    assert taken == 8
+
+
+async def test_a_result_does_not_wait_for_the_next_batch(sched, step):
+    send, receive = anyio.create_memory_object_stream(1)
+    with send, receive:
+        send.send_nowait(np.zeros(1, "int32"))
+        async with sched.pipeline(step, receive) as results:
+            async for result in results:
+                if result[0] == 5:
+                    break
+                send.send_nowait(result)
+
+
+@pytest.mark.parametrize("culprit", ["source", "step", "task", "body", None])
+async def test_any_early_end_cleans_up_and_raises_the_cause(lab, sched, culprit):
+    closed, got = threading.Event(), []
+
+    def fail_if(who, number):
+        if who == culprit and number == 2:
+            raise KeyError(who)
+
+    def batches():
+        try:
+            for number in range(100):
+                fail_if("source", number)
+                yield np.full(4, number, "int32"), number
+        finally:
+            closed.set()
+
+    def step(x, number):
+        sched.run_on_host(lambda _: fail_if("task", number), x)
+        fail_if("step", number)
+        return x
+
+    async def run():
+        async with sched.pipeline(step, batches()) as results:
+            async for result in results:
+                fail_if("body", len(got))
+                if len(got) == 2:
+                    break
+                got.append(result[0])
+
+    if culprit is None:
+        await run()
+    else:
+        with pytest.raises(KeyError, match=culprit):
+            await run()
+    assert got == [0, 1]
+    assert sched.statistics().pending == 0
+    assert closed.wait(60)
+
+
+async def test_cancelling_a_held_pipeline_returns_at_once(lab, sched):
+    gate = lab.gate()
+    with anyio.move_on_after(0.01) as scope:
+        await collect(sched, lambda x: (gate.hold(x), x), [np.zeros(1, "int32")] * 9)
+    assert scope.cancelled_caught
