@@ -36,7 +36,8 @@ class Lease:
         self.tracker = tracker
 
     def __del__(self) -> None:
-        self.heap.dropped.append((self.block, self.tracker))
+        # An idle tracker stays idle. Its spoils may hold a traceback, and all that that holds.
+        self.heap.dropped.append((self.block, None if self.tracker.is_idle() else self.tracker))
 
 
 class Export:
@@ -58,7 +59,7 @@ class Heap:
         self.allocated = 0
         self.peak = 0
         #: Finalizers append here, and do no more.
-        self.dropped: deque[tuple[Block, Tracker]] = deque()
+        self.dropped: deque[tuple[Block, Tracker | None]] = deque()
         #: Called, from a finalizer, when an export ends.
         self.export_ended: Callable[[], None] | None = None
         self._engine = engine
@@ -92,7 +93,7 @@ class Heap:
         with engine.lock:
             while self.dropped and engine.death is None:
                 block, tracker = self.dropped.popleft()
-                if tracker.is_idle():
+                if tracker is None or tracker.is_idle():
                     self._release(block, [])
                     continue
                 marker = host_node("free", accesses=(Access(tracker, tracker.whole, FENCE),))
