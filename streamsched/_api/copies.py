@@ -66,11 +66,14 @@ def upload(context: Context, scope: Scope, host: Any) -> tuple[Array, Node, tupl
     needs: tuple[Node, ...] = ()
     engine = context.engine
     with engine.lock:
-        if engine.writers(src):
+        writers = engine.writers(src)
+        if not all(writer.finished for writer in writers):
             raise ValueError(
                 "to_device: an unfinished task writes the array; await it, or use sched.copy"
             )
         failure = engine.taint.cause((), src.accesses(READ)) if engine.taint.exists else None
+        if writers:  # They will never run, but spoil their bytes only when they retire.
+            failure = max(writers, key=lambda writer: writer.number).failure
     if failure is not None:
         # The snapshot reads spoiled bytes now, and the upload never will.
         culprit = host_node(failure.name)

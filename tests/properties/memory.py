@@ -60,9 +60,6 @@ class Part(NamedTuple):
         """The model of a flat view of ints, as the kernels compute with it."""
         return self.buffer.data.view("u4")[self.key]
 
-    def meets(self, other):
-        return np.shares_memory(self.data, other.data)
-
 
 def noise(rng, nbytes):
     return np.frombuffer(bytearray(rng.randbytes(nbytes)), BYTE)

@@ -42,14 +42,14 @@ class Program:
         self._flags = None
         self._before = self.sched.statistics()
 
-    async def run(self, rng, steps):
+    async def run(self, rng, steps, ending="finish"):
         names, weights = zip(*self.RULES, strict=True)
         try:
             with anyio.fail_after(120):
                 await self.start(rng)
                 for name in rng.choices(names, weights, k=steps):
                     await getattr(self, name)(rng)
-                await self.finish(rng)
+                await getattr(self, ending)(rng)
         finally:
             self.open_gates()
 
@@ -225,24 +225,25 @@ class Program:
         task = effect.submit(after=[one.task for one in after]) if after else effect.submit()
         self.entries.append(Entry(effect, task, after))
 
-    def _allocate(self, rng, device):
-        """Make an array in one of three ways. A group stands in for its hidden task."""
-        sched, way = self.sched, rng.randrange(3)
+    def _allocate(self, rng, device, source=None):
+        """Make an array of zeros, or upload a host's. A group stands in for the hidden task."""
+        sched = self.sched
+        source = source or rng.choice(
+            (None, self.buffers[0], Buffer(*[noise(rng, self.nbytes)] * 2))
+        )
         buffer = Buffer(None, np.zeros(self.nbytes, "u1"), device)
-        source = self.buffers[0] if way == 2 else Buffer(*[noise(rng, self.nbytes)] * 2)
-        src, dst = source.flat(), buffer.flat()
         with sched.on(sched.devices[device]), sched.group() as group:
-            if way and not self._is_being_written(src):
-                buffer.real = sched.to_device(source.real)
-                effect = Effect(None, lambda: np.copyto(dst.data, src.data), [src], [dst])
-            else:
+            if source is None or self._is_being_written(source):
                 buffer.real = sched.zeros(self.nbytes, "u1")
-                effect = Effect(None, lambda: None, (), [dst])
-        self.entries.append(Entry(effect, group))
+                apply, reads = lambda: None, ()
+            else:
+                buffer.real = sched.to_device(source.real)
+                apply, reads = lambda: np.copyto(buffer.data, source.data), [source.flat()]
+        self.entries.append(Entry(Effect(None, apply, reads, [buffer.flat()]), group))
         return buffer
 
-    def _is_being_written(self, part):
+    def _is_being_written(self, buffer):
         return any(
-            any(written.buffer is part.buffer for written in entry.writes) and not entry.task.done()
+            any(part.buffer is buffer for part in entry.writes) and not entry.task.done()
             for entry in self.entries[self._judged :]
         )

@@ -1,7 +1,11 @@
 """Cases that random programs reach too seldom to be relied on."""
 
+import threading
+
 import numpy as np
 import pytest
+
+import streamsched as ss
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
 
@@ -31,3 +35,15 @@ async def test_a_captured_launch_of_no_blocks_still_orders_its_neighbours(lab, s
         lab.assign(y, x)
     sched.replay(graph)
     assert await lab.values(y) == [4] * 4
+
+
+async def test_a_withdrawn_writer_spoils_a_snapshot_rather_than_forbidding_it(sched):
+    host, gate = np.zeros(4, "int32"), threading.Event()
+    try:
+        writer = sched.fill(host, 1, after=sched.run_on_host(gate.wait))
+        assert writer.cancel()
+        download = sched.to_host(sched.to_device(host))
+    finally:
+        gate.set()
+    with pytest.raises(ss.TaskCancelledError):
+        await download
