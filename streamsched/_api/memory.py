@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
+import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._backends.commands import HOST
 from .._plan.tracker import READ
+from .._run.heap import Export
+from .._run.node import Node, host_node
 from .._run.views import Shape, ndarray_at
+from .array import Array
 from .context import Context
 from .operands import operand
+
+_WORTH_PINNING: Final = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,48 @@ async def pinned(context: Context, shape: Shape, dtype: np.dtype[Any]) -> NDArra
     nbytes = math.prod(shape) * dtype.itemsize
 
     def allocate() -> NDArray[Any]:
-        lease = heap.allocate(max(nbytes, 1))
-        raw = ndarray_at(lease.block.address, (max(nbytes, 1),), None, "|u1", heap.export(lease))
-        return np.ndarray(shape, dtype, raw)
+        return _array_in(heap.export(heap.allocate(max(nbytes, 1))), shape, dtype)
 
     return await context.run_chore("pinned", allocate)
+
+
+class PinnedResults:
+    """Pinned arrays for a pipeline to download into, which spares a copy on the host.
+
+    It never waits, and has at most `count` out, so a caller who keeps results pins no more. The
+    loop's thread owns it.
+    """
+
+    def __init__(self, context: Context, count: int) -> None:
+        self._context = context
+        self._count = count
+        self._out: weakref.WeakSet[Export] = weakref.WeakSet()
+        self._stocking: Node | None = None
+
+    def take(self, like: Array) -> NDArray[Any] | None:
+        missing = self._count - len(self._out)
+        heap, nbytes = self._context.runtime.pinned, like.nbytes
+        if not missing or nbytes < _WORTH_PINNING or self._context.runtime.backend.copies_pageable:
+            return None
+        lease = heap.allocate_cached(nbytes)
+        if lease is not None:
+            export = heap.export(lease)
+            self._out.add(export)
+            return _array_in(export, like.shape, like.dtype)
+        if self._stocking is None or (self._stocking.finished and not self._stocking.failure):
+            # Held all at once and then dropped, these blocks are cached for later batches.
+            self._stocking = host_node(
+                "pinned",
+                lambda: len([heap.allocate(nbytes) for _ in range(missing)]),
+                self._context.runtime.chores,
+            )
+            self._context.engine.submit(self._stocking)
+        return None
+
+
+def _array_in(export: Export, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    block = export.lease.block
+    return np.ndarray(shape, dtype, ndarray_at(block.address, (block.size,), None, "|u1", export))
 
 
 def is_pinned(context: Context, array: Any) -> bool:

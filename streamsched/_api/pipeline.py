@@ -17,6 +17,7 @@ from .._plan.tracker import READ
 from .._run.node import Node
 from .._run.waiting import give_up, wait_for_all
 from .array import Array
+from .memory import PinnedResults
 from .operands import copyable
 from .task import Group, Task, withdraw_all
 
@@ -83,6 +84,8 @@ class _Results:
         self._context = sched._open()
         self._step = step
         self._source = _Source(batches)
+        # The caller holds one result, and often still the one before.
+        self._pinned = PinnedResults(self._context, depth + 2)
         self._slots = anyio.Semaphore(depth, fast_acquire=True)
         #: For each batch in flight, its tasks and what its step returned.
         self._flights: deque[tuple[Group, Any]] = deque()
@@ -139,9 +142,7 @@ class _Results:
             returned = self._step(*[self._upload(part, readers) for part in parts])
             if inspect.iscoroutine(returned):
                 returned = await returned
-            downloads = _map(
-                returned, lambda one: sched.to_host(one) if isinstance(one, Array) else one
-            )
+            downloads = _map(returned, self._download)
         self._stranded = []
         self._flights.append((group, downloads))
         return readers
@@ -165,6 +166,15 @@ class _Results:
             node = opener or node
         readers.append(node)
         return array
+
+    def _download(self, returned: Any) -> Any:
+        if not isinstance(returned, Array):
+            return returned
+        result = self._pinned.take(returned)
+        if result is None:
+            return self._sched.to_host(returned, name="download")
+        self._sched.copy(result, returned, name="download")
+        return result
 
     async def _clean_up(self, wait: bool) -> None:
         nodes = [node for group, _ in self._flights for node in group._nodes] + self._stranded

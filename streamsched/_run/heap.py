@@ -77,13 +77,23 @@ class Heap:
             block = self._find(size)
         if block is None:
             raise self._exhausted(nbytes)
+        return self._lease(block, nbytes)
+
+    def allocate_cached(self, nbytes: int) -> Lease | None:
+        """Like `allocate`, but with no driver call, so it never waits."""
+        with self._engine.lock:
+            self.collect()
+            block = self.pool.take(aligned(nbytes))
+        return None if block is None else self._lease(block, nbytes)
+
+    def _lease(self, block: Block, nbytes: int) -> Lease:
         tracker = Tracker(Region(block.address, nbytes))
         with self._engine.lock:
             for fence in block.fences:
                 if fence.state != RETIRED:
                     fence.accesses += (tracker.impose(fence, tracker.whole),)
             block.fences = []
-            self.allocated += size
+            self.allocated += block.size
             self.peak = max(self.peak, self.allocated)
         return Lease(self, block, tracker)
 
@@ -115,7 +125,7 @@ class Heap:
         errors = []
         for address in segments:
             try:
-                with backend.bound(max(self.device, 0)):
+                with backend.bound_to_release(max(self.device, 0)):
                     if self.device == HOST:
                         backend.free_host(address)
                     else:
@@ -145,7 +155,7 @@ class Heap:
             segments = [address for address in self.pool.segments if address not in kept]
             for address in segments:
                 self.pool.forget(address)
-            self.dropped.clear()
+            self.dropped = deque(maxlen=0)  # Nothing will collect them now.
             self.allocated = min(self.allocated, self.pool.reserved)
         self.free(segments)
 
@@ -185,13 +195,14 @@ class Heap:
                         address = backend.allocate_host(wanted)
                     else:
                         address = backend.allocate(self.device, wanted)
+                    # The pool takes it before unbinding, which can fail.
+                    with self._engine.lock:
+                        self.pool.grow(address, wanted)
+                        return self.pool.take(size)
             except OutOfMemoryError:
                 continue
             except DeviceLostError as error:
                 raise self._engine.lost(error) from error
-            with self._engine.lock:
-                self.pool.grow(address, wanted)
-                return self.pool.take(size)
         return None
 
     def _shed_in_background(self) -> threading.Event | None:

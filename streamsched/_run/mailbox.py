@@ -25,6 +25,10 @@ class Mailbox:
 
     def post(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
+        self.rouse()
+
+    def rouse(self) -> None:
+        """Start to wake the loop, for callbacks that are about to be posted."""
         if not self._scheduled:
             self._scheduled = True
             try:

@@ -77,7 +77,7 @@ class Progress(Observer):
             self._bell.release()
 
     def _serve(self) -> None:
-        self.engine.backend.adopt_thread()
+        self.engine.adopt_thread()
         delay = -1.0
         activity = 0
         while True:
@@ -112,6 +112,9 @@ class Progress(Observer):
                             return
                         event = lane.watched = lane.queue[0].event
                     backend.block_on(event)
+                    # The loop takes longer to wake than we take to retire the node, so start it.
+                    if engine.waiting and self.mailbox is not None:
+                        self.mailbox.rouse()
         except Exception as error:
             engine.lose(error)
 
