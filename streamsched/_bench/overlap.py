@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .._api.array import Array
 from .._api.kernel import Kernel
 from .._api.scheduler import Scheduler
+from .._api.task import Task
 from .bench import Bench, device_seconds
 from .measure import Figures, busy_loop, expect, medians, microseconds_since
 from .three_streams import ThreeStreams
@@ -65,7 +66,7 @@ class _Stages:
         """Work is queued ahead here too, so the stream never waits for the host."""
         sched, outputs = self._sched, self.outputs
         x = sched.empty(self._size, "int32")
-        downloads = []
+        downloads: list[Task[None]] = []
         with sched.on(sched.streams[0]):
             for number in range(len(batches) + _DEPTH):
                 if number >= _DEPTH:

@@ -21,7 +21,7 @@ class Vertex:
     """A task, as far as planning cares."""
 
     __slots__ = (
-        "clock", "deps", "family", "lane", "mark", "number", "position", "released", "route",
+        "clock", "deps", "due", "family", "lane", "mark", "number", "position", "released", "route",
     )  # fmt: skip
 
     def __init__(self, route: int) -> None:
@@ -38,6 +38,8 @@ class Vertex:
         self.released = False
         self.lane: Lane | None = None
         self.position = 0
+        #: Once on a lane, the step at which it would end if every task took one step.
+        self.due = 0
         #: What precedes it on other lanes.
         self.clock = NO_CLOCK
 
@@ -51,7 +53,7 @@ class Vertex:
 class Lane:
     """A stream, as far as planning cares. Positions count the commands put on it."""
 
-    __slots__ = ("clock", "device", "family", "kind", "position", "reserved", "retired")
+    __slots__ = ("clock", "device", "due", "family", "kind", "position", "reserved", "retired")
 
     def __init__(self, device: int, kind: str) -> None:
         self.device = device
@@ -61,8 +63,9 @@ class Lane:
         self.retired = 0
         #: What its next task will follow on other lanes.
         self.clock = NO_CLOCK
-        #: The family of its newest task.
+        #: The family of its newest task, and the step at which that is due.
         self.family = 0
+        self.due = 0
         #: Whether some other thread is enqueuing on it.
         self.reserved = False
 
@@ -70,6 +73,11 @@ class Lane:
         return self.position == self.retired and not self.reserved
 
     def append(self, vertex: Vertex, commands: int) -> None:
+        start = self.due
+        for dep in vertex.deps:
+            if dep.due > start:
+                start = dep.due
+        self.due = vertex.due = start + 1
         self.position += commands
         self.family = vertex.family
         vertex.lane = self

@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from .dag import COMPUTE, DOWNLOAD, UPLOAD, Lane, Vertex
 from .edges import is_implied
+
+#: A lane has fallen behind when its backlog exceeds this many times the least, plus the slack.
+_BEHIND: Final = 3
+_SLACK: Final = 8
+#: The steps that a task may queue past its dependencies while strangers hold other lanes.
+_REACH: Final = 3
 
 
 class Placement:
@@ -29,6 +37,11 @@ class Placement:
         Each of its dependencies is on a lane, or is finished.
         """
         if vertex.route == COMPUTE:
+            if len(vertex.deps) == 1:  # A link of a chain is by far the commonest task.
+                dep = vertex.deps[0]
+                lane = dep.lane
+                if lane in self.compute and lane.position == dep.position and not lane.reserved:
+                    return lane
             return self._follow(vertex) or _free(vertex, self.compute)
         direct = self.upload if vertex.route == UPLOAD else self.download
         ready = all(is_implied(dep, direct) for dep in vertex.deps)
@@ -38,7 +51,7 @@ class Placement:
         return direct if lane is None and ready else lane
 
     def share(self, vertex: Vertex) -> Lane | None:
-        """For a task that `choose` had no lane for: the least loaded lane of its relatives.
+        """For a task that `choose` had no lane for: the lane of relatives that should free first.
 
         Behind a stranger it could wait for long while another lane falls idle, so `None` means
         that it had better stay on the host.
@@ -47,13 +60,14 @@ class Placement:
             return None
         if len(self.compute) == 1:
             return self.compute[0]
-        families = {dep.family for dep in vertex.deps}
-        best: Lane | None = None
-        for lane in self.compute:
-            if lane.family not in families or lane.reserved:
-                continue
-            if best is None or lane.position - lane.retired < best.position - best.retired:
-                best = lane
+        unfinished = [dep for dep in vertex.deps if not _is_complete(dep)]
+        lanes = _of_relatives(vertex, unfinished, self.compute)
+        best = _first_to_free([lane for lane in lanes if not lane.reserved])
+        if best is not None and unfinished and len(lanes) < len(self.compute):
+            # Queueing cannot be undone, so a whole graph could pile up on one lane while the
+            # strangers' lanes fall idle. It is placed again when its dependencies are complete.
+            ready = max([dep.due for dep in unfinished])
+            return best if best.due < ready + _REACH else None
         return best
 
     def idle(self) -> Lane | None:
@@ -95,3 +109,44 @@ def _free(vertex: Vertex, lanes: list[Lane]) -> Lane | None:
             if reached == lane.position:
                 return lane
     return idle
+
+
+def _of_relatives(vertex: Vertex, unfinished: list[Vertex], lanes: list[Lane]) -> list[Lane]:
+    """Return the lanes that hold the task's family or dependencies, or are tied to those by waits.
+
+    Only relatives are queued together, so all that one lane holds is related.
+    """
+    families = {dep.family for dep in vertex.deps}
+    homes = {dep.lane for dep in unfinished}
+    related = [lane for lane in lanes if lane.family in families or lane in homes]
+    for known in related:  # It grows meanwhile.
+        if len(related) == len(lanes):
+            break
+        for lane in lanes:
+            if lane not in related and (_waits_for(lane, known) or _waits_for(known, lane)):
+                related.append(lane)
+    return related
+
+
+def _first_to_free(lanes: list[Lane]) -> Lane | None:
+    """Return the lane that is due first, of those that have not fallen behind.
+
+    A backlog alone misleads, since its tasks may have to wait for other lanes. `due` allows for
+    that, but takes all tasks to be equally long, so it cannot see a stall.
+    """
+    if not lanes:
+        return None
+    limit = _BEHIND * min([lane.position - lane.retired for lane in lanes]) + _SLACK
+    best: Lane | None = None
+    for lane in lanes:
+        if lane.position - lane.retired <= limit and (best is None or lane.due < best.due):
+            best = lane
+    return best
+
+
+def _is_complete(dep: Vertex) -> bool:
+    return dep.lane is None or dep.position <= dep.lane.retired
+
+
+def _waits_for(lane: Lane, other: Lane) -> bool:
+    return lane.clock.get(other, 0) > other.retired
