@@ -44,13 +44,13 @@ class _Loaded:
         for site in context.sites:
             with backend.bound(site.number):
                 self.libraries.append(load(backend, site.number))
-            releases.append(partial(_unload, backend, site.number, self.libraries[-1]))
+                releases.append(partial(_unload, backend, site.number, self.libraries[-1]))
         #: For each device, how the kernels use the globals that have been asked for.
         self.globals: list[list[Access]] = [[] for _ in context.sites]
 
 
 def _unload(backend: Backend, device: int, library: Library) -> None:
-    with backend.bound(device):
+    with backend.bound_to_release(device):
         library.unload()
 
 

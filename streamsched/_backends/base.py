@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from .._errors import DeviceError
 from .commands import Command, Copy, Fill, Launch
 from .device import Clocks, Device
 from .program import Library, Program
@@ -92,6 +93,23 @@ class Backend(ABC):
     @contextmanager
     def bound(self, device: int) -> Iterator[None]:
         previous = self.bind(device)
+        try:
+            yield
+        finally:
+            self.unbind(previous)
+
+    @contextmanager
+    def bound_to_release(self, device: int) -> Iterator[None]:
+        """Like `bound`, for a block that gives a handle back, and so must not be skipped.
+
+        If binding fails it is tried once more, and the error is raised after the block.
+        """
+        try:
+            previous = self.bind(device)
+        except DeviceError:
+            with self.bound(device):
+                yield
+            raise
         try:
             yield
         finally:

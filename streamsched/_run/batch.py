@@ -59,8 +59,8 @@ class Errand:
     def __enter__(self) -> Errand:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        error: BaseException | None = None
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # The first error is the cause. Later batches only repeat it, as a `DependencyError`.
         while self._started:
             try:
                 self._engine.block(self._started.popleft())

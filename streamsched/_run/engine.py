@@ -57,7 +57,7 @@ class Engine:
         self.lock = threading.RLock()
         self.backend = backend
         self.issuer = Issuer(backend)
-        self.workers = Workers(backend.adopt_thread)
+        self.workers = Workers(self.adopt_thread)
         self.observer = Observer()
         self.ledger = Ledger()
         self.taint = Taint()
@@ -95,6 +95,19 @@ class Engine:
     def attach(self, placements: list[Placement]) -> None:
         self._placements = placements
         self._parked = [OrderedDict() for _ in placements]
+
+    def adopt_thread(self) -> None:
+        """Prepare a thread of ours. It must go on whatever happens, since tasks wait for it."""
+        try:
+            self.backend.adopt_thread()
+        except Exception as error:
+            self.mishap("preparing a thread", error)
+
+    def mishap(self, name: str, error: Exception) -> None:
+        """Keep an error of no task's for `join` or closing, unless it repeats a fault."""
+        with self.lock:
+            if self.death is None:
+                self.ledger.add(Failure(name, error))
 
     def submit(self, node: Node) -> None:
         with self.lock:

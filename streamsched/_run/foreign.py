@@ -54,7 +54,7 @@ class Foreign:
             if lane is None or (not lane.is_idle() and len(own) < _MAX_BRIDGES):
                 with engine.backend.bound(device):
                     lane = StreamLane(device, "bridge", engine.backend.create_stream(device), -1)
-                self.bridges.append(lane)
+                    self.bridges.append(lane)
             self._wait(lane.stream, device, nodes)
             return lane
 

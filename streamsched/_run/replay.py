@@ -97,7 +97,7 @@ class Replayer:
             ends.append(before)
         with backend.bound(device):
             graph = backend.create_graph(device, listing)
-        self._own(device, partial(backend.destroy_graph, graph))
+            self._own(device, partial(backend.destroy_graph, graph))
         launch = partial(backend.launch_graph, graph=graph)
 
         def make(name: str) -> Node:
@@ -116,7 +116,7 @@ class Replayer:
         for stream in range(1, len(devices)):
             with backend.bound(devices[stream]):
                 streams.append(backend.create_stream(devices[stream]))
-            self._own(devices[stream], partial(backend.destroy_stream, streams[-1]))
+                self._own(devices[stream], partial(backend.destroy_stream, streams[-1]))
         commands = [_commands(node) for node in nodes]
         return _Plan(self._engine, steps, commands, devices, streams).node
 
@@ -124,7 +124,7 @@ class Replayer:
         backend = self._engine.backend
 
         def release() -> None:
-            with backend.bound(device):
+            with backend.bound_to_release(device):
                 destroy()
 
         self._releases.append(release)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import contextlib
 import ctypes
@@ -27,7 +26,7 @@ from .foreign import Foreign
 from .heap import Heap
 from .node import Failure, Quota, StreamLane, host_node
 from .progress import Progress, Stepper
-from .workers import Janitor
+from .workers import Janitor, start_thread_soon
 
 _MAX_SPARE_LANES: Final = 2
 
@@ -53,7 +52,7 @@ class Runtime(Core):
         super().__init__(backend)
         engine = self.engine
         self.lanes: list[StreamLane] = []
-        self.janitor = Janitor(backend.adopt_thread)
+        self.janitor = Janitor(engine.adopt_thread, partial(engine.mishap, "a clean-up"))
         self.heaps = [Heap(engine, self.janitor, *pair) for pair in enumerate(limits)]
         self.pinned = Heap(engine, self.janitor, HOST, None)
         #: By address, for memory that is not ours.
@@ -92,7 +91,7 @@ class Runtime(Core):
         """Start closing, on a thread that no cancellation can reach. Finalizers may call this."""
         if not self._closing and self in _open and not sys.is_finalizing():
             self._closing = True
-            _thread.start_new_thread(self._close, ())
+            start_thread_soon("closer", self._close)
 
     def _open_lanes(self, device: int, streams: int) -> Placement:
         def lane(kind: str) -> Lane:
@@ -115,7 +114,7 @@ class Runtime(Core):
 
     def _close(self) -> None:
         engine = self.engine
-        self.backend.adopt_thread()
+        engine.adopt_thread()
         engine.drain()
         engine.signal(self.drained)
         self.progress.stop()
@@ -140,7 +139,7 @@ class Runtime(Core):
                     release()
         self._owned.clear()
         for lane in self.lanes + self.foreign.bridges:
-            with self._reporting(), backend.bound(lane.device):
+            with self._reporting(), backend.bound_to_release(lane.device):
                 backend.destroy_stream(lane.stream)
         for heap in (*self.heaps, self.pinned):
             heap.export_ended = self._reap_soon
@@ -148,7 +147,7 @@ class Runtime(Core):
 
     def _reap_soon(self) -> None:
         if self in _open and not sys.is_finalizing():
-            _thread.start_new_thread(self._reap, ())
+            start_thread_soon("reaper", self._reap)
 
     def _reap(self) -> None:
         """Free what no export holds. With the last of it, let go of the devices."""
@@ -156,7 +155,8 @@ class Runtime(Core):
         with self._reaping:
             if self._reaped:
                 return
-            self.backend.adopt_thread()
+            with self._reporting():
+                self.backend.adopt_thread()
             for heap in heaps:
                 with self._reporting():
                     heap.release_unexported()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import _thread
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -11,13 +11,19 @@ from typing import Final
 
 _IDLE_SECONDS: Final = 2.0
 
-_logger: Final = logging.getLogger("streamsched")
-
 
 def start_thread(role: str, target: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=target, name=f"streamsched-{role}", daemon=True)
     thread.start()
     return thread
+
+
+def start_thread_soon(role: str, target: Callable[[], object]) -> None:
+    """Like `start_thread`, for finalizers, which may run while `threading` holds its own locks.
+
+    A bare thread will not do for `target`: once it joins or logs, `threading` lists it for good.
+    """
+    _thread.start_new_thread(start_thread, (role, target))
 
 
 class Workers:
@@ -99,8 +105,9 @@ class Workers:
 class Janitor:
     """One thread for clean-ups that may wait for the device. Finalizers may call `put`."""
 
-    def __init__(self, adopt: Callable[[], None]) -> None:
+    def __init__(self, adopt: Callable[[], None], report: Callable[[Exception], None]) -> None:
         self._adopt = adopt
+        self._report = report
         self._chores: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._closed = False
         self._thread = start_thread("janitor", self._serve)
@@ -120,6 +127,6 @@ class Janitor:
         while (chore := self._chores.get()) is not None:
             try:
                 chore()
-            except Exception:
-                _logger.exception("a clean-up failed")
+            except Exception as error:
+                self._report(error)
             del chore

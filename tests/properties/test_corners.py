@@ -47,3 +47,13 @@ async def test_a_withdrawn_writer_spoils_a_snapshot_rather_than_forbidding_it(sc
         gate.set()
     with pytest.raises(ss.TaskCancelledError):
         await download
+
+
+@pytest.mark.on("cuda", "hip")
+async def test_a_refusal_early_in_a_long_copy_comes_out_as_itself(rig, sched):
+    # Reversed rows take a command each, so that several nodes follow the one that is refused.
+    wide, other = sched.empty((1500, 4096), "uint8"), sched.zeros((1500, 4096), "uint8")
+    await sched.join()
+    rig.driver.fail_call(name={"cuda": "cuMemcpyAsync", "hip": "hipMemcpyAsync"}[rig.name])
+    with pytest.raises(ss.DeviceError, match="999"):
+        await sched.copy(wide[::-1], other)

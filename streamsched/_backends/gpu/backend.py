@@ -226,7 +226,7 @@ class GpuBackend(Backend):
         return address
 
     def free_host(self, address: int) -> None:
-        with self.bound(0):
+        with self.bound_to_release(0):
             self._relaxed_call(self._calls.free_host, address)
 
     def _allocate(self, where: str, call: Call, nbytes: int, *flags: int) -> int:
@@ -271,5 +271,5 @@ class GpuBackend(Backend):
             raise errors[0]
 
     def _destroy_event(self, device: int, event: Event) -> None:
-        with self.bound(device):
+        with self.bound_to_release(device):
             self._relaxed_call(self._calls.event_destroy, event.handle)

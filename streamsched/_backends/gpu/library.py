@@ -168,7 +168,7 @@ class GpuLibrary(Library):
         return place
 
     def unload(self) -> None:
-        with self._active():
+        with self._backend.bound_to_release(self._position), self.driver.relaxed():
             self.driver.call(self.driver.calls.module_unload, self._module)
 
 
