@@ -15,7 +15,7 @@ from typing import NamedTuple
 import anyio
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from tqdm import tqdm
 
 import streamsched as ss
@@ -78,6 +78,8 @@ async def find_edges(
         for source, target in jobs:
             try:
                 pixels = read_grey(source)
+            except UnidentifiedImageError:
+                complaints.append(f"skipped {source}: damaged, or in a format that Pillow lacks")
             except Exception as error:  # Pillow's decoders raise many kinds.
                 complaints.append(f"skipped {source}: {error}")
             else:
@@ -100,7 +102,8 @@ async def find_edges(
 
 def read_grey(path: Path) -> NDArray[np.float32]:
     """Return an image as a viewer shows it, upright and on white, from 0 for black to 1."""
-    with Image.open(path) as stored:
+    # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is stored sideways.
+    with path.open("rb") as file, Image.open(file) as stored:
         image = ImageOps.exif_transpose(stored)
     if image.mode.startswith(("I", "F")):  # Converting would clip these to 8 bits.
         pixels = np.nan_to_num(np.array(image, np.float32), posinf=0, neginf=0)

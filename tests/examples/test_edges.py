@@ -59,7 +59,8 @@ def write_every_kind(folder):
 
     exif = Image.Exif()
     exif[0x0112] = 6  # Orientation: turn it clockwise to view it.
-    write("sideways.png", Image.fromarray(np.rot90(grey)), grey / 255, exif=exif)
+    for name in ("sideways.png", "sideways-tiff.tif"):
+        write(name, Image.fromarray(np.rot90(grey)), grey / 255, exif=exif)
     return shown
 
 
