@@ -101,6 +101,14 @@ async def test_a_wrapped_tensor_is_shared_with_kernels(lab, torch):
     assert tensor.tolist() == [9, 2, 4, 6]
 
 
+async def test_checking_catches_a_write_to_a_tensor_declared_read_only(rig, torch):
+    async with rig.open(check=True) as lab:
+        with pytest.raises(ss.HazardError):
+            await lab.sched.run_on_stream(
+                with_torch(torch.Tensor.zero_), ss.read(await lab.ints(1))
+            )
+
+
 async def test_a_reversed_slice_is_refused_before_torch_aborts(lab, sched, torch):
     with pytest.raises(ValueError, match="reversed slice"):
         await sched.run_on_stream(with_torch(torch.sum), (await lab.ints())[::-1])

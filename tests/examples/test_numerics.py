@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
+from streamsched.testing import CostModel, Simulator
 
 from .support import ON_DEVICES, load, run
 
@@ -49,6 +50,15 @@ async def test_the_halo_exchange_matches_numpy(rig, peers):
             plate = np.random.default_rng(0).random(shape, "float32")
             result = await halo.diffuse(sched, plate, steps)
             np.testing.assert_allclose(result, diffused(plate, steps), atol=1e-5)
+
+
+async def test_the_halo_exchange_hides_behind_the_interior():
+    # On the virtual clock, the 98 inner rows of a half take 0.98 s, and one halo takes 0.4 s.
+    cost = CostModel(download_bandwidth=160, kernel_duration=lambda _, grid, *__: grid[0] / 100)
+    async with ss.Scheduler(Simulator(devices=2, cost=cost), trace=True) as sched:
+        await halo.diffuse(sched, np.zeros((200, 16), "float32"), 10)
+    steps = [span for span in sched.trace.spans if span.name.startswith(("heat", "halo"))]
+    assert max(span.end for span in steps) - steps[0].start < 10.1
 
 
 def test_the_halo_command_reports_the_mean_heat():
