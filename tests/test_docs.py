@@ -1,0 +1,48 @@
+"""Every Python block in the README and the docs runs, and every link leads somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.backends.gpu_support import run_python
+from tests.support import require_module
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+# A page's blocks share their names, and may await at the top level.
+RUNNER = """
+import ast, inspect, os, anyio
+os.chdir({folder!r})
+source = compile({source!r}, {name!r}, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+if source.co_flags & inspect.CO_COROUTINE:
+    anyio.run(eval, source, {{"__name__": "__main__"}})
+else:
+    exec(source, {{"__name__": "__main__"}})
+print("the end")
+"""
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_the_code_runs(page, tmp_path):
+    source = "\n".join(blocks(page))
+    for module in sorted(set(re.findall(r"^\s*(?:import|from) (\w+)", source, re.M))):
+        require_module(module)
+    code = RUNNER.format(folder=str(tmp_path), source=source, name=page.name)
+    assert run_python(code, STREAMSCHED_DEVICE="cpu", PYTHONPATH=str(ROOT)).endswith("the end\n")
+
+
+def test_the_readmes_snippet_is_the_quickstart():
+    assert blocks(ROOT / "README.md")[0] in (ROOT / "examples/quickstart.py").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
