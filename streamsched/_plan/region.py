@@ -75,6 +75,15 @@ def _overlap(shift: int, run: int, axes: Axes, run2: int, axes2: Axes, steps: li
         return _overlap(-shift, run2, axes2, run, axes, steps)
     stride, count = axes[0]
     inner = axes[1:]
+    if axes2 and axes2[0][0] < stride < axes2[0][0] * axes2[0][1] and not stride % axes2[0][0]:
+        # The second has whole rows merged into one axis. Cut it into rows again, and a rest.
+        step, length = axes2[0]
+        rows, rest = divmod(length, stride // step)
+        body = ((stride, rows), (step, stride // step), *axes2[1:])
+        tail = ((step, rest), *axes2[1:])
+        return _overlap(shift, run, axes, run2, body, steps) or (
+            rest > 0 and _overlap(shift + rows * stride, run, axes, run2, tail, steps)
+        )
     lowest = 0
     if axes2 and axes2[0][0] == stride:
         # With one stride, only the difference between two rows' numbers matters.
