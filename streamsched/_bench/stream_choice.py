@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import random
 import statistics
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Final
+from typing import Final, NamedTuple
 
 import anyio
 
@@ -24,10 +24,10 @@ _STREAMS: Final = 4
 _SOURCE: Final = "__global__ void work(double seconds) {}"
 _COST: Final = CostModel(kernel_duration=lambda name, grid, block, arguments: arguments[0])
 
-_SHAPES: Final = {
-    "cholesky": workloads.cholesky,
-    "wavefront": workloads.wavefront,
-    "fork-join": workloads.fork_join,
+_SHAPES: Final[dict[str, Callable[[random.Random], workloads.Dag]]] = {
+    "cholesky": lambda _: workloads.cholesky(),
+    "wavefront": lambda _: workloads.wavefront(),
+    "fork-join": lambda _: workloads.fork_join(),
     "random layers": workloads.random_layers,
 }
 _SHORT_REQUEST: Final = 200e-6
@@ -37,7 +37,7 @@ _LOAD: Final = 0.2
 _KERNELS_A_REQUEST: Final = 2
 
 
-class Ours:
+class _Ours:
     """Leaves the choice to the scheduler."""
 
     def __init__(self, sched: Scheduler, kernel: Kernel) -> None:
@@ -48,7 +48,7 @@ class Ours:
         return self.sched.launch(self._kernel, seconds, grid=1, block=1, after=after)
 
 
-class Rival(Ours):
+class _Rival(_Ours):
     """Inherits a predecessor's stream, else takes the next in turn.
 
     Only a predecessor that still ends its stream is inherited from, or a fork would never spread.
@@ -70,16 +70,14 @@ class Rival(Ours):
 
 
 @asynccontextmanager
-async def _simulated(rule: type[Ours], streams: int) -> AsyncIterator[tuple[Simulator, Ours]]:
+async def _simulated(rule: type[_Ours]) -> AsyncIterator[tuple[Simulator, _Ours]]:
     sim = Simulator(cost=_COST)
-    async with Scheduler(sim, streams=streams) as sched:
+    async with Scheduler(sim, streams=_STREAMS) as sched:
         yield sim, rule(sched, await sched.compile(_SOURCE, "work"))
 
 
-async def makespan(
-    rule: type[Ours], dag: workloads.Dag, durations: Sequence[float], streams: int = _STREAMS
-) -> float:
-    async with _simulated(rule, streams) as (sim, chooser):
+async def _makespan(rule: type[_Ours], dag: workloads.Dag, durations: Sequence[float]) -> float:
+    async with _simulated(rule) as (sim, chooser):
         tasks: list[Task[None]] = []
         with sim.hold():  # However slow the host is, no virtual time passes.
             for deps, seconds in zip(dag, durations, strict=True):
@@ -88,44 +86,58 @@ async def makespan(
         return sim.now
 
 
-async def _makespans(bench: Bench) -> dict[str, tuple[float, float]]:
-    """Return, for each case, our milliseconds and the rival's."""
-    cases: dict[str, tuple[float, float]] = bench.memo.setdefault("makespans", {})
+class _Race(NamedTuple):
+    """Two makespans of one graph, in milliseconds. Races sort by their ratio."""
+
+    ratio: float
+    ours: float
+    rival: float
+
+
+async def _races(bench: Bench) -> dict[str, list[_Race]]:
+    """Return the races of each case, sorted. A case with any chance in it is drawn many times."""
+    cases: dict[str, list[_Race]] = bench.memo.setdefault("races", {})
     if cases:
         return cases
+    rng = random.Random(0)
     for (name, shape), micros, spread in itertools.product(_SHAPES.items(), (20, 1000), (0, 0.5)):
-        dag, rng = shape(), random.Random(0)
-        durations = [micros * 1e-6 * rng.uniform(1 - spread, 1 + spread) for _ in dag]
-        ours, rival = [await makespan(rule, dag, durations) for rule in (Ours, Rival)]
-        cases[f"{name}, {micros} us{', uneven' if spread else ''}"] = 1e3 * ours, 1e3 * rival
+        races = []
+        for _ in range(bench.size(9, 1) if spread or shape is workloads.random_layers else 1):
+            dag = shape(rng)
+            durations = [micros * 1e-6 * rng.uniform(1 - spread, 1 + spread) for _ in dag]
+            ours, rival = [1e3 * await _makespan(rule, dag, durations) for rule in (_Ours, _Rival)]
+            races.append(_Race(ours / rival, ours, rival))
+        cases[f"{name}, {micros} us{', uneven' if spread else ''}"] = sorted(races)
     return cases
 
 
 async def worst_makespan(bench: Bench) -> Figures:
-    cases = await _makespans(bench)
-    ratios = {name: ours / rival for name, (ours, rival) in cases.items()}
-    ours, rival = cases[max(ratios, key=ratios.__getitem__)]
-    return Figures("ms", ours, rival, details=ratios)
+    cases = await _races(bench)
+    typical = {name: races[len(races) // 2] for name, races in cases.items()}
+    details = {name: race.ratio for name, race in typical.items()}
+    details["worst single draw"] = max(races[-1].ratio for races in cases.values())
+    worst = max(typical.values())
+    return Figures("ms", worst.ours, worst.rival, details=details)
 
 
 async def mean_makespan(bench: Bench) -> Figures:
-    cases = await _makespans(bench)
-    ours, rival = map(statistics.geometric_mean, zip(*cases.values(), strict=True))
-    return Figures("ms", ours, rival)
+    typical = [races[len(races) // 2] for races in (await _races(bench)).values()]
+    ours = statistics.geometric_mean(race.ours for race in typical)
+    return Figures("ms", ours, statistics.geometric_mean(race.rival for race in typical))
 
 
 async def tail_latency(bench: Bench) -> Figures:
     count = bench.size(5000, 1000)
-    ours, rival = [await _short_p99(rule, count) for rule in (Ours, Rival)]
+    ours, rival = [await _short_p99(rule, count) for rule in (_Ours, _Rival)]
     return Figures("ms", 1e3 * ours, 1e3 * rival, details={"requests": count})
 
 
-async def _short_p99(rule: type[Ours], count: int) -> float:
+async def _short_p99(rule: type[_Ours], count: int) -> float:
     """Serve requests that arrive at random, and return the 99th percentile of the short ones."""
     mean = _LONG_SHARE * _LONG_REQUEST + (1 - _LONG_SHARE) * _SHORT_REQUEST
     rng, latencies = random.Random(0), []
 
-    async with _simulated(rule, _STREAMS) as (sim, chooser):
+    async with _simulated(rule) as (sim, chooser):
 
         async def serve(arrival: float, seconds: float) -> None:
             last: list[Task[None]] = []

@@ -52,9 +52,8 @@ def fork_join(rounds: int = 20, width: int = 8) -> Dag:
     return dag
 
 
-def random_layers(layers: int = 20, width: int = 10, seed: int = 0) -> Dag:
+def random_layers(rng: random.Random, layers: int = 20, width: int = 10) -> Dag:
     """Each task follows one to three of the layer before."""
-    rng = random.Random(seed)
     dag: Dag = [[] for _ in range(width)]
     for _ in range(layers - 1):
         previous = range(len(dag) - width, len(dag))

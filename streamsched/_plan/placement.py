@@ -22,7 +22,7 @@ class Placement:
     predecessor, or takes a spare lane.
     """
 
-    __slots__ = ("compute", "device", "download", "spare", "upload")
+    __slots__ = ("_wanting", "compute", "device", "download", "spare", "upload")
 
     def __init__(self, compute: list[Lane], upload: Lane, download: Lane, spare: list[Lane]):
         self.device = upload.device
@@ -30,6 +30,8 @@ class Placement:
         self.upload = upload
         self.download = download
         self.spare = spare
+        #: The number of the newest task that could start but found no lane, until one is idle.
+        self._wanting = 0
 
     def choose(self, vertex: Vertex) -> Lane | None:
         """Return a lane on which the task waits for nothing unrelated, if there is one.
@@ -42,7 +44,10 @@ class Placement:
                 lane = dep.lane
                 if lane in self.compute and lane.position == dep.position and not lane.reserved:
                     return lane
-            return self._follow(vertex) or _free(vertex, self.compute)
+            lane = self._follow(vertex) or _free(vertex, self.compute)
+            if lane is not None and lane.is_idle() and vertex.number >= self._wanting:
+                self._wanting = 0
+            return None if lane is None or self._wastes(vertex, lane) else lane
         direct = self.upload if vertex.route == UPLOAD else self.download
         ready = all(is_implied(dep, direct) for dep in vertex.deps)
         if ready and vertex.route in (UPLOAD, DOWNLOAD):
@@ -51,7 +56,7 @@ class Placement:
         return direct if lane is None and ready else lane
 
     def share(self, vertex: Vertex) -> Lane | None:
-        """For a task that `choose` had no lane for: the lane of relatives that should free first.
+        """For a task that `choose` had no lane for: the lane of relatives where it starts first.
 
         Behind a stranger it could wait for long while another lane falls idle, so `None` means
         that it had better stay on the host.
@@ -62,13 +67,17 @@ class Placement:
             return self.compute[0]
         unfinished = [dep for dep in vertex.deps if not _is_complete(dep)]
         lanes = _of_relatives(vertex, unfinished, self.compute)
-        best = _first_to_free([lane for lane in lanes if not lane.reserved])
-        if best is not None and unfinished and len(lanes) < len(self.compute):
-            # Queueing cannot be undone, so a whole graph could pile up on one lane while the
-            # strangers' lanes fall idle. It is placed again when its dependencies are complete.
-            ready = max([dep.due for dep in unfinished])
-            return best if best.due < ready + _REACH else None
-        return best
+        ready = max([dep.due for dep in unfinished], default=0)
+        best = _soonest([lane for lane in lanes if not lane.reserved], unfinished, ready)
+        if not unfinished:
+            if best is None:
+                self._wanting = max(self._wanting, vertex.number)
+            return best
+        if best is None or self._wastes(vertex, best):
+            return None
+        # Queueing cannot be undone, so a whole graph could pile up on one lane while the strangers'
+        # lanes fall idle. A task that is held is placed again when its dependencies are complete.
+        return best if len(lanes) == len(self.compute) or best.due < ready + _REACH else None
 
     def idle(self) -> Lane | None:
         for lane in self.compute:
@@ -76,22 +85,26 @@ class Placement:
                 return lane
         return None
 
+    def _wastes(self, vertex: Vertex, lane: Lane) -> bool:
+        """Whether the task would keep a lane waiting that another could start on."""
+        if not self._wanting:
+            return False
+        return any(dep.due > lane.due and not is_implied(dep, lane) for dep in vertex.deps)
+
     def _follow(self, vertex: Vertex) -> Lane | None:
-        """Return the compute lane that ends in the newest of the task's dependencies."""
+        """Return the compute lane that ends in a dependency: the last due, then the newest."""
         best: Lane | None = None
-        newest = 0
+        latest = (0, 0)
         for dep in vertex.deps:
             lane = dep.lane
             if (
-                lane is not None
+                lane in self.compute
                 and lane.position == dep.position
-                and dep.number > newest
-                and lane.kind == "compute"
-                and lane.device == self.device
                 and not lane.reserved
+                and (dep.due, dep.number) > latest
             ):
                 best = lane
-                newest = dep.number
+                latest = dep.due, dep.number
         return best
 
 
@@ -128,20 +141,21 @@ def _of_relatives(vertex: Vertex, unfinished: list[Vertex], lanes: list[Lane]) -
     return related
 
 
-def _first_to_free(lanes: list[Lane]) -> Lane | None:
-    """Return the lane that is due first, of those that have not fallen behind.
+def _soonest(lanes: list[Lane], deps: list[Vertex], ready: int) -> Lane | None:
+    """Return the lane on which a task would start first, of those that have not fallen behind.
 
     A backlog alone misleads, since its tasks may have to wait for other lanes. `due` allows for
     that, but takes all tasks to be equally long, so it cannot see a stall.
     """
     if not lanes:
         return None
+
+    def cost(lane: Lane) -> tuple[int, int, int]:
+        # Of equals, leave the shortest gap, and then depend on the fewest other lanes.
+        return max(lane.due, ready), -lane.due, sum([not is_implied(dep, lane) for dep in deps])
+
     limit = _BEHIND * min([lane.position - lane.retired for lane in lanes]) + _SLACK
-    best: Lane | None = None
-    for lane in lanes:
-        if lane.position - lane.retired <= limit and (best is None or lane.due < best.due):
-            best = lane
-    return best
+    return min([lane for lane in lanes if lane.position - lane.retired <= limit], key=cost)
 
 
 def _is_complete(dep: Vertex) -> bool:
