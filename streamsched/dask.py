@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 try:
-    import locket  # type: ignore[import-untyped]
+    import locket
     from distributed import Worker, WorkerPlugin, get_worker
 except ModuleNotFoundError as _error:
     _error.add_note("streamsched.dask needs Dask: pip install 'streamsched[dask]'")

@@ -150,7 +150,7 @@ def allocate(site: Site, shape: Shape, dtype: np.dtype[Any]) -> Array:
     padding = GUARD if context.check else 0
     device = site.number
     try:
-        lease = site.heap.allocate(nbytes, padding)
+        lease = site.heap.allocate(nbytes, padding, insist=not context.host_fallback)
     except OutOfMemoryError:
         if not context.host_fallback:
             raise

@@ -51,6 +51,8 @@ class _Target:
         self.block: _Dim3 = (0, 0, 0)
 
     def resize(self, name: str, grid: Any, block: Any) -> None:
+        if _is_equal_int(grid, self.given_grid) and _is_equal_int(block, self.given_block):
+            return
         limits = self.limits
         blocks = _dim3(name, "grid", grid, 0, limits.max_grid)
         threads = _dim3(name, "block", block, 1, limits.max_block)
@@ -187,7 +189,7 @@ class Launcher:
         self, packed: bytes, accesses: list[Access], grid: Any, block: Any, shared: Any, site: Site
     ) -> Node:
         target = self._targets[site.number]
-        if not (_same(grid, target.given_grid) and _same(block, target.given_block)):
+        if grid is not target.given_grid or block is not target.given_block:
             target.resize(self.name, grid, block)
         nbytes = (
             0 if type(shared) is int and not shared else target.shared_memory(self.name, shared)
@@ -208,8 +210,8 @@ class Launcher:
         return f"argument {place + 1} ({self._parameters[place].spelling})"
 
 
-def _same(given: Any, checked: Any) -> bool:
-    return given is checked or (type(given) is int and given == checked)
+def _is_equal_int(given: Any, checked: Any) -> bool:
+    return type(given) is int and given == checked
 
 
 def _count(name: str, what: str, given: Any) -> int:

@@ -51,7 +51,9 @@ class Errand:
     Leaving the `with` block waits for all of it, so that the job's memory outlives it.
     """
 
-    def __init__(self, engine: Engine, name: str) -> None:
+    def __init__(self, engine: Engine, name: str, keep: object = None) -> None:
+        """`keep` outlives the work even if a fault, or closing, cuts that wait short."""
+        self._keep = keep
         self._engine = engine
         self._name = name
         self._started: deque[Node] = deque()
@@ -77,6 +79,7 @@ class Errand:
         while batch := list(itertools.islice(source, MAX_WEIGHT)):
             previous, node = node, batch_node(engine.backend, self._name, batch, device, route)
             node.needs = () if previous is None else (previous,)
+            node.keep = self._keep
             engine.submit(node)
             self._started.append(node)
             if len(self._started) > _BATCHES_AHEAD:

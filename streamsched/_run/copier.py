@@ -177,7 +177,7 @@ class Copier:
             return None
         dst, src = in_memory_order(dst, src)
         try:
-            lease = self._heaps[dst.device].allocate(dst.nbytes)
+            lease = self._heaps[dst.device].allocate(dst.nbytes, insist=False)
         except OutOfMemoryError:
             return None  # A host job needs no device memory.
         scratch = View(lease.block.address, dst.shape, None, dst.dtype, dst.device, lease.tracker)
@@ -233,7 +233,7 @@ class Copier:
             self._move(spare, src, name)
             self._move(dst, spare, name)
         elif issuers and not scattered and not _is_gather(layout, dst, src):
-            with Errand(self._engine, name) as errand:
+            with Errand(self._engine, name, (dst, src)) as errand:
                 errand.start(layout.commands(), min(issuers), _route(dst, src))
         else:
             with self._staging.chunks() as buffers, Errand(self._engine, name) as errand:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Final, cast
 
 from .._backends.base import Backend
-from .._errors import ClosedError, DeviceLostError, TaskCancelledError
+from .._errors import TaskCancelledError
 from .._plan.dag import COMPUTE, NO_CLOCK, Vertex
 from .._plan.placement import Placement
-from .failures import Ledger, Taint, failure_of, inherited_error, surely_dooms
-from .issuer import Issuer, has_room
+from .failures import failure_of, inherited_error, surely_dooms
+from .issuer import has_room
 from .node import (
     DEVICE,
     HOST,
@@ -24,64 +23,23 @@ from .node import (
     Node,
     Quota,
     StreamLane,
-    host_node,
 )
+from .outcomes import Outcomes
 from .views import View
-from .workers import Workers
 
-_MAX_SUSPECTS: Final = 32
 _NO_DEPS: Final[list[Vertex]] = []
 
 
-class Observer:
-    """What keeps an engine moving when no caller does."""
-
-    def __init__(self) -> None:
-        #: Whether it will poll again without being told.
-        self.awake = False
-
-    def notice(self, urgent: bool) -> None:
-        """Work is in flight; if `urgent`, something waits for it. Called under the lock."""
-
-
-class Engine:
+class Engine(Outcomes):
     """Runs nodes in an order equal to program order.
 
     `lock` guards the engine, its nodes, lanes and trackers. Any thread may call the public
     methods, and does whatever work its call sets free, so no dispatcher has to win the GIL first.
-    Nothing here waits for the device or runs a user's function under the lock.
+    Nothing waits for the device or runs a user's function under the lock.
     """
 
     def __init__(self, backend: Backend) -> None:
-        # Reentrant, because the collector may finalize a waiting coroutine at any point.
-        self.lock = threading.RLock()
-        self.backend = backend
-        self.issuer = Issuer(backend)
-        self.workers = Workers(self.adopt_thread)
-        self.observer = Observer()
-        self.ledger = Ledger()
-        self.taint = Taint()
-        #: The nodes that have not retired, in program order.
-        self.live: dict[Node, None] = {}
-        #: Why nothing more can run, and the nodes that were live then, whose memory may be in use.
-        self.death: Failure | None = None
-        self.remains: list[Node] = []
-        self.forked = False
-
-        self.submitted = 0
-        self.completed = 0
-        self.failed = 0
-        self.cancelled = 0
-        self.pending = 0
-        self.held_bytes = 0
-        #: Live nodes that only give memory back, which is no reason to hurry.
-        self.markers = 0
-        #: Waiters, and workers that are running rather than waiting.
-        self.waiting = 0
-        self.working = 0
-        #: Counts submissions, new waiters and wake-ups.
-        self.activity = 0
-
+        Outcomes.__init__(self, backend)
         self._placements: list[Placement] = []
         #: For each device, the nodes that wait for any compute lane.
         self._parked: list[OrderedDict[Node, None]] = []
@@ -90,24 +48,10 @@ class Engine:
         self._eased: list[StreamLane] = []
         #: Whether the lanes may have moved since the last poll.
         self._stale = False
-        self._relief: Node | None = None
 
     def attach(self, placements: list[Placement]) -> None:
         self._placements = placements
         self._parked = [OrderedDict() for _ in placements]
-
-    def adopt_thread(self) -> None:
-        """Prepare a thread of ours. It must go on whatever happens, since tasks wait for it."""
-        try:
-            self.backend.adopt_thread()
-        except Exception as error:
-            self.mishap("preparing a thread", error)
-
-    def mishap(self, name: str, error: Exception) -> None:
-        """Keep an error of no task's for `join` or closing, unless it repeats a fault."""
-        with self.lock:
-            if self.death is None:
-                self.ledger.add(Failure(name, error))
 
     def submit(self, node: Node) -> None:
         with self.lock:
@@ -142,89 +86,15 @@ class Engine:
             # Two errors, since spoiled bytes keep the failure's, and a raised one gathers frames.
             error = TaskCancelledError(f"{node.name} was withdrawn")
             failure = Failure(node.name, TaskCancelledError(), True)
-            self._doom(node, failure, error)
-            if opener is not None and opener.state == PENDING and not opener.finished:
-                self._doom(opener, failure, error)
-            self._drain()
+            try:
+                self._doom(node, failure, error)
+                if opener is not None and opener.state == PENDING and not opener.finished:
+                    self._doom(opener, failure, error)
+                self._drain()
+            except BaseException:
+                self._tear()
+                raise
             return True
-
-    def watch(self, node: Node, wake: Callable[[], None]) -> bool:
-        """Have `wake` called, under the lock, when a node finishes. `False` if it already has."""
-        with self.lock:
-            if node.finished:
-                return False
-            if node.waiters is None:
-                node.waiters = {}
-            node.waiters[wake] = None
-            self.waiting += 1
-            self.activity += 1
-            if self.issuer.busy:
-                self.observer.notice(True)
-            return True
-
-    def unwatch(self, node: Node, wake: Callable[[], None]) -> None:
-        with self.lock:
-            if node.waiters is not None and wake in node.waiters:
-                del node.waiters[wake]
-                self.waiting -= 1
-
-    def block(self, node: Node) -> Any:
-        """On a worker: wait for a node, and return its value or raise its error."""
-        self._sleep_on(node)
-        return self.outcome(node)
-
-    def drain(self) -> None:
-        """On a thread of its own: wait until no node is live."""
-        with self.lock:
-            self.working += 1
-        while True:
-            with self.lock:
-                if not self.live:
-                    self.working -= 1
-                    return
-                relief = self.next_relief()
-            self._sleep_on(relief)
-
-    def next_relief(self) -> Node:
-        """Return a node that finishes when any other does. The caller holds the lock."""
-        if self._relief is None:
-            self._relief = host_node("relief")
-        return self._relief
-
-    def _sleep_on(self, node: Node) -> None:
-        gate = threading.Lock()
-        gate.acquire()
-
-        def wake() -> None:
-            self.working += 1
-            gate.release()
-
-        with self.lock:
-            waits = self.watch(node, wake)
-            if waits:
-                self.working -= 1
-        if waits:
-            gate.acquire()
-
-    def outcome(self, node: Node) -> Any:
-        """Return a finished node's value, or raise its error, which then counts as seen."""
-        if node.failure is None:
-            return node.value
-        error = self.seen(node.failure)
-        if node.error is not None and node.error is not error:
-            error = node.error.with_traceback(None)
-        raise error
-
-    def seen(self, failure: Failure) -> BaseException:
-        """Return a failure's error, fit to be raised once more."""
-        with self.lock:
-            self.ledger.see(failure)
-        return failure.error.with_traceback(failure.traceback)
-
-    def signal(self, node: Node) -> None:
-        """Finish a node that was never submitted and serves only to be waited for."""
-        with self.lock:
-            self._settle(node)
 
     def writers(self, view: View) -> list[Node]:
         """Return the nodes that may yet write a view."""
@@ -233,59 +103,6 @@ class Engine:
                 return []
             self.poll()
             return cast("list[Node]", view.tracker.writers(view.region))
-
-    def is_urgent(self) -> bool:
-        return self.waiting > 0 or len(self.live) > self.issuer.in_flight + self.markers
-
-    def lose(self, cause: BaseException) -> None:
-        """End the device, and with it every node."""
-        with self.lock:
-            started = [node.name for node in self.live if node.kind != HOST and node.state]
-            names = ", ".join(started[:_MAX_SUSPECTS]) or "none"
-            more = " and more" if len(started) > _MAX_SUSPECTS else ""
-            fault = DeviceLostError(f"{cause}; tasks in flight: {names}{more}")
-            fault.suspects = tuple(started)
-            fault.__cause__ = cause
-            self._die(Failure("the device", fault))
-
-    def lost(self, cause: BaseException) -> BaseException:
-        """End the device, and return the error for a caller to raise."""
-        self.lose(cause)
-        assert self.death is not None
-        return self.seen(self.death)
-
-    def abandon(self, reason: str) -> None:
-        """Fail every node with `ClosedError`, without waiting for those that run."""
-        with self.lock:
-            failure = Failure("the scheduler", ClosedError(reason))
-            failure.seen = True
-            self._die(failure)
-
-    def disinherit(self) -> None:
-        """In a forked child, which has none of the threads: refuse everything."""
-        self.lock = threading.RLock()
-        self.ledger = Ledger()
-        self.death = None
-        for node in self.live:
-            node.waiters = None  # They would wake the parent's loop.
-        self._relief = None
-        self.forked = True
-        reason = "the scheduler came through fork(), which no GPU driver survives"
-        failure = Failure("fork", RuntimeError(f"{reason}; start processes with spawn"))
-        failure.seen = True
-        self._die(failure)
-
-    def bury(self) -> None:
-        """Let go of all that is left, once nothing runs any more."""
-        with self.lock:
-            self.issuer.tracer.close()
-            self.taint = Taint()
-            for node in self.remains:
-                if node.event is not None:
-                    self.backend.recycle(node.event)
-                node.accesses = ()
-                node.launch = node.work = node.keep = None
-            self.remains = []
 
     # From submission to issue
 
@@ -320,7 +137,7 @@ class Engine:
                     culprit = blocker
         self._stale = True
         if not node.blockers:
-            self._ready.append(node)
+            self._advance(node)
         elif self.taint.exists:
             failure = self.taint.cause(node.needs, ()) if culprit is None else culprit.failure
             if failure is not None:
@@ -334,10 +151,9 @@ class Engine:
             elif self._ready:
                 self._advance(self._ready.popleft())
             else:
-                if self.issuer.busy:
-                    urgent = self.is_urgent()
-                    if urgent or not self.observer.awake:
-                        self.observer.notice(urgent)
+                urgent = self.is_urgent()
+                if (urgent or not self.attended) and self.issuer.busy:
+                    self.notice(urgent)
                 return
 
     def _advance(self, node: Node) -> None:
@@ -438,12 +254,20 @@ class Engine:
 
     # Work on other threads
 
+    def _guarded(self, job: Callable[..., None], *args: Any) -> None:
+        """Nobody could catch a worker's own error, and its node would never end."""
+        try:
+            job(*args)
+        except BaseException:
+            self._tear()
+            raise
+
     def _reserve(self, node: Node, lane: StreamLane) -> None:
         with self.backend.bound(lane.device):
             self.issuer.prepare(node, lane)
         lane.reserved = True
         self.working += 1
-        self.workers.submit(partial(self._enqueue_on_worker, node, lane))
+        self.workers.submit(partial(self._guarded, self._enqueue_on_worker, node, lane))
 
     def _enqueue_on_worker(self, node: Node, lane: StreamLane) -> None:
         try:
@@ -472,7 +296,7 @@ class Engine:
             quota.free -= 1
             node.state = STARTED
             self.working += 1
-            self.workers.submit(partial(self._run_on_worker, node, quota))
+            self.workers.submit(partial(self._guarded, self._run_on_worker, node, quota))
         else:
             self._park(node, quota.parked)
 
@@ -483,8 +307,8 @@ class Engine:
             self.working -= 1
             quota.free += 1
             if self.death is None:
-                if quota.traced and self.issuer.tracer.active:
-                    self.issuer.tracer.end_on_host(node, started)
+                if self.issuer.tracer.active:
+                    self.issuer.tracer.end_on_host(node, started, quota.traced)
                 if quota.parked:
                     successor = quota.parked.popitem(False)[0]
                     successor.parked = None
@@ -534,8 +358,8 @@ class Engine:
             access.tracker.remove(node, access)
         if node.cleanup is not None:
             node.cleanup()
-        if node.opener is not None:
-            node.timing = node.timing or node.opener.timing
+        if node.opener is not None and node.opener.kind == DEVICE:
+            node.timing = node.opener.timing
         if node.pinned is not None and node.pinned.last_pinned is node:
             node.pinned.last_pinned = None
         self.held_bytes -= node.nbytes
@@ -551,33 +375,6 @@ class Engine:
             node.watchers = None
         if self._relief is not None:
             self._relieve()
-
-    def _settle(self, node: Node) -> None:
-        """Make a node's outcome known."""
-        node.finished = True
-        failure = node.failure
-        if node.counted:
-            self.pending -= 1
-            if failure is None:
-                self.completed += 1
-            elif failure.withdrawn:
-                self.cancelled += 1
-            else:
-                self.failed += 1
-                self.ledger.note(node, failure, failure is self.death)
-        waiters = node.waiters
-        if waiters is not None:
-            node.waiters = None
-            self.waiting -= len(waiters)
-            self.activity += 1
-            for wake in waiters:
-                wake()
-
-    def _relieve(self) -> None:
-        relief = self._relief
-        if relief is not None:
-            self._relief = None
-            self._settle(relief)
 
     # Failure
 
@@ -608,24 +405,6 @@ class Engine:
                 if follower.failure is None and surely_dooms(node, follower):
                     follower.failure = failure
                     doomed.append(follower)
-        self._relieve()
-
-    def _tear(self) -> None:
-        self.abandon("an interrupt struck inside the scheduler, so it cannot go on; open a new one")
-
-    def _die(self, failure: Failure) -> None:
-        if self.death is not None:
-            return
-        self.death = failure
-        self.ledger.add(failure)
-        self.remains = list(self.live)
-        self.live.clear()
-        self.issuer.busy.clear()
-        for node in self.remains:
-            if not node.finished:
-                if node.failure is None:
-                    node.failure, node.error = failure, failure.error
-                self._settle(node)
         self._relieve()
 
 

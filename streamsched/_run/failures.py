@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import logging
 import traceback
 import weakref
@@ -17,6 +19,7 @@ from .node import Failure, Node
 
 _MAX_UNSEEN: Final = 16
 _MAX_TRACEBACKS: Final = 64
+_SUSPENDS: Final = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 _logger: Final = logging.getLogger("streamsched")
 
@@ -27,7 +30,11 @@ def failure_of(node: Node, error: BaseException) -> Failure:
     link: BaseException | None = error
     while link is not None and link not in chain:
         chain.append(link)
-        traceback.clear_frames(link.__traceback__)
+        for frame, _ in traceback.walk_tb(link.__traceback__):
+            # Clearing would close a suspended one, such as an async task that caught the cause.
+            if not frame.f_code.co_flags & _SUSPENDS:
+                with contextlib.suppress(RuntimeError):  # It is still running.
+                    frame.clear()
         link = link.__cause__ or link.__context__
     return Failure(node.name, error)
 
@@ -37,7 +44,7 @@ def inherited_error(node: Node, failure: Failure) -> BaseException:
         return failure.error
     if failure.withdrawn:
         return TaskCancelledError(f"{node.name} did not run: {failure.name} was withdrawn")
-    error = DependencyError(f"{node.name} did not run: {failure.name} failed: {failure.error!r}")
+    error = DependencyError(f"{node.name} did not run: {failure.name} failed: {failure.summary}")
     error.__cause__ = failure.error
     return error
 
@@ -102,10 +109,11 @@ class Taint:
 
     def _tie(self, spoils: Spoils, spoil: Spoil, failure: Failure, owner: Any) -> None:
         """End a spoil with the memory's owner, since a new array may get the same address."""
-        while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
-            owner = owner.base
         expired = self._expired
-        spoil.cause = (failure, weakref.ref(owner, lambda _: expired.append((spoils, spoil))))
+        spoil.cause = (
+            failure,
+            weakref.ref(_root(owner), lambda _: expired.append((spoils, spoil))),
+        )
         # A traceback holds the frame that awaited, which may hold the owner, and so for ever.
         if not failure.withdrawn and failure not in self._recent:
             self._recent.append(failure)
@@ -118,6 +126,21 @@ class Taint:
             spoils, spoil = self._expired.popleft()
             spoils.discard(spoil)
             spoil.cause = None
+
+
+def _root(owner: Any) -> Any:
+    """Return the array that a view rests on, even through `as_strided` or a memoryview."""
+    root = owner
+    while owner is not None:
+        if isinstance(owner, np.ndarray):
+            root = owner
+        if isinstance(owner, memoryview):
+            owner = owner.obj
+        elif isinstance(owner, np.ndarray) or hasattr(owner, "__array_interface__"):
+            owner = getattr(owner, "base", None)
+        else:
+            break
+    return root
 
 
 class Ledger:
@@ -169,7 +192,7 @@ def report(failures: list[Failure], passing: BaseException | None = None) -> Non
     carrier = passing or failures[0].error
     for failure in failures:
         if failure.error is not carrier:
-            carrier.add_note(f"Also, {failure.name} failed unseen: {failure.error!r}")
+            carrier.add_note(f"Also, {failure.name} failed unseen: {failure.summary}")
     if passing is None:
         carrier.add_note(f"From {failures[0].name}, which nobody awaited.")
         raise carrier.with_traceback(failures[0].traceback)

@@ -68,11 +68,14 @@ class Heap:
         self._busy: dict[Block, Node] = {}
         self._exports: dict[weakref.ref[Export], Block] = {}
 
-    def allocate(self, nbytes: int, padding: int = 0) -> Lease:
-        """Lease `nbytes > 0`. On the host heap this may wait for the device."""
+    def allocate(self, nbytes: int, padding: int = 0, insist: bool = True) -> Lease:
+        """Lease `nbytes > 0`. On the host heap this may wait for the device.
+
+        A caller with another way out need not `insist`, which takes a garbage collection.
+        """
         size = aligned(nbytes + padding)
         block = self._find(size)
-        if block is None:
+        if block is None and insist:
             gc.collect()  # A traceback can keep dropped arrays in a cycle.
             block = self._find(size)
         if block is None:

@@ -61,13 +61,11 @@ class Issuer:
     def prepare(self, node: Node, lane: StreamLane) -> None:
         """Order a lane after a node's dependencies. The lane's device is bound."""
         node.state = STARTED
-        waits = node.deps
-        if waits:
-            waits = plan_waits(waits, lane)
-            for dep in waits:
-                self.backend.wait(lane.stream, cast(Node, dep).event)
-                self.waits += 1
-                node.weight += 1
+        waits = plan_waits(node.deps, lane)
+        for dep in waits:
+            self.backend.wait(lane.stream, cast(Node, dep).event)
+            self.waits += 1
+            node.weight += 1
         if self.tracer.active and lane.id >= 0:
             self.tracer.begin(node, lane, waits)
             self.records += 1

@@ -24,11 +24,13 @@ PENDING: Final = 0
 STARTED: Final = 1
 RETIRED: Final = 2
 
+_MAX_SUMMARY: Final = 500
+
 
 class Failure:
     """The first cause, shared by all the tasks that it brings down."""
 
-    __slots__ = ("claimed", "error", "name", "seen", "traceback", "withdrawn")
+    __slots__ = ("claimed", "error", "name", "seen", "summary", "traceback", "withdrawn")
 
     def __init__(self, name: str, error: BaseException, withdrawn: bool = False) -> None:
         self.name = name
@@ -39,6 +41,11 @@ class Failure:
         self.claimed = False
         #: As first raised. Raising from here each time keeps it from growing.
         self.traceback: TracebackType | None = error.__traceback__
+        #: For the messages of its dependents, which may be many.
+        try:
+            self.summary = repr(error)[:_MAX_SUMMARY]
+        except Exception:
+            self.summary = type(error).__name__
 
 
 class Node(Vertex):

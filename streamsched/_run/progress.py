@@ -7,7 +7,7 @@ import time
 from functools import partial
 from typing import Final
 
-from .engine import Engine, Observer
+from .engine import Engine
 from .mailbox import Mailbox
 from .node import StreamLane
 from .workers import start_thread
@@ -19,7 +19,7 @@ _EAGER: Final = 30e-6
 _SLOWEST: Final = 2e-3
 
 
-class Progress(Observer):
+class Progress:
     """A thread that polls while work is in flight and parks when none is.
 
     Where the driver can sleep on an event, a worker does so for each busy lane while anything
@@ -27,7 +27,6 @@ class Progress(Observer):
     """
 
     def __init__(self, engine: Engine) -> None:
-        super().__init__()
         self.engine = engine
         #: The loop of the latest waiter.
         self.mailbox: Mailbox | None = None
@@ -38,9 +37,10 @@ class Progress(Observer):
         self._delay = _LAZY
         self._since = 0.0
         self._thread = start_thread("progress", self._serve)
+        engine.notice = self.notice
 
     def notice(self, urgent: bool) -> None:
-        ring = not self.awake
+        ring = not self.engine.attended
         if urgent and self.engine.backend.can_block:
             for lane in self.engine.issuer.busy:
                 if not lane.watching:
@@ -50,7 +50,7 @@ class Progress(Observer):
             self._since = time.monotonic()
             ring = ring or self._delay > 2 * _EAGER
         if ring:
-            self.awake = True
+            self.engine.attended = True
             self._delay = _EAGER
             self._ring()
 
@@ -77,18 +77,21 @@ class Progress(Observer):
             self._bell.release()
 
     def _serve(self) -> None:
-        self.engine.adopt_thread()
+        engine = self.engine
+        engine.adopt_thread()
         delay = -1.0
         activity = 0
         while True:
             self._bell.acquire(timeout=delay)
-            with self.engine.lock:
+            with engine.lock:
                 if self._stopped:
                     return
                 # Lingering for a tick spares a steady submitter the cost of waking us.
-                self.awake = bool(self.engine.issuer.busy) or activity != self.engine.activity
-                activity = self.engine.activity
-            delay = self.tick() if self.awake else -1.0
+                engine.attended = (
+                    bool(engine.issuer.busy) or activity != engine.activity
+                )
+                activity = engine.activity
+            delay = self.tick() if engine.attended else -1.0
 
     def _watch(self, lane: StreamLane) -> None:
         engine = self.engine
@@ -139,7 +142,7 @@ class Stepper(Progress):
         super().__init__(engine)
 
     def notice(self, urgent: bool) -> None:
-        if not self.awake:
+        if not self.engine.attended:
             super().notice(False)
         if self.engine.waiting and self.mailbox is not None and self._pumping is not self.mailbox:
             self._pumping = self.mailbox

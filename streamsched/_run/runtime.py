@@ -40,7 +40,6 @@ class Core:
         self.backend = backend
         self.engine = Engine(backend)
         self.progress = (Stepper if backend.stepped else Progress)(self.engine)
-        self.engine.observer = self.progress
         self.foreign = Foreign(self.engine)
         _open.add(self)
 

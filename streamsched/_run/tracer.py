@@ -104,11 +104,12 @@ class Tracer:
             Record(node.number, node.name, lane, start, start + elapsed, timing.waited)
         )
 
-    def end_on_host(self, node: Node, started: float) -> None:
+    def end_on_host(self, node: Node, started: float, shown: bool) -> None:
         ended = self._backend.now()
         node.timing = Timing(started)
         node.timing.elapsed = ended - started
-        self._records.append(Record(node.number, node.name, None, started, ended, ()))
+        if shown:  # A job of ours shows as the device work that it submits.
+            self._records.append(Record(node.number, node.name, None, started, ended, ()))
 
     def records(self) -> list[Record]:
         """Return the spans, in seconds since the scheduler opened."""

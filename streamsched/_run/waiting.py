@@ -28,8 +28,8 @@ async def wait(progress: Progress, node: Node) -> None:
     # With other waiters about, the threads are awake already.
     if engine.issuer.busy and not (engine.waiting or progress.spinning or engine.backend.stepped):
         await _spin(progress, node)
-    if node.finished:
-        return
+        if node.finished:
+            return
     event = anyio.Event()
     mailbox = progress.mailbox = current_mailbox()
     wake = partial(mailbox.post, event.set)

@@ -63,7 +63,12 @@ class Workers:
             if self._idle:
                 self._idle.pop().release()
             else:
-                self._threads.add(start_thread("worker", self._serve))
+                try:
+                    self._threads.add(start_thread("worker", self._serve))
+                except RuntimeError:
+                    if not self._threads:
+                        raise
+                    return  # The process is out of threads, so the job waits for a busy one.
             self._summoned = True
 
     def _serve(self) -> None:
