@@ -12,6 +12,9 @@ _BEHIND: Final = 3
 _SLACK: Final = 8
 #: The steps that a task may queue past its dependencies while strangers hold other lanes.
 _REACH: Final = 3
+#: How many tasks may pass one that waits for a lane. Chains that are fed without a pause would
+#: otherwise keep it out for ever.
+_PASSES: Final = 256
 
 
 class Placement:
@@ -22,7 +25,7 @@ class Placement:
     predecessor, or takes a spare lane.
     """
 
-    __slots__ = ("_wanting", "compute", "device", "download", "spare", "upload")
+    __slots__ = ("_passed", "_wanting", "compute", "device", "download", "spare", "upload")
 
     def __init__(self, compute: list[Lane], upload: Lane, download: Lane, spare: list[Lane]):
         self.device = upload.device
@@ -30,8 +33,10 @@ class Placement:
         self.upload = upload
         self.download = download
         self.spare = spare
-        #: The number of the newest task that could start but found no lane, until one is idle.
+        #: The number of the newest task that could start but found no lane; 0 once it has one.
         self._wanting = 0
+        #: The tasks queued meanwhile, since a lane was last idle.
+        self._passed = 0
 
     def choose(self, vertex: Vertex) -> Lane | None:
         """Return a lane on which the task waits for nothing unrelated, if there is one.
@@ -39,15 +44,14 @@ class Placement:
         Each of its dependencies is on a lane, or is finished.
         """
         if vertex.route == COMPUTE:
-            if len(vertex.deps) == 1:  # A link of a chain is by far the commonest task.
+            # A link of a chain is by far the commonest task.
+            if len(vertex.deps) == 1 and not self._wanting:
                 dep = vertex.deps[0]
                 lane = dep.lane
                 if lane in self.compute and lane.position == dep.position and not lane.reserved:
                     return lane
             lane = self._follow(vertex) or _free(vertex, self.compute)
-            if lane is not None and lane.is_idle() and vertex.number >= self._wanting:
-                self._wanting = 0
-            return None if lane is None or self._wastes(vertex, lane) else lane
+            return None if lane is None or self._gives_way(vertex, lane) else lane
         direct = self.upload if vertex.route == UPLOAD else self.download
         ready = all(is_implied(dep, direct) for dep in vertex.deps)
         if ready and vertex.route in (UPLOAD, DOWNLOAD):
@@ -73,22 +77,25 @@ class Placement:
             if best is None:
                 self._wanting = max(self._wanting, vertex.number)
             return best
-        if best is None or self._wastes(vertex, best):
+        if best is None or self._gives_way(vertex, best):
             return None
         # Queueing cannot be undone, so a whole graph could pile up on one lane while the strangers'
         # lanes fall idle. A task that is held is placed again when its dependencies are complete.
         return best if len(lanes) == len(self.compute) or best.due < ready + _REACH else None
 
-    def idle(self) -> Lane | None:
-        for lane in self.compute:
-            if lane.is_idle():
-                return lane
-        return None
-
-    def _wastes(self, vertex: Vertex, lane: Lane) -> bool:
-        """Whether the task would keep a lane waiting that another could start on."""
+    def _gives_way(self, vertex: Vertex, lane: Lane) -> bool:
+        """Whether a task should leave a lane to one that is waiting to start. Keeps the count."""
         if not self._wanting:
             return False
+        if lane.is_idle():
+            self._passed = 0
+            if vertex.number >= self._wanting:
+                self._wanting = 0
+            return False
+        self._passed += 1
+        if self._passed > _PASSES:
+            return not all(_is_complete(dep) for dep in vertex.deps)
+        # The lane would stand still until such a dependency ends.
         return any(dep.due > lane.due and not is_implied(dep, lane) for dep in vertex.deps)
 
     def _follow(self, vertex: Vertex) -> Lane | None:

@@ -83,3 +83,17 @@ def test_a_lane_is_not_kept_waiting_while_another_task_could_start_on_it():
     lane, chosen = place_a_late_reader(rival=False)
     assert chosen is lane
     assert place_a_late_reader(rival=True)[1] is None
+
+
+def test_an_endless_chain_gives_way_to_a_task_that_waits_for_a_lane():
+    device = Device(2)
+    _, tail = device.add(), device.add()
+    assert device.add().lane is None
+    chain = [tail]
+    while chain[-1].lane is not None and len(chain) < 1000:
+        chain.append(device.add(chain[-1]))
+    assert 100 < len(chain) < 1000
+    tail.lane.retired = tail.lane.position
+    late = device.add()
+    assert late.lane is tail.lane
+    assert device.add(late).lane is late.lane
