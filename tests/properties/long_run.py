@@ -19,6 +19,8 @@ import streamsched as ss
 from tests import standin
 from tests.rig import BACKENDS, Rig
 
+from .memory import SMALL
+from .program import ARRAYS_A_DEVICE
 from .unruly import Unruly
 
 BATCH = 25
@@ -27,9 +29,13 @@ BATCH = 25
 async def run_batch(backend, first, count):
     """Run the programs with seeds from `first`, and return how many tasks they had."""
     rig, setup = Rig(backend, seed=first), random.Random(f"batch {first}")
+    # A stand-in's pinned allocations wait for the device, which a program may be holding.
+    tight = setup.random() < 0.02 and rig.driver is None
     sched = ss.Scheduler(
         rig.devices[: setup.choice((1, 1, 2))],
         streams=setup.choice((None, None, 1, 2)),
+        memory_limit=ARRAYS_A_DEVICE * SMALL if tight else None,
+        host_fallback=tight,
         check=setup.random() < 0.05,
     )
     async with sched:
@@ -38,7 +44,7 @@ async def run_batch(backend, first, count):
             rng = random.Random(seed)
             ending = rng.choice(Unruly.ENDINGS) if seed == first + count - 1 else "finish"
             try:
-                await Unruly(lab).run(rng, rng.randint(4, 24), ending)
+                await Unruly(lab).run(rng, rng.randint(2, 16), ending)
             except Exception as error:
                 error.add_note(f"In program {seed}, of the batch that starts at {first}.")
                 raise

@@ -1,9 +1,12 @@
 """Cases that random programs reach too seldom to be relied on."""
 
+import gc
 import threading
 
+import anyio
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import streamsched as ss
 
@@ -57,3 +60,65 @@ async def test_a_refusal_early_in_a_long_copy_comes_out_as_itself(rig, sched):
     rig.driver.fail_call(name={"cuda": "cuMemcpyAsync", "hip": "hipMemcpyAsync"}[rig.name])
     with pytest.raises(ss.DeviceError, match="999"):
         await sched.copy(wide[::-1], other)
+
+
+@pytest.mark.on("cpu")
+async def test_a_failure_leaves_alone_a_suspended_generator_in_its_causes_traceback(sched):
+    def catcher():
+        try:
+            raise KeyError
+        except KeyError as error:
+            yield error
+        yield "still running"
+
+    def fail(cause):
+        raise ValueError from cause
+
+    generator = catcher()
+    with pytest.raises(ValueError, match=r"^$"):
+        await sched.run_on_host(fail, next(generator))
+    assert list(generator) == ["still running"]
+
+
+@pytest.mark.on("cpu")
+async def test_an_exception_that_cannot_be_printed_still_reaches_its_dependents(sched):
+    class Unprintable(Exception):
+        def __repr__(self):
+            raise AttributeError
+
+    def fail():
+        gate.wait()
+        raise Unprintable
+
+    gate = threading.Event()
+    dependent = sched.run_on_host(int, after=sched.run_on_host(fail))
+    gate.set()
+    with anyio.fail_after(10), pytest.raises(ss.DependencyError, match="Unprintable"):
+        await dependent
+
+
+@pytest.mark.on("cpu")
+@pytest.mark.parametrize("alias", [as_strided, np.frombuffer, lambda a: np.asarray(memoryview(a))])
+async def test_bytes_stay_spoiled_after_the_alias_that_spoiled_them_is_gone(sched, alias):
+    host = np.zeros(4)
+    sched.run_on_host(lambda _: 1 / 0, alias(host))
+    with pytest.raises(ZeroDivisionError):
+        await sched.join()
+    gc.collect(1)
+    with pytest.raises(ss.DependencyError):
+        await sched.run_on_host(np.sum, ss.read(host))
+
+
+@pytest.mark.on("cpu")
+async def test_every_task_ends_when_no_more_threads_can_be_started(rig, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    gate = threading.Event()
+    async with ss.Scheduler(rig.devices[0]) as sched:
+        first = sched.run_on_host(gate.wait)
+        tasks = [sched.run_on_host(abs, -number, after=first) for number in range(8)]
+        with monkeypatch.context() as patch, anyio.fail_after(10):
+            patch.setattr(threading.Thread, "start", refuse)
+            gate.set()
+            assert [await task for task in tasks] == list(range(8))
