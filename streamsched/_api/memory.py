@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -86,12 +87,8 @@ class PinnedResults:
             self._out.add(export)
             return _array_in(export, like.shape, like.dtype)
         if self._stocking is None or (self._stocking.finished and not self._stocking.failure):
-            # Held all at once and then dropped, these blocks are cached for later batches.
-            self._stocking = host_node(
-                "pinned",
-                lambda: len([heap.allocate(nbytes) for _ in range(missing)]),
-                self._context.runtime.chores,
-            )
+            stock = partial(heap.stock, nbytes, missing)
+            self._stocking = host_node("pinned", stock, self._context.runtime.chores)
             self._context.engine.submit(self._stocking)
         return None
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import inspect
-import threading
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 import numpy as np
@@ -15,8 +14,11 @@ from anyio.lowlevel import cancel_shielded_checkpoint
 
 from .._plan.tracker import READ
 from .._run.node import Node
+from .._run.pool import Block
+from .._run.views import View
 from .._run.waiting import give_up, wait_for_all
 from .array import Array
+from .batches import END, Source
 from .memory import PinnedResults
 from .operands import copyable
 from .task import Group, Task, withdraw_all
@@ -24,56 +26,15 @@ from .task import Group, Task, withdraw_all
 if TYPE_CHECKING:
     from .scheduler import Scheduler
 
-_END: Final = object()
 
+class _Flight(NamedTuple):
+    """A batch whose result the caller has not had yet."""
 
-class _Source:
-    """Pulls batches without blocking the loop."""
-
-    def __init__(self, batches: Any) -> None:
-        #: Whether pulling a batch may change the one before.
-        self.refills = not (type(batches) in (list, tuple) or isinstance(batches, np.ndarray))
-        self._batches = batches
-        self._iterator: Any = None
-        #: Held by the thread that is inside a generator, which cannot be closed meanwhile.
-        self._pulling = threading.Lock()
-        self._closed = False
-        # Its own, so that a crowded default pool cannot stall the pipeline.
-        self._limiter = anyio.CapacityLimiter(2)
-
-    async def pull(self) -> Any:
-        if isinstance(self._batches, AsyncIterable):
-            self._iterator = self._iterator or aiter(self._batches)
-            return await anext(self._iterator, _END)
-        if not self.refills:
-            return self._next()
-        return await anyio.to_thread.run_sync(
-            self._next, abandon_on_cancel=True, limiter=self._limiter
-        )
-
-    async def aclose(self) -> None:
-        self._closed = True
-        with anyio.CancelScope(shield=True):
-            if inspect.isasyncgen(self._iterator):
-                await self._iterator.aclose()
-            elif inspect.isgenerator(self._iterator):
-                await anyio.to_thread.run_sync(self._close_generator, limiter=self._limiter)
-
-    def _next(self) -> Any:
-        with self._pulling:
-            if self._iterator is None:
-                self._iterator = iter(self._batches)
-            batch = next(self._iterator, _END)
-        if self._closed:
-            self._close_generator()
-        return batch
-
-    def _close_generator(self) -> None:
-        if inspect.isgenerator(self._iterator) and self._pulling.acquire(blocking=False):
-            try:
-                self._iterator.close()
-            finally:
-                self._pulling.release()
+    group: Group
+    #: What the step returned, with downloads in place of device arrays.
+    downloads: Any
+    #: The memory that it was uploaded to.
+    blocks: list[Block]
 
 
 class _Results:
@@ -83,12 +44,17 @@ class _Results:
         self._sched = sched
         self._context = sched._open()
         self._step = step
-        self._source = _Source(batches)
+        self._source = Source(batches)
         # The caller holds one result, and often still the one before.
         self._pinned = PinnedResults(self._context, depth + 2)
         self._slots = anyio.Semaphore(depth, fast_acquire=True)
-        #: For each batch in flight, its tasks and what its step returned.
-        self._flights: deque[tuple[Group, Any]] = deque()
+        # Nobody can tell when a list is read.
+        self._looks_ahead = depth > 1 and not self._source.refills and not self._context.check
+        self._has_streams = depth <= sum(
+            stream.kind == "compute" and stream.device == sched.current_device
+            for stream in sched.streams
+        )
+        self._flights: deque[_Flight] = deque()
         #: The tasks of a step that raised.
         self._stranded: list[Node] = []
         #: What ended the feeding, once something has.
@@ -105,7 +71,7 @@ class _Results:
                 raise ending
             self._news = anyio.Event()
             await self._news.wait()
-        group, downloads = self._flights[0]
+        group, downloads, _ = self._flights[0]
         # Not `await group`, which takes a timeout around one result for the end of all interest.
         await wait_for_all(self._context.progress, group._nodes)
         self._flights.popleft()
@@ -117,12 +83,14 @@ class _Results:
     async def _feed(self) -> None:
         try:
             while True:
-                await self._slots.acquire()
+                early = self._looks_ahead and not self._slots.value
+                if not early:
+                    await self._slots.acquire()
                 batch = await self._source.pull()
-                if batch is _END:
+                if batch is END:
                     self._ending = StopAsyncIteration()
                     return
-                readers = await self._start(batch)
+                readers = await self._start(batch if isinstance(batch, tuple) else (batch,), early)
                 del batch
                 self._news.set()
                 if self._source.refills:
@@ -132,28 +100,54 @@ class _Results:
         finally:
             self._news.set()
 
-    async def _start(self, batch: Any) -> list[Node]:
+    async def _start(self, parts: Sequence[Any], early: bool) -> list[Node]:
         """Submit one batch. Return the nodes that read the source's arrays."""
-        sched = self._sched
         readers: list[Node] = []
-        with sched.group() as group:
+        blocks: list[Block] = []
+        with self._sched.group() as group:
             self._stranded = group._nodes
-            parts = batch if isinstance(batch, tuple) else (batch,)
-            returned = self._step(*[self._upload(part, readers) for part in parts])
+            if early:
+                parts = [self._upload_early(part, blocks) for part in parts]
+                await self._slots.acquire()
+            returned = self._step(*[self._upload(part, readers, blocks) for part in parts])
             if inspect.iscoroutine(returned):
                 returned = await returned
             downloads = _map(returned, self._download)
         self._stranded = []
-        self._flights.append((group, downloads))
+        self._flights.append(_Flight(group, downloads, blocks))
         return readers
 
-    def _upload(self, part: Any, readers: list[Node]) -> Any:
+    def _upload_early(self, part: Any, blocks: list[Block]) -> Any:
+        """Upload into the oldest batch's memory, after that batch, if the step has let go of it.
+
+        The depth and the memory stay the same, but the copy engine need not wait for the loop.
+        """
+        if not isinstance(part, np.ndarray):
+            return part
+        context, oldest = self._context, self._flights[0]
+        scope = context.admit()
+        site, source = scope.site, copyable(context, "pipeline", "a batch", part, READ).view
+        for block in oldest.blocks:
+            lease = site.heap.allocate_over(block, source.nbytes, oldest.group._nodes)
+            if lease is not None:
+                view = View(block.address, part.shape, None, part.dtype, site.number, lease.tracker)
+                node = context.runtime.copier.copy([(view, source)], "upload", site.number)
+                # It would wait on a compute stream, so there must be one for each batch.
+                node.patient = node.patient or not self._has_streams
+                context.submit(context.pin(node, scope), scope, ())
+                blocks.append(lease.block)
+                return Array(site, view, lease)
+        return part
+
+    def _upload(self, part: Any, readers: list[Node], blocks: list[Block]) -> Any:
         if not isinstance(part, np.ndarray):
             return part
         context = self._context
         scope = context.admit()
         source = copyable(context, "pipeline", "a batch", part, READ).view
         array = self._sched.empty(part.shape, part.dtype)
+        if array._lease is not None:
+            blocks.append(array._lease.block)
         node = None
         if self._source.refills and not context.check:
             # Even from pinned memory: the source can then go on while the upload runs.
@@ -177,7 +171,7 @@ class _Results:
         return result
 
     async def _clean_up(self, wait: bool) -> None:
-        nodes = [node for group, _ in self._flights for node in group._nodes] + self._stranded
+        nodes = [node for flight in self._flights for node in flight.group._nodes] + self._stranded
         self._flights.clear()
         self._ending = StopAsyncIteration()
         withdraw_all(self._context, nodes)

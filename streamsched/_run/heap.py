@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import threading
 import weakref
 from collections import deque
@@ -89,10 +90,31 @@ class Heap:
             block = self.pool.take(aligned(nbytes))
         return None if block is None else self._lease(block, nbytes)
 
+    def allocate_over(self, block: Block, nbytes: int, users: list[Node]) -> Lease | None:
+        """Lease a dropped block that is still in use, ordered after its own users and these."""
+        with self._engine.lock:
+            self.collect()
+            if block not in self._busy or not block.size // 2 < aligned(nbytes) <= block.size:
+                return None
+            fences = cast("list[Node]", self._busy.pop(block).deps) + users
+            self.allocated -= block.size
+            return self._lease(Block(block.address, block.size, block.segment, fences), nbytes)
+
+    def stock(self, nbytes: int, count: int) -> None:
+        """Add room for so many blocks to the cache, in place of segments that are too small."""
+        size = aligned(nbytes)
+        self._shed_in_background(size)
+        for _ in range(-(-count // max(_SEGMENT // size, 1))):
+            block = self._grow(size)
+            if block is None:
+                raise self._exhausted(nbytes)
+            with self._engine.lock:
+                self.pool.give(block, [])
+
     def _lease(self, block: Block, nbytes: int) -> Lease:
         tracker = Tracker(Region(block.address, nbytes))
         with self._engine.lock:
-            for fence in block.fences:
+            for fence in dict.fromkeys(block.fences):
                 if fence.state != RETIRED:
                     fence.accesses += (tracker.impose(fence, tracker.whole),)
             block.fences = []
@@ -116,11 +138,11 @@ class Heap:
                 engine.markers += 1
                 engine.submit(marker)
 
-    def shed(self) -> list[int]:
+    def shed(self, below: float = math.inf) -> list[int]:
         """Take the idle segments out of the pool. The caller frees them."""
         with self._engine.lock:
             self.collect()
-            return self.pool.shed()
+            return self.pool.shed(below)
 
     def free(self, segments: list[int]) -> None:
         """Give segments to the driver, which may wait for the device. Goes on past errors."""
@@ -174,7 +196,7 @@ class Heap:
             if block is None and self._busy and self._engine.poll():
                 block = self.pool.take(size)
         if block is None and self.device == HOST:
-            self._shed_in_background()  # Pinned memory is scarce, and these were too small.
+            self._shed_in_background(size)  # Pinned memory is scarce.
         block = block or self._grow(size)
         if block is None and (freed := self._shed_in_background()) is not None:
             block = self._grow(size)
@@ -208,8 +230,8 @@ class Heap:
                 raise self._engine.lost(error) from error
         return None
 
-    def _shed_in_background(self) -> threading.Event | None:
-        segments = self.shed()
+    def _shed_in_background(self, below: float = math.inf) -> threading.Event | None:
+        segments = self.shed(below)
         if not segments:
             return None
         freed = threading.Event()

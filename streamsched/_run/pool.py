@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, bisect_right, insort
 from typing import Final
 
@@ -67,12 +68,12 @@ class Pool:
                 fences = fences + neighbour.fences
         self._link(Block(start, stop - start, block.segment, _unretired(fences)))
 
-    def shed(self) -> list[int]:
-        """Remove the segments that nothing uses, and return their addresses."""
+    def shed(self, below: float = math.inf) -> list[int]:
+        """Remove the segments under a size that nothing uses, and return their addresses."""
         idle = []
         for address, size in list(self.segments.items()):
             block = self._by_start.get(address)
-            if block is not None and block.size == size and not _unretired(block.fences):
+            if block is not None and block.size == size < below and not _unretired(block.fences):
                 self._unlink(block)
                 self.forget(address)
                 idle.append(address)

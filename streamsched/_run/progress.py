@@ -16,7 +16,10 @@ from .workers import start_thread
 _LAZY: Final = 0.01
 # Otherwise a poll comes after a sixteenth of the time waited so far, within these bounds.
 _EAGER: Final = 30e-6
-_SLOWEST: Final = 2e-3
+_SLOWEST: Final = 4e-3
+#: Seconds between a loop's polls while it is busy, and between its looks at whether it is.
+_BUSY_LOOP: Final = 1e-3
+_CALM_LOOP: Final = 0.025
 
 
 class Progress:
@@ -32,6 +35,8 @@ class Progress:
         self.mailbox: Mailbox | None = None
         #: Whether a waiter is polling from the loop.
         self.spinning = False
+        self._enlisted: Mailbox | None = None
+        self._loop_delay = _CALM_LOOP
         self._bell = threading.Lock()
         self._stopped = False
         self._delay = _LAZY
@@ -54,6 +59,18 @@ class Progress:
             self._delay = _EAGER
             self._ring()
 
+    def enlist(self, mailbox: Mailbox) -> None:
+        """On a loop with a waiter: have it poll too, whenever it is busy.
+
+        A busy loop drops the GIL at each turn and takes it straight back, so that other threads
+        never ask for it and can starve for seconds.
+        """
+        self.mailbox = mailbox
+        if self._enlisted is not mailbox and not self.engine.backend.stepped:
+            self._enlisted = mailbox
+            look = partial(self._look_from_loop, mailbox, time.monotonic(), time.thread_time())
+            mailbox.post_later(self._loop_delay, look)
+
     def stop(self, join: bool = True) -> None:
         with self.engine.lock:
             self._stopped = True
@@ -72,6 +89,15 @@ class Progress:
                 self._delay = min(max((time.monotonic() - self._since) / 16, _EAGER), _SLOWEST)
             return self._delay
 
+    def _look_from_loop(self, mailbox: Mailbox, since: float, used: float) -> None:
+        busy = time.thread_time() - used > (time.monotonic() - since) / 2
+        self._loop_delay = _BUSY_LOOP if busy else _CALM_LOOP
+        self._enlisted = None
+        if self.engine.waiting and self.engine.issuer.busy:
+            if busy:
+                self.engine.poll()
+            self.enlist(mailbox)
+
     def _ring(self) -> None:
         if self._bell.locked():
             self._bell.release()
@@ -87,9 +113,7 @@ class Progress:
                 if self._stopped:
                     return
                 # Lingering for a tick spares a steady submitter the cost of waking us.
-                engine.attended = (
-                    bool(engine.issuer.busy) or activity != engine.activity
-                )
+                engine.attended = bool(engine.issuer.busy) or activity != engine.activity
                 activity = engine.activity
             delay = self.tick() if engine.attended else -1.0
 

@@ -31,7 +31,8 @@ async def wait(progress: Progress, node: Node) -> None:
         if node.finished:
             return
     event = anyio.Event()
-    mailbox = progress.mailbox = current_mailbox()
+    mailbox = current_mailbox()
+    progress.enlist(mailbox)
     wake = partial(mailbox.post, event.set)
     if not engine.watch(node, wake):
         await checkpoint()
