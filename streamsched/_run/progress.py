@@ -12,8 +12,9 @@ from .mailbox import Mailbox
 from .node import StreamLane
 from .workers import start_thread
 
-#: Seconds between polls while nothing waits, or while watchers do the waking.
+#: Seconds between polls while nothing waits, and while watchers do the waking.
 _LAZY: Final = 0.01
+_WATCHED: Final = 0.05
 # Otherwise a poll comes after a sixteenth of the time waited so far, within these bounds.
 _EAGER: Final = 30e-6
 _SLOWEST: Final = 4e-3
@@ -85,8 +86,9 @@ class Progress:
             if engine.poll():
                 self._since = time.monotonic()
             self._delay = _LAZY
-            if engine.is_urgent() and not engine.backend.can_block:
-                self._delay = min(max((time.monotonic() - self._since) / 16, _EAGER), _SLOWEST)
+            if engine.is_urgent():
+                backoff = min(max((time.monotonic() - self._since) / 16, _EAGER), _SLOWEST)
+                self._delay = _WATCHED if engine.backend.can_block else backoff
             return self._delay
 
     def _look_from_loop(self, mailbox: Mailbox, since: float, used: float) -> None:

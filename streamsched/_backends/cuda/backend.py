@@ -115,7 +115,9 @@ class CudaBackend(GpuBackend):
         return self._context_addresses.index(context)
 
     def block_on(self, event: Event) -> None:
-        self._relaxed_call(self._api.cuEventSynchronize, event.handle)
+        # Every microsecond after this call delays a waiter.
+        call = self.driver.call if self.driver.thread.relaxed else self._relaxed_call
+        call(self._api.cuEventSynchronize, event.handle)
 
     def copy(self, stream: Stream, command: Copy) -> None:
         api, call = self._api, self.driver.call
