@@ -43,6 +43,7 @@ def checked(runtime: Runtime, node: Node, operands: Sequence[Operand]) -> Node:
     check = _Check(runtime, node, [operand for operand in operands if operand.view.nbytes])
     outer = host_node(node.name, check.run, runtime.overseers, node.accesses + check.observed)
     outer.nbytes, node.nbytes = node.nbytes, 0
+    outer.pinned = node.pinned
     return outer
 
 
@@ -104,5 +105,13 @@ class _Check:
 
     def _run(self, node: Node) -> object:
         node.accesses = ()  # The job holds them.
-        self._runtime.engine.submit(node)
-        return self._runtime.engine.block(node)
+        engine, lane = self._runtime.engine, node.pinned
+        if lane is None:
+            engine.submit(node)
+            return engine.block(node)
+        # It holds the node's place on the stream too. Later tasks there wait for the job.
+        with engine.lock:
+            last, lane.last_pinned = lane.last_pinned, None
+            engine.submit(node)
+            lane.last_pinned = last
+        return engine.block(node)

@@ -122,3 +122,22 @@ async def test_every_task_ends_when_no_more_threads_can_be_started(rig, monkeypa
             patch.setattr(threading.Thread, "start", refuse)
             gate.set()
             assert [await task for task in tasks] == list(range(8))
+
+
+async def test_a_checked_task_keeps_its_place_on_a_named_stream(rig):
+    async with rig.open(check=True, close_timeout=1) as lab:
+        sched, gate, calls = lab.sched, threading.Event(), []
+        x = await lab.ints()
+        try:
+            held = sched.run_on_host(gate.wait)
+            with sched.on(sched.streams[0]):
+                first = lab.add(x, 1, after=held)
+                # It is unchecked, and must neither pass the first nor make that wait for it.
+                download = sched.to_host(x)
+                last = sched.run_on_stream(lambda _: calls.append(first.done()))
+        finally:
+            gate.set()
+        with anyio.fail_after(10):
+            assert (await download).tolist() == [1] * 4
+            await last
+        assert calls == [True]

@@ -71,7 +71,7 @@ def attempt(rig, name="", number=0):
     error = sample.error
     rig.leaks = sample.sched is not None and sample.sched.fault is not None
     del sample
-    gc.collect(1)
+    gc.collect()
     rig.finish()
     for thread in set(threading.enumerate()) - before:
         thread.join(30)
@@ -79,10 +79,18 @@ def attempt(rig, name="", number=0):
     return error
 
 
+@pytest.fixture
+def freeze():
+    """Each attempt collects garbage, which is slow among the objects of a whole test run."""
+    yield gc.freeze
+    gc.unfreeze()
+
+
 @pytest.mark.on("cuda", "hip")
-def test_whichever_call_fails_the_caller_hears_and_tasks_end_and_nothing_leaks(backend):
+def test_whichever_call_fails_the_caller_hears_and_tasks_end_and_nothing_leaks(backend, freeze):
     rig = Rig(backend)
     attempt(rig)  # The first run also makes the calls that load the driver.
+    freeze()
     assert attempt(rig) is None
     calls = Counter(name for name in rig.driver.calls() if name not in _UNCHECKED)
     struck = set()

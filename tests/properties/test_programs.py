@@ -73,7 +73,7 @@ async def test_so_do_those_with_no_memory_to_spare(rig):
 
 async def test_checking_raises_no_false_alarm(rig):
     async with rig.open(check=True) as lab:
-        await run(lab, range(70, 74))
+        await run(lab, range(70, 76))
 
 
 @pytest.mark.on("sim", "cuda", "hip")
