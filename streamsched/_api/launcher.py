@@ -38,7 +38,9 @@ class _Rule:
 class _Target:
     """A kernel on one device, with the launch size that it last checked."""
 
-    __slots__ = ("block", "function", "given_block", "given_grid", "globals", "grid", "limits")
+    __slots__ = (
+        "block", "function", "given_block", "given_grid", "globals", "grid", "has_blocks", "limits",
+    )  # fmt: skip
 
     def __init__(self, function: Function, limits: Limits, globals: list[Access]) -> None:
         self.function = function
@@ -49,6 +51,7 @@ class _Target:
         self.given_block: object = _UNSET
         self.grid: _Dim3 = (0, 0, 0)
         self.block: _Dim3 = (0, 0, 0)
+        self.has_blocks = False
 
     def resize(self, name: str, grid: Any, block: Any) -> None:
         if _is_equal_int(grid, self.given_grid) and _is_equal_int(block, self.given_block):
@@ -70,7 +73,7 @@ class _Target:
                 f"{name}: grid {blocks} times block {threads} is past the device's limit, "
                 f"max_threads_per_dimension={bound}"
             )
-        self.grid, self.block = blocks, threads
+        self.grid, self.block, self.has_blocks = blocks, threads, 0 not in blocks
         # Only what cannot change is remembered.
         self.given_grid = grid if type(grid) in (int, tuple) else _UNSET
         self.given_block = block if type(block) in (int, tuple) else _UNSET
@@ -118,11 +121,12 @@ class Launcher:
             return self._unusual_node(args, grid, block, shared, site)
         values: list[Any] = []
         accesses: list[Access] = []
-        for place, rule in enumerate(rules):
-            value = args[place]
-            if type(value) is rule.number:
+        for rule in rules:
+            value = args[len(values)]
+            kind = type(value)
+            if kind is rule.number:
                 values.append(value)
-            elif type(value) is Array and value._plain is rule.dtype:
+            elif kind is Array and value._plain is rule.dtype:
                 if value._site is not site:
                     if accesses or value._site.context is not self.context:
                         return self._unusual_node(args, grid, block, shared, site)
@@ -198,7 +202,7 @@ class Launcher:
             accesses += target.globals
         node = Node(DEVICE, self.name, tuple(accesses), site.number, COMPUTE)
         node.keep = self
-        if 0 not in target.grid:
+        if target.has_blocks:
             node.launch = Launch(target.function, target.grid, target.block, nbytes, packed)
             if self.context.audits:
                 node.launch.touches = tuple(

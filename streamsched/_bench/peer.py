@@ -35,7 +35,7 @@ class Peer:
 
     @contextmanager
     def bound(self) -> Iterator[None]:
-        """Make the device current. Left so, it would spare the scheduler its own binding."""
+        """Make the device current, for the peer alone."""
         previous = self._driver.cuCtxGetCurrent()[1]
         self.device.set_current()
         try:

@@ -21,8 +21,6 @@ def plan_waits(deps: list[Vertex], lane: Lane) -> list[Vertex]:
 
     Each of `deps` is on a lane, or is finished.
     """
-    if len(deps) == 1 and deps[0].lane is lane:
-        return []
     newest: dict[Lane, Vertex] = {}
     for dep in deps:
         other = dep.lane

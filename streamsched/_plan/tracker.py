@@ -82,7 +82,8 @@ class Tracker:
         region = access.region
         excludes = access.mode & EXCLUDES != 0
         entry = self._whole
-        entry.precede(vertex, excludes)
+        if entry.writer is not None or excludes:
+            entry.precede(vertex, excludes)
         if self._parts:
             for part in self._index.overlapping(region):
                 part.precede(vertex, excludes)

@@ -116,9 +116,10 @@ class Engine(Outcomes):
         self.held_bytes += node.nbytes
         for access in node.accesses:
             access.tracker.add(node, access)
-        for need in node.needs:
-            if need.state != RETIRED:
-                node.follow(need)
+        if node.needs:
+            for need in node.needs:
+                if need.state != RETIRED:
+                    node.follow(need)
         if node.pinned is not None:
             if node.pinned.last_pinned is not None:
                 node.follow(node.pinned.last_pinned)
@@ -185,17 +186,15 @@ class Engine(Outcomes):
         return node.blockers > 0
 
     def _place(self, node: Node) -> None:
-        lane = node.pinned
-        if lane is None:
-            lane = cast("StreamLane | None", self._placements[node.device].choose(node))
-        if lane is not None and has_room(lane):
+        lane = node.pinned or self._placements[node.device].choose(node)
+        if isinstance(lane, StreamLane) and has_room(lane):
             self._issue(node, lane)
         elif self._stale:
             self._poll()
             self._ready.append(node)
         else:
-            lane = lane or cast("StreamLane | None", self._placements[node.device].share(node))
-            if lane is None:
+            lane = lane or self._placements[node.device].share(node)
+            if not isinstance(lane, StreamLane):
                 # A lane that frees should go to a node that can start on it.
                 if not self._await_completion(node):
                     assert node.route == COMPUTE, "a copy that can start always has a lane"
@@ -235,10 +234,13 @@ class Engine(Outcomes):
 
     def _issued(self, node: Node, error: BaseException | None) -> None:
         node.deps = _NO_DEPS
-        if error is None:
-            self._release(node)
-        else:
+        node.launch = None
+        if error is not None:
             self._fail(node, error)
+        elif node.followers is None:
+            node.released = True
+        else:
+            self._release(node)
 
     def _release(self, node: Node) -> None:
         node.released = True
@@ -263,6 +265,7 @@ class Engine(Outcomes):
             raise
 
     def _reserve(self, node: Node, lane: StreamLane) -> None:
+        node.state = STARTED
         with self.backend.bound(lane.device):
             self.issuer.prepare(node, lane)
         lane.reserved = True

@@ -41,7 +41,11 @@ class Issuer:
         refusal: Exception | None = None
         previous = backend.bind(lane.device)
         try:
-            self.prepare(node, lane)
+            node.state = STARTED
+            deps = node.deps
+            # The next link of a chain needs no wait.
+            if len(deps) != 1 or deps[0].lane is not lane or self.tracer.active:
+                self.prepare(node, lane)
             try:
                 if node.launch is not None:
                     backend.launch(lane.stream, node.launch)
@@ -60,7 +64,6 @@ class Issuer:
 
     def prepare(self, node: Node, lane: StreamLane) -> None:
         """Order a lane after a node's dependencies. The lane's device is bound."""
-        node.state = STARTED
         waits = plan_waits(node.deps, lane)
         for dep in waits:
             self.backend.wait(lane.stream, cast(Node, dep).event)

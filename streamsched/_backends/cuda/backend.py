@@ -73,8 +73,8 @@ class CudaBackend(GpuBackend):
 
     def __init__(self, driver: Driver, devices: Sequence[Device]) -> None:
         self._api = driver.api
-        self._get_context = driver.api.cuCtxGetCurrent
-        self._set_context = driver.api.cuCtxSetCurrent
+        self._push_context = driver.api.cuCtxPushCurrent
+        self._pop_context = driver.api.cuCtxPopCurrent
         self._context_addresses: list[int] = []
         super().__init__(driver, devices)
 
@@ -86,22 +86,16 @@ class CudaBackend(GpuBackend):
     def _release(self, device: Device) -> None:
         self._relaxed_call(self._api.cuDevicePrimaryCtxRelease, device.index)
 
-    def bind(self, device: int) -> Any:
-        status, previous = self._get_context()
+    def bind(self, device: int) -> None:
+        # Two calls in all. Reading the current context, setting ours and restoring it takes three.
+        status = self._push_context(self.contexts[device])[0]
         if status:
-            raise self.driver.error(status, self._get_context)
-        if int(previous) == self._context_addresses[device]:
-            return None
-        status = self._set_context(self.contexts[device])[0]
-        if status:
-            raise self.driver.error(status, self._set_context)
-        return previous
+            raise self.driver.error(status, self._push_context)
 
     def unbind(self, previous: Any) -> None:
-        if previous is not None:
-            status = self._set_context(previous)[0]
-            if status:
-                raise self.driver.error(status, self._set_context)
+        status = self._pop_context()[0]
+        if status:
+            raise self.driver.error(status, self._pop_context)
 
     def device_of_stream(self, handle: int) -> int | None:
         if handle in DEFAULT_STREAMS:
