@@ -36,7 +36,7 @@ async def run_batch(backend, first, count):
         streams=setup.choice((None, None, 1, 2)),
         memory_limit=ARRAYS_A_DEVICE * SMALL if tight else None,
         host_fallback=tight,
-        check=setup.random() < 0.05,
+        check=setup.random() < 0.1,
     )
     async with sched:
         lab = await rig.equip(sched)
