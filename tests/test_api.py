@@ -1,0 +1,174 @@
+"""The public surface, the layers beneath it, and choosing a device."""
+
+import ast
+import dataclasses
+import importlib
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import streamsched as ss
+from tests.backends.gpu_support import run_python
+
+PACKAGE = Path(ss.__file__).parent
+PUBLIC_MODULES = ("streamsched", "streamsched.testing", "streamsched.interop", "streamsched.dask")
+
+#: What each layer may import of the package, besides itself and the errors, and what it may not.
+LAYERS = {
+    "_plan": ((), ("anyio", "asyncio", "threading", "ctypes", "cuda", "hip", "rocm")),
+    "_backends": ((), ("anyio", "asyncio", "trio")),
+    "_run": (("_plan", "_backends"), ("cuda", "hip", "rocm")),
+    "_api": (("_run", "_plan", "_backends"), ("cuda", "hip", "rocm")),
+}
+#: The only modules of `_backends` that the layers above may name.
+INTERFACE = ("base", "commands", "device", "program")
+
+
+def imports_of(path):
+    package = path.relative_to(PACKAGE.parent).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = list(package[: len(package) + 1 - node.level]) if node.level else []
+            module = node.module.split(".") if node.module else []
+            yield from ([*base, *module, alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_follow_the_layers(layer):
+    below, banned = LAYERS[layer]
+    paths = list((PACKAGE / layer).rglob("*.py"))
+    assert paths
+    for path in paths:
+        for first, *rest in imports_of(path):
+            assert first not in banned, path
+            if first == "streamsched":
+                assert rest[0] in (layer, "_errors", *below), path
+                assert rest[0] != "_backends" or layer == "_backends" or rest[1] in INTERFACE, path
+
+
+def describe(name, thing):
+    """Yield a line for a public name, and one for each public member of a class."""
+    if not inspect.isclass(thing):
+        yield name + signature(thing) if callable(thing) else name
+        return
+    bases = [base.__name__ for base in thing.__bases__ if issubclass(base, BaseException)]
+    built_by_users = name.endswith(("Scheduler", "Simulator", "CostModel", "Plugin"))
+    yield name + (signature(thing) if built_by_users else f"({', '.join(bases)})" if bases else "")
+    fields = (
+        [field.name for field in dataclasses.fields(thing)]
+        if dataclasses.is_dataclass(thing)
+        else []
+    )
+    for member in sorted({*vars(thing), *fields}):
+        if not member.startswith("_") or member in PROTOCOLS:
+            value = vars(thing).get(member)
+            yield f"{name}.{member}" + (
+                signature(getattr(thing, member)) if inspect.isroutine(value) else ""
+            )
+
+
+PROTOCOLS = (
+    "__aenter__", "__await__", "__cuda_array_interface__", "__cuda_stream__", "__dlpack__",
+    "__dlpack_device__", "__getitem__", "__iter__", "__len__",
+)  # fmt: skip
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [one.replace(annotation=inspect.Parameter.empty) for one in parameters]
+    return str(inspect.Signature(bare)) + " async" * inspect.iscoroutinefunction(function)
+
+
+def public_surface():
+    for module in map(importlib.import_module, PUBLIC_MODULES):
+        for name in module.__all__:
+            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for returned in ("scheduler.Statistics", "memory.MemoryStatistics", "kernel.KernelAttributes"):
+        yield from _describe_returned(f"_api.{returned}")
+    for returned in ("_api.trace.Trace", "_api.trace.Span"):
+        yield from _describe_returned(returned)
+    for returned in ("Limits", "Clocks"):
+        yield from _describe_returned(f"_backends.device.{returned}")
+
+
+def _describe_returned(path):
+    module, name = path.rsplit(".", 1)
+    return describe(name, getattr(importlib.import_module(f"streamsched.{module}"), name))
+
+
+def test_the_public_names_and_signatures_are_the_released_ones():
+    pinned = Path(__file__).with_name("public_api.txt").read_text().splitlines()
+    assert list(public_surface()) == pinned
+
+
+def test_importing_loads_no_driver_and_the_pytest_plugin_next_to_nothing():
+    code = """
+    import sys
+    import streamsched._pytest_plugin
+    print("numpy" in sys.modules)
+    from streamsched import *
+    print([name for name in ("cuda", "hip", "rocm", "torch") if name in sys.modules])
+    """
+    assert run_python(code) == "False\n[]\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "arguments"),
+    [
+        (ValueError, "no device", {"device": "gpu"}),
+        (ValueError, "no device", {"device": "cpu:-1"}),
+        (ValueError, "empty", {"device": []}),
+        (ValueError, "twice", {"device": ["cpu", "cpu:0"]}),
+        (TypeError, "name or a Device", {"device": 0}),
+        (ValueError, "streams", {"streams": 0}),
+        (TypeError, "max_pending", {"max_pending": 1.5}),
+        (ValueError, "fraction", {"memory_limit": 1e9}),
+        (ValueError, "close_timeout", {"close_timeout": float("nan")}),
+    ],
+)
+def test_bad_options_are_refused(kind, words, arguments):
+    with pytest.raises(kind, match=words):
+        ss.Scheduler(**{"device": "cpu"} | arguments)
+
+
+def test_the_environment_replaces_auto_and_nothing_else(monkeypatch):
+    monkeypatch.setenv("STREAMSCHED_DEVICE", "cpu:2, cpu:1")
+    assert list(map(str, ss.Scheduler().devices)) == ["cpu:2", "cpu:1"]
+    assert str(ss.Scheduler("cpu").current_device) == "cpu:0"
+    monkeypatch.setenv("STREAMSCHED_DEVICE", "cdua")
+    with pytest.raises(ValueError, match="STREAMSCHED_DEVICE=cdua"):
+        ss.Scheduler()
+
+
+@pytest.mark.on("cuda")
+def test_auto_warns_when_it_passes_over_an_installed_driver(rig):
+    code = f"""
+    import ctypes, sys, warnings
+    ctypes.CDLL({str(rig.driver.path)!r})
+    sys.modules["cuda"] = sys.modules["hip"] = sys.modules["rocm"] = None
+    import streamsched as ss
+    with warnings.catch_warnings(record=True) as caught:
+        print(ss.Scheduler().current_device, "streamsched[cuda]" in str(caught[0].message))
+    """
+    assert run_python(code) == "cpu:0 True\n"
+
+
+def test_the_plugin_prints_the_seed_of_a_failing_test_and_takes_a_device(tmp_path):
+    (tmp_path / "test_user.py").write_text(
+        "import pytest\n"
+        "@pytest.mark.anyio\n"
+        "async def test_it(sched):\n"
+        "    assert str(sched.current_device) == 'cpu:1'\n"
+    )
+
+    def run(*options):
+        command = [sys.executable, "-m", "pytest", "-p", "streamsched._pytest_plugin", *options]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert "--streamsched-seed=41" in run("--streamsched-seed=41").stdout
+    assert run("--streamsched-device=cpu:1").returncode == 0
