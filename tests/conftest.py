@@ -3,7 +3,9 @@
 `--streamsched-device cuda:0` (or a list) runs those tests on that hardware instead.
 """
 
+import gc
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -70,6 +72,18 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("gpu") and not hardware:
             item.add_marker(pytest.mark.skip(reason="needs a GPU, named by --streamsched-device"))
+
+
+_modules_frozen = 0
+
+
+def pytest_runtest_setup():
+    """Many tests collect garbage, which is slow if it walks all of pytest and PyTorch each time."""
+    global _modules_frozen
+    if len(sys.modules) > _modules_frozen + 50:
+        _modules_frozen = len(sys.modules)
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(params=LOOPS)

@@ -82,8 +82,10 @@ class Tracker:
         region = access.region
         excludes = access.mode & EXCLUDES != 0
         entry = self._whole
-        if entry.writer is not None or excludes:
+        if excludes and entry.readers:
             entry.precede(vertex, excludes)
+        elif entry.writer is not None:
+            vertex.follow(entry.writer)
         if self._parts:
             for part in self._index.overlapping(region):
                 part.precede(vertex, excludes)
@@ -108,15 +110,14 @@ class Tracker:
 
     def remove(self, vertex: Vertex, access: Access) -> None:
         """Forget a finished task."""
-        whole = access.region is self.whole
-        entry = self._whole if whole else self._parts.get(access.region.key)
+        entry = self._whole if access.region is self.whole else self._parts.get(access.region.key)
         if entry is None:
             return
         if entry.writer is vertex:
             entry.writer = None
-        if entry.readers:
-            entry.readers.pop(vertex, None)
-        if not whole and entry.writer is None and not entry.readers:
+        if vertex in entry.readers:
+            del entry.readers[vertex]
+        if entry is not self._whole and entry.writer is None and not entry.readers:
             self._drop(entry)
 
     def writers(self, region: Region) -> list[Vertex]:

@@ -59,7 +59,10 @@ class Engine(Outcomes):
                 raise self.seen(self.death)
             try:
                 self._add(node)
-                self._drain()
+                # Most often the node is on its stream by now, and nothing else is afoot.
+                unissued = len(self.live) - self.issuer.in_flight
+                if unissued or self._eased or self.waiting or not self.attended:
+                    self._drain()
             except BaseException:
                 self._tear()
                 raise
@@ -230,17 +233,20 @@ class Engine(Outcomes):
         except Exception as error:
             self.lose(error)
             return
-        self._issued(node, refusal)
+        if refusal is None and node.followers is None:
+            node.deps = _NO_DEPS
+            node.launch = None
+            node.released = True
+        else:
+            self._issued(node, refusal)
 
     def _issued(self, node: Node, error: BaseException | None) -> None:
         node.deps = _NO_DEPS
         node.launch = None
-        if error is not None:
-            self._fail(node, error)
-        elif node.followers is None:
-            node.released = True
-        else:
+        if error is None:
             self._release(node)
+        else:
+            self._fail(node, error)
 
     def _release(self, node: Node) -> None:
         node.released = True

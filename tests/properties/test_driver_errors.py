@@ -79,18 +79,11 @@ def attempt(rig, name="", number=0):
     return error
 
 
-@pytest.fixture
-def freeze():
-    """Each attempt collects garbage, which is slow among the objects of a whole test run."""
-    yield gc.freeze
-    gc.unfreeze()
-
-
 @pytest.mark.on("cuda", "hip")
-def test_whichever_call_fails_the_caller_hears_and_tasks_end_and_nothing_leaks(backend, freeze):
+def test_whichever_call_fails_the_caller_hears_and_tasks_end_and_nothing_leaks(backend):
     rig = Rig(backend)
     attempt(rig)  # The first run also makes the calls that load the driver.
-    freeze()
+    gc.freeze()  # Each attempt collects garbage, which need not include the bindings.
     assert attempt(rig) is None
     calls = Counter(name for name in rig.driver.calls() if name not in _UNCHECKED)
     struck = set()

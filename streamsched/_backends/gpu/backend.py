@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, ClassVar
 
@@ -47,6 +47,8 @@ class GpuBackend(Backend):
         self.devices = tuple(devices)
         self.driver = driver
         self._calls = driver.calls
+        self._launch_kernel, self._no_extra = driver.calls.launch_kernel, driver.no_extra
+        self._event_record = driver.calls.event_record
         #: What each driver calls a device when it binds one: a context or an ordinal.
         self.contexts: list[Any] = []
         self._pools: list[tuple[EventPool, EventPool]] = []
@@ -117,7 +119,7 @@ class GpuBackend(Backend):
         except IndexError:
             with self.driver.relaxed():
                 event = pool.create()
-        status = self._calls.event_record(event.handle, stream.handle)[0]
+        status = self._event_record(event.handle, stream.handle)[0]
         if status:
             pool.idle.append(event)
             raise self.driver.error(status, self._calls.event_record)
@@ -165,9 +167,9 @@ class GpuBackend(Backend):
         frame.values[:] = command.parameters
         grid_x, grid_y, grid_z = command.grid
         block_x, block_y, block_z = command.block
-        status = self._calls.launch_kernel(
+        status = self._launch_kernel(
             function.handle, grid_x, grid_y, grid_z, block_x, block_y, block_z,
-            command.shared_memory, stream.handle, frame.pointers, self.driver.no_extra,
+            command.shared_memory, stream.handle, frame.pointers, self._no_extra,
         )[0]  # fmt: skip
         # The driver has copied the arguments by now.
         frames.append(frame)
@@ -255,21 +257,21 @@ class GpuBackend(Backend):
     def close(self) -> None:
         errors: list[Error] = []
 
-        def attempt(step: Callable[[], object]) -> None:
+        @contextmanager
+        def noting() -> Iterator[None]:
             try:
-                step()
+                yield
             except Error as error:
                 errors.append(error)
 
         while self._pools:
             device = len(self._pools) - 1
-            for pool in self._pools.pop():
-                for event in pool.created:
-                    attempt(partial(self._destroy_event, device, event))
-            attempt(partial(self._release, self.devices[device]))
+            events = [event for pool in self._pools.pop() for event in pool.created]
+            with noting(), self.bound_to_release(device):
+                for event in events:
+                    with noting():
+                        self._relaxed_call(self._calls.event_destroy, event.handle)
+            with noting():
+                self._release(self.devices[device])
         if errors:
             raise errors[0]
-
-    def _destroy_event(self, device: int, event: Event) -> None:
-        with self.bound_to_release(device):
-            self._relaxed_call(self._calls.event_destroy, event.handle)
