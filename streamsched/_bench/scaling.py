@@ -65,7 +65,12 @@ async def _against_a_tenth(
         return microseconds_since(start) / count
 
     count = len(targets)
-    many, few = await medians(bench.size(3, 1), lambda: cost(count), lambda: cost(count // 10))
+
+    async def tenths() -> float:
+        # As much work in all as the other contender, so that both meet the same noise.
+        return sum([await cost(count // 10) for _ in range(10)]) / 10
+
+    many, few = await medians(bench.size(5, 1), lambda: cost(count), tenths)
     return Figures("us", many, few, details={"tasks": count})
 
 

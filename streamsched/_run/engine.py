@@ -129,7 +129,8 @@ class Engine(Outcomes):
             node.pinned.last_pinned = node
         culprit: Node | None = None
         for dep in node.deps:
-            if dep.family < node.family:
+            # What is complete before a node starts is no reason to queue it anywhere.
+            if dep.family < node.family and not node.patient:
                 node.family = dep.family
             if not dep.released:
                 blocker = cast(Node, dep)

@@ -15,9 +15,9 @@ from .workers import start_thread
 #: Seconds between polls while nothing waits, and while watchers do the waking.
 _LAZY: Final = 0.01
 _WATCHED: Final = 0.05
-# Otherwise a poll comes after a sixteenth of the time waited so far, within these bounds.
+# Otherwise a poll comes after a tenth of the time waited so far, within these bounds.
 _EAGER: Final = 30e-6
-_SLOWEST: Final = 4e-3
+_SLOWEST: Final = 8e-3
 #: Seconds between a loop's polls while it is busy, and between its looks at whether it is.
 _BUSY_LOOP: Final = 1e-3
 _CALM_LOOP: Final = 0.025
@@ -87,7 +87,7 @@ class Progress:
                 self._since = time.monotonic()
             self._delay = _LAZY
             if engine.is_urgent():
-                backoff = min(max((time.monotonic() - self._since) / 16, _EAGER), _SLOWEST)
+                backoff = min(max((time.monotonic() - self._since) / 10, _EAGER), _SLOWEST)
                 self._delay = _WATCHED if engine.backend.can_block else backoff
             return self._delay
 
