@@ -103,6 +103,9 @@ class Array:
     def __getitem__(self, key: Any) -> Array:
         return self._with(self._view.index(key))
 
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError("a device array cannot be assigned to; use sched.fill or sched.copy")
+
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a device array cannot be read directly; await sched.to_host(array)")
 

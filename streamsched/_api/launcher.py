@@ -227,7 +227,7 @@ def _count(name: str, what: str, given: Any) -> int:
 def _dim3(name: str, what: str, given: Any, least: int, most: _Dim3) -> _Dim3:
     if type(given) is int and least <= given <= most[0]:
         return given, 1, 1
-    several = isinstance(given, tuple | list)
+    several = isinstance(given, tuple | list) or getattr(given, "ndim", 0) == 1
     sizes = [_count(name, what, size) for size in (given if several else [given])]
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"{name}: {what} has one to three dimensions, not {len(sizes)}")

@@ -63,6 +63,10 @@ def operand(context: Context, call: str, label: str, value: Any, mode: int) -> O
 
 def copyable(context: Context, call: str, label: str, value: Any, mode: int) -> Operand:
     """Like `operand`, for an array whose bytes are to be moved."""
+    if isinstance(value, Declared):
+        if value.mode != mode:
+            raise ValueError(f"{call}: {label} cannot be marked so; it needs no mark")
+        value = value.value
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{call}: {label} would lose its mask; pass array.filled()")
     result = operand(context, call, label, value, mode)

@@ -57,7 +57,7 @@ def element(value: Any, dtype: np.dtype[Any]) -> bytes:
         raise ValueError(f"fill: {dtype} cannot hold {value!r}: {error}") from None
     except (TypeError, np.exceptions.ComplexWarning) as error:
         raise TypeError(f"fill: {dtype} cannot hold {value!r}: {error}") from None
-    if dtype.kind in "biuSU" and type(value) is not int and not _holds(cell, value):
+    if dtype.kind in "biuSU" and not _holds(cell, value):
         raise ValueError(f"fill: {dtype} cannot hold {value!r}")
     return cell.tobytes()
 

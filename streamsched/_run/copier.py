@@ -51,7 +51,8 @@ class Copier:
                 if backend.connect(device, peer):
                     self._peers.add((device, peer))
         self._staging = Staging(engine, pinned)
-        self._host_copies = Quota(4)
+        # On a stepped device a worker's timing would change the order, which its seed must fix.
+        self._host_copies = None if backend.stepped else Quota(4)
 
     def is_pinned(self, view: View) -> bool:
         region = view.region

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from anyio.lowlevel import RunVar, current_token
+from anyio.lowlevel import current_token
 
 
 class Mailbox:
@@ -20,10 +20,8 @@ class Mailbox:
     It needs no lock, and `post` never waits for the loop, as anyio's own bridge would.
     """
 
-    def __init__(self) -> None:
-        loop: Any = current_token().native_token
+    def __init__(self, loop: Any) -> None:
         self._is_trio = hasattr(loop, "run_sync_soon")
-        # The loop's variables hold us, and must not hold the loop.
         self._loop = weakref.ref(loop)
         self._callbacks: deque[Callable[[], None]] = deque()
         self._roused = False
@@ -72,13 +70,12 @@ class Mailbox:
             self._callbacks.popleft()()
 
 
-_current: RunVar[Mailbox] = RunVar("streamsched mailbox")
+_mailboxes: weakref.WeakKeyDictionary[Any, Mailbox] = weakref.WeakKeyDictionary()
 
 
 def current_mailbox() -> Mailbox:
-    try:
-        return _current.get()
-    except LookupError:
-        mailbox = Mailbox()
-        _current.set(mailbox)
-        return mailbox
+    loop = current_token().native_token
+    mailbox = _mailboxes.get(loop)
+    if mailbox is None:
+        mailbox = _mailboxes[loop] = Mailbox(loop)
+    return mailbox

@@ -152,12 +152,15 @@ async def test_mistakes_raise_at_the_call_and_enqueue_nothing(rig, lab, sched):
         (TypeError, "function", lambda: sched.run_on_host(3)),
         (TypeError, "async", lambda: sched.run_on_host(sched.join)),
         (TypeError, "to_host", lambda: np.asarray(x)),
+        (TypeError, "sched.fill", lambda: x.__setitem__(0, 1)),
+        (ValueError, "cannot hold", lambda: sched.fill(x.view("bool"), 2)),
+        (ValueError, "mark", lambda: sched.fill(ss.read(x), 0)),
     ]
     for kind, words, call in mistakes:
         with pytest.raises(kind, match=words):
             call()
     assert sched.statistics().submitted == 0
-    sched.fill(x, 2.0)
+    sched.fill(ss.overwrite(x), 2.0)
     assert await lab.values(x) == [2] * 4
 
 

@@ -60,7 +60,7 @@ async def test_wrong_arguments_are_refused_by_name_and_the_next_launch_works(lab
     ]:
         with pytest.raises(kind, match=words):
             sched.launch(saxpy, *args, grid=1, block=4)
-    sched.launch(saxpy, 0.5, x, y, 4, grid=(1, 1), block=[4])
+    sched.launch(saxpy, 0.5, x, y, 4, grid=(1, 1), block=np.array([4]))
     assert await lab.values(y) == [2.5] * 4
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
+from tests.rig import Rig
 
 pytestmark = pytest.mark.anyio
 
@@ -228,6 +229,22 @@ async def test_tasks_put_on_one_stream_run_in_order(lab, sched):
     check = sched.run_on_host(held.done, after=second)
     gate.open()
     assert await check
+
+
+@pytest.mark.on("sim")
+async def test_the_simulators_seed_fixes_the_order(backend):
+    async def order(seed):
+        async with Rig(backend, seed).open(trace=True) as lab:
+            sched = lab.sched
+            for number in range(12):
+                x, host = sched.empty(50_000, "int32"), np.zeros(50_000, "int32")
+                sched.copy(x, host, name=f"up {number}")
+                lab.add(x[:4], 1, name=f"add {number}")
+                sched.copy(host, x, name=f"down {number}")
+            await sched.join()
+            return [(span.name, span.stream.id) for span in sched.trace.spans]
+
+    assert await order(1) == await order(1) != await order(2)
 
 
 async def test_statistics_count_the_users_tasks(lab, sched):

@@ -72,6 +72,24 @@ async def test_depth_bounds_the_batches_in_flight(lab, sched, depth):
     assert taken == 8
 
 
+async def test_a_list_is_uploaded_ahead_in_no_more_memory_and_kept_inputs_stay(lab, sched):
+    size, kept = 1 << 15, []
+    batches = [await sched.pinned(size, "int32") for _ in range(12)]
+    for number, batch in enumerate(batches):
+        batch[:] = number
+
+    def step(x):
+        lab.add(x[:4], 1)
+        return x
+
+    results = await collect(sched, step, batches, depth=3)
+    assert [(result[0], result[-1]) for result in results] == [(n + 1, n) for n in range(12)]
+    assert sched.memory_statistics().peak <= 3 * 4 * size
+    assert sum(map(sched.is_pinned, results)) <= 3 + 2
+    await collect(sched, kept.append, batches, depth=3)
+    assert [(await lab.values(x[:1]))[0] for x in kept] == list(range(12))
+
+
 async def test_a_result_does_not_wait_for_the_next_batch(sched, step):
     send, receive = anyio.create_memory_object_stream(1)
     with send, receive:
