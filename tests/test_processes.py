@@ -85,6 +85,10 @@ def test_a_forked_child_is_told_to_use_spawn(backend):
 @pytest.mark.parametrize("loop", ["asyncio", "trio"])
 def test_the_first_ctrl_c_withdraws_and_waits_and_the_second_gives_up(backend, loop):
     code = """
+    import signal
+
+    # A shell starts its background jobs with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     tasks = []
 
     def report(engine):
@@ -112,8 +116,11 @@ def test_the_first_ctrl_c_withdraws_and_waits_and_the_second_gives_up(backend, l
                 print(type(error).__name__)
     """
     with start(backend, code, loop) as process:
-        for line in ("waiting\n", "withdrawn\n"):
-            assert process.stdout.readline() == line
-            process.send_signal(signal.SIGINT)
-        status, out, err = finish(process)
+        try:
+            for line in ("waiting\n", "withdrawn\n"):
+                assert process.stdout.readline() == line
+                process.send_signal(signal.SIGINT)
+            status, out, err = finish(process)
+        finally:
+            process.kill()
     assert (status, out) == (0, "ClosedError\nTaskCancelledError\n"), err
