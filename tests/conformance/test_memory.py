@@ -34,12 +34,13 @@ async def test_a_borrowed_host_array_lives_until_its_task_ends_and_no_longer(lab
     gate.hold(x)
     host = np.full(4, 3, "int32")
     alive = weakref.ref(host)
-    task = sched.copy(x, host)
+    sched.copy(host, x)
+    task = sched.copy(x[::-1], host)
     del host
     assert alive() is not None
     gate.open()
     await task
-    assert await lab.values(x) == [3] * 4
+    assert await lab.values(x) == [0, 0, 0, 1]
     assert alive() is None
 
 
