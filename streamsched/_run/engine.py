@@ -11,7 +11,7 @@ from .._backends.base import Backend
 from .._errors import TaskCancelledError
 from .._plan.dag import COMPUTE, NO_CLOCK, Vertex
 from .._plan.placement import Placement
-from .failures import failure_of, inherited_error, surely_dooms
+from .failures import failure_of, surely_dooms
 from .issuer import has_room
 from .node import (
     DEVICE,
@@ -86,13 +86,12 @@ class Engine(Outcomes):
                 return False
             if opener is not None and opener.kind == DEVICE and opener.state != PENDING:
                 return False
-            # Two errors, since spoiled bytes keep the failure's, and a raised one gathers frames.
-            error = TaskCancelledError(f"{node.name} was withdrawn")
+            node.at_fault = True
             failure = Failure(node.name, TaskCancelledError(), True)
             try:
-                self._doom(node, failure, error)
+                self._doom(node, failure)
                 if opener is not None and opener.state == PENDING and not opener.finished:
-                    self._doom(opener, failure, error)
+                    self._doom(opener, failure)
                 self._drain()
             except BaseException:
                 self._tear()
@@ -146,7 +145,7 @@ class Engine(Outcomes):
         elif self.taint.exists:
             failure = self.taint.cause(node.needs, ()) if culprit is None else culprit.failure
             if failure is not None:
-                self._doom(node, failure, None)
+                self._doom(node, failure)
 
     def _drain(self) -> None:
         while self.death is None:
@@ -168,7 +167,7 @@ class Engine(Outcomes):
             if failure is None:
                 self.taint.mend(node)
             else:
-                self._doom(node, failure, None)
+                self._doom(node, failure)
         if node.patient and self._await_completion(node):
             return
         if node.failure is not None:
@@ -393,17 +392,18 @@ class Engine(Outcomes):
         self.taint.exists = True
         death = self.death
         node.value = None
-        node.error = error
+        node.at_fault = True
         node.failure = death if death and error is death.error else failure_of(node, error)
 
-    def _doom(self, first: Node, failure: Failure, error: BaseException | None) -> None:
+    def _doom(self, first: Node, failure: Failure) -> None:
         """Finish a node that will not run, and at once all that are sure to share its fate."""
         self.taint.exists = True
         first.failure = failure
         doomed = [first]
         while doomed:
             node = doomed.pop()
-            node.error = error if node is first and error else inherited_error(node, failure)
+            if node.opener is not None and node.opener.failure is failure:
+                node.at_fault = node.at_fault or node.opener.at_fault
             node.patient = True
             node.launch = node.work = node.keep = node.value = None
             self._settle(node)

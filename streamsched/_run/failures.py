@@ -39,9 +39,16 @@ def failure_of(node: Node, error: BaseException) -> Failure:
     return Failure(node.name, error)
 
 
-def inherited_error(node: Node, failure: Failure) -> BaseException:
-    if node.opener is not None and node.opener.error is failure.error:
-        return failure.error
+def error_of(node: Node, failure: Failure) -> BaseException:
+    """Return what a node raises.
+
+    Only a failure's own error is stored. One that its task held would, once raised, form a cycle
+    with the waiter's frame and keep that frame's arrays allocated.
+    """
+    if node.at_fault:
+        return (
+            TaskCancelledError(f"{node.name} was withdrawn") if failure.withdrawn else failure.error
+        )
     if failure.withdrawn:
         return TaskCancelledError(f"{node.name} did not run: {failure.name} was withdrawn")
     error = DependencyError(f"{node.name} did not run: {failure.name} failed: {failure.summary}")

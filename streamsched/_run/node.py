@@ -57,7 +57,7 @@ class Node(Vertex):
     """
 
     __slots__ = (
-        "abandoned", "accesses", "blockers", "claims", "cleanup", "counted", "device", "error",
+        "abandoned", "accesses", "at_fault", "blockers", "claims", "cleanup", "counted", "device",
         "event", "failure", "finished", "followers", "keep", "kind", "launch", "name", "nbytes",
         "needs", "opener", "parked", "patient", "pinned", "quota", "state", "timing", "value",
         "waiters", "watchers", "weight", "work",
@@ -104,8 +104,9 @@ class Node(Vertex):
 
         self.finished = False
         self.value: Any = None
-        self.error: BaseException | None = None
         self.failure: Failure | None = None
+        #: Whether the failure is its own, not a dependency's.
+        self.at_fault = False
         self.waiters: dict[Callable[[], None], None] | None = None
         #: How many waiters would raise its error, and whether one of them was cancelled.
         self.claims = 0

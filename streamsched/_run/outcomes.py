@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from .._backends.base import Backend
 from .._errors import ClosedError, DeviceLostError
-from .failures import Ledger, Taint
+from .failures import Ledger, Taint, error_of
 from .issuer import Issuer
 from .node import HOST, Failure, Node, host_node
 from .workers import Workers
@@ -154,10 +154,8 @@ class Outcomes:
         """Return a finished node's value, or raise its error, which then counts as seen."""
         if node.failure is None:
             return node.value
-        error = self.seen(node.failure)
-        if node.error is not None and node.error is not error:
-            error = node.error.with_traceback(None)
-        raise error
+        self.seen(node.failure)
+        raise error_of(node, node.failure)
 
     def seen(self, failure: Failure) -> BaseException:
         """Return a failure's error, fit to be raised once more."""
@@ -244,6 +242,6 @@ class Outcomes:
         for node in self.remains:
             if not node.finished:
                 if node.failure is None:
-                    node.failure, node.error = failure, failure.error
+                    node.failure, node.at_fault = failure, True
                 self._settle(node)
         self._relieve()

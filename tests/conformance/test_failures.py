@@ -1,5 +1,6 @@
 """Failures reach the tasks that needed the result, and the user."""
 
+import gc
 import threading
 import traceback
 import weakref
@@ -52,6 +53,21 @@ async def test_overwriting_mends_exactly_the_bytes_written(lab, sched):
         await sched.to_host(x[3, 1:3])
     del x
     await sched.to_host(sched.empty((4, 4), "int32"))
+
+
+async def test_a_failed_requests_arrays_go_with_no_garbage_collection(sched):
+    async def request():
+        x = sched.zeros(4, "int32")
+        download = sched.to_host(x, after=sched.run_on_host(boom))
+        with pytest.raises(ss.DependencyError):
+            await download
+
+    gc.disable()
+    try:
+        await request()
+        await until(lambda: sched.memory_statistics().allocated == 0)
+    finally:
+        gc.enable()
 
 
 async def test_a_snapshot_of_spoiled_host_bytes_is_spoiled(sched):
