@@ -100,7 +100,7 @@ def _array_in(export: Export, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any
 
 def is_pinned(context: Context, array: Any) -> bool:
     view = operand(context, "is_pinned", "the array", array, READ).view
-    return view.device == HOST and context.runtime.copier.is_pinned(view)
+    return view.device == HOST and context.runtime.copier.mover.is_pinned(view)
 
 
 async def empty_cache(context: Context) -> None:

@@ -69,8 +69,6 @@ class Backend(ABC):
     copies_pageable: bool = False
     #: Whether `block_on` works.
     can_block: bool = False
-    #: Whether other libraries can enqueue work on our streams through `stream_handle`.
-    shares_streams: bool = False
     #: Whether `create_graph` works, for commands that stay on one device and the host.
     has_graphs: bool = False
     #: Whether `Launch.touches` is wanted.

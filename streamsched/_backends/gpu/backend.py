@@ -38,7 +38,6 @@ _TIMED_EVENTS_AT_OPEN = 4
 class GpuBackend(Backend):
     """Any thread may use it. It takes no lock: each change to its lists and sets is atomic."""
 
-    shares_streams = True
     has_graphs = True
 
     _graph_type: ClassVar[type[Graph]]

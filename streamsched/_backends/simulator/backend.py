@@ -71,7 +71,6 @@ class SimulatorPlatform(Platform):
 class SimulatorBackend(Backend):
     """Some of a machine's devices. The machine's lock guards it."""
 
-    shares_streams = True
     audits = True
     stepped = True
     dlpack_type = 1
