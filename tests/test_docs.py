@@ -31,7 +31,8 @@ def blocks(page):
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path):
     source = "\n".join(blocks(page))
-    for module in sorted(set(re.findall(r"^\s*(?:import|from) (\w+)", source, re.M))):
+    imported = re.findall(r"^\s*(?:import|from) (\w+)", source, re.M)
+    for module in sorted({*imported, *re.findall(r"with_(torch)", source)}):
         require_module(module)
     code = RUNNER.format(folder=str(tmp_path), source=source, name=page.name)
     assert run_python(code, STREAMSCHED_DEVICE="cpu", PYTHONPATH=str(ROOT)).endswith("the end\n")
