@@ -6,17 +6,19 @@ import inspect
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import anyio
 import numpy as np
 from anyio.lowlevel import cancel_shielded_checkpoint
 
 from .._plan.tracker import READ
+from .._run.checks import Operand
 from .._run.node import Node
 from .._run.pool import Block
 from .._run.views import View
 from .._run.waiting import give_up, wait_for_all
+from . import copies
 from .array import Array
 from .batches import END, Source
 from .memory import PinnedResults
@@ -25,6 +27,9 @@ from .task import Group, Task, withdraw_all
 
 if TYPE_CHECKING:
     from .scheduler import Scheduler
+
+#: Upload, kernels and download.
+_STAGES: Final = 3
 
 
 class _Flight(NamedTuple):
@@ -50,10 +55,12 @@ class _Results:
         self._slots = anyio.Semaphore(depth, fast_acquire=True)
         # Nobody can tell when a list is read.
         self._looks_ahead = depth > 1 and not self._source.refills and not self._context.check
-        self._has_streams = depth <= sum(
+        streams = sum(
             stream.kind == "compute" and stream.device == sched.current_device
             for stream in sched.streams
         )
+        self._has_streams = depth <= streams
+        self._holds_downloads = streams < min(depth, _STAGES)
         self._flights: deque[_Flight] = deque()
         #: The tasks of a step that raised.
         self._stranded: list[Node] = []
@@ -164,11 +171,19 @@ class _Results:
     def _download(self, returned: Any) -> Any:
         if not isinstance(returned, Array):
             return returned
+        context = self._context
+        scope = context.admit()
         result = self._pinned.take(returned)
+        borrowed: list[Operand] = []
         if result is None:
-            return self._sched.to_host(returned, name="download")
-        self._sched.copy(result, returned, name="download")
-        return result
+            node = copies.download(context, returned, "download")
+        else:
+            node, borrowed = copies.copy(context, scope, result, returned, "download")
+        if self._holds_downloads and scope.lane is None:
+            # Queued behind its kernel, it would take a compute stream that a later batch needs.
+            (node.opener or node).patient = True
+        task = self._sched._submit(node, scope, (), borrowed)
+        return task if result is None else result
 
     async def _clean_up(self, wait: bool) -> None:
         nodes = [node for flight in self._flights for node in flight.group._nodes] + self._stranded

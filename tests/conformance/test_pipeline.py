@@ -6,6 +6,10 @@ import anyio
 import numpy as np
 import pytest
 
+import streamsched as ss
+from streamsched.testing import CostModel, Simulator
+from tests import kernels
+
 pytestmark = pytest.mark.anyio
 
 
@@ -88,6 +92,25 @@ async def test_a_list_is_uploaded_ahead_in_no_more_memory_and_kept_inputs_stay(l
     assert sum(map(sched.is_pinned, results)) <= 3 + 2
     await collect(sched, kept.append, batches, depth=3)
     assert [(await lab.values(x[:1]))[0] for x in kept] == list(range(12))
+
+
+@pytest.mark.parametrize("streams", [1, 2, 4])
+@pytest.mark.parametrize("size", [16, 1 << 18], ids=["staged results", "pinned results"])
+async def test_three_stages_overlap_on_any_number_of_streams(streams, size):
+    # On the virtual clock, each stage takes a second.
+    cost = CostModel(upload_bandwidth=4 * size, download_bandwidth=4 * size, kernel_duration=1)
+    sim = Simulator(cost=cost)
+    async with ss.Scheduler(sim, streams=streams) as sched:
+        add, batch = await sched.compile(kernels.SOURCE, "add"), await sched.pinned(size, "int32")
+        batch[:] = 1
+
+        def step(x):
+            sched.launch(add, x, 1, 1, grid=1, block=1)
+            return x
+
+        async with sched.pipeline(step, [batch] * 12) as results:
+            assert [result[0] async for result in results] == [2] * 12
+        assert sim.now == pytest.approx(12 + 2, abs=0.01)
 
 
 async def test_a_result_does_not_wait_for_the_next_batch(sched, step):
