@@ -21,7 +21,7 @@ async def pending_tasks(bench: Bench) -> Figures:
     count = bench.size(100_000, 2000)
     async with bench.instant(max_pending=2 * count) as (sched, module):
         y = sched.zeros(1, "float32")
-        return await _against_a_tenth(bench, sched, module["saxpy"], y, [y] * count)
+        return await _against_a_tenth(bench, sched, module["saxpy"], y, [y] * count, rounds=5)
 
 
 async def live_slices(bench: Bench) -> Figures:
@@ -29,7 +29,7 @@ async def live_slices(bench: Bench) -> Figures:
     async with bench.instant() as (sched, module):
         y = sched.zeros(count, "float32")
         slices = [y[index : index + 1] for index in range(count)]
-        return await _against_a_tenth(bench, sched, module["saxpy"], y, slices)
+        return await _against_a_tenth(bench, sched, module["saxpy"], y, slices, rounds=25)
 
 
 async def task_memory(bench: Bench) -> Figures:
@@ -50,7 +50,12 @@ async def task_memory(bench: Bench) -> Figures:
 
 
 async def _against_a_tenth(
-    bench: Bench, sched: Scheduler, saxpy: Kernel, whole: Array, targets: Sequence[Array]
+    bench: Bench,
+    sched: Scheduler,
+    saxpy: Kernel,
+    whole: Array,
+    targets: Sequence[Array],
+    rounds: int,
 ) -> Figures:
     """Time a task for each target, none of which can start until all have been submitted."""
     x = sched.zeros(1, "float32")
@@ -70,7 +75,7 @@ async def _against_a_tenth(
         # As much work in all as the other contender, so that both meet the same noise.
         return sum([await cost(count // 10) for _ in range(10)]) / 10
 
-    many, few = await medians(bench.size(5, 1), lambda: cost(count), tenths)
+    many, few = await medians(bench.size(rounds, 1), lambda: cost(count), tenths)
     return Figures("us", many, few, details={"tasks": count})
 
 

@@ -83,6 +83,17 @@ class Placement:
         # lanes fall idle. A task that is held is placed again when its dependencies are complete.
         return best if len(lanes) == len(self.compute) or best.due < ready + _REACH else None
 
+    def may_take(self, lane: Lane, vertex: Vertex) -> bool:
+        """Whether a compute lane with room may take a task that waits for room on any of them."""
+        if vertex.route != COMPUTE:
+            return False
+        related = False
+        for dep in vertex.deps:
+            if not _is_complete(dep):
+                return False
+            related = related or dep.family == lane.family
+        return lane.is_idle() or (related and not any(map(Lane.is_idle, self.compute)))
+
     def _gives_way(self, vertex: Vertex, lane: Lane) -> bool:
         """Whether a task should leave a lane to one that is waiting to start. Keeps the count."""
         if not self._wanting:

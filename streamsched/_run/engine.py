@@ -213,16 +213,28 @@ class Engine(Outcomes):
 
     def _unpark(self, lane: StreamLane) -> None:
         """Advance one node that waited for what a lane now has, or else cross the lane off."""
-        queue = lane.parked
-        if not (queue and has_room(lane)):
-            if lane.kind == "compute" and lane.is_idle() and self._parked[lane.device]:
-                queue = self._parked[lane.device]
-            else:
-                self._eased.pop()
-                return
-        node = queue.popitem(False)[0]
-        node.parked = None
-        self._advance(node)
+        computes = lane.kind == "compute"
+        strangers = self._parked[lane.device] if computes else None
+        if computes and not strangers and has_room(lane) and self._take_backlog(lane):
+            return
+        if lane.parked and has_room(lane):
+            self._advance(_unqueue(lane.parked))
+        elif strangers and lane.is_idle():
+            self._advance(_unqueue(strangers))
+        else:
+            self._eased.pop()
+
+    def _take_backlog(self, lane: StreamLane) -> bool:
+        """Issue a node that waits only for room on this lane, else on one that may be stalled."""
+        placement = self._placements[lane.device]
+        for other in [lane] if lane.parked else placement.compute:
+            queue = cast(StreamLane, other).parked
+            if queue:
+                node = next(iter(queue))
+                if node.pinned is None and placement.may_take(lane, node):
+                    self._issue(_unqueue(queue), lane)
+                    return True
+        return False
 
     def _issue(self, node: Node, lane: StreamLane) -> None:
         try:
@@ -416,6 +428,12 @@ class Engine(Outcomes):
                     follower.failure = failure
                     doomed.append(follower)
         self._relieve()
+
+
+def _unqueue(queue: OrderedDict[Node, None]) -> Node:
+    node = queue.popitem(False)[0]
+    node.parked = None
+    return node
 
 
 def _attempt(node: Node, *args: Any) -> tuple[Any, BaseException | None]:

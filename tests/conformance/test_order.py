@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
-from tests.rig import Rig
+from tests.rig import Rig, until
 
 pytestmark = pytest.mark.anyio
 
@@ -110,6 +110,23 @@ async def test_a_task_takes_whichever_stream_frees_first(rig):
         late = lab.add(c, 1)
         second.open()
         await late
+
+
+@pytest.mark.one_loop
+@pytest.mark.not_on("sim")
+@pytest.mark.parametrize("stalled", [0, 1])
+async def test_a_backlog_drains_past_a_stalled_stream(rig, stalled):
+    async with rig.open(streams=2) as lab:
+        sched, x = lab.sched, await lab.ints(shape=2000)
+        start, gates = threading.Event(), [lab.gate(), lab.gate()]
+        sched.run_on_host(lambda _: start.wait(), x)
+        held = [gate.hold(x[index : index + 1]) for index, gate in enumerate(gates)]
+        tasks = [lab.add(x[index : index + 1], 1) for index in range(2, 2000)]
+        start.set()
+        await until(lambda: sched.statistics().event_records > 600)  # Both streams are full.
+        gates[1 - stalled].open()
+        await until(tasks[-1].done)
+        assert not held[stalled].done()
 
 
 @pytest.mark.not_on("sim")
