@@ -3,6 +3,7 @@
 Dask hands out the work, and repeats what a dead worker leaves undone.
 """
 
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -44,7 +45,16 @@ def main() -> int:
             client.upload_file(edges.__file__)
             return edges.report(jobs, spread(client, jobs), args.address)
     with local_cluster(args.workers) as cluster, Client(cluster) as client:
-        return edges.report(jobs, spread(client, jobs), f"{args.workers} workers")
+        complaints = spread(client, jobs)
+        client.run(ignore_lost_heartbeats)
+    return edges.report(jobs, complaints, f"{args.workers} workers")
+
+
+def ignore_lost_heartbeats() -> None:
+    """For a worker about to close: Dask logs a traceback if that cuts a heartbeat short."""
+    logging.getLogger("distributed.worker").addFilter(
+        lambda record: "during heartbeat" not in str(record.msg)
+    )
 
 
 def local_cluster(workers: int) -> LocalCluster:

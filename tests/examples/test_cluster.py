@@ -1,5 +1,6 @@
 """The cluster example, on real worker processes."""
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -76,3 +77,23 @@ def test_the_command_starts_workers_and_names_a_damaged_image(folder, tmp_path):
     assert "40 of 41 images" in result.stdout
     assert "damaged.png" in result.stderr
     assert_every_result(tmp_path / "out")
+
+
+def beat_while_closing(dask_worker):
+    close = dask_worker.rpc.close
+
+    async def close_midway():
+        # More than the pool has idle connections, so that some are still connecting.
+        beats = [dask_worker.heartbeat() for _ in range(8)]
+        dask_worker.last_beats = asyncio.gather(*beats, return_exceptions=True)
+        await asyncio.sleep(0)
+        await close()
+
+    dask_worker.rpc.close = close_midway
+
+
+def test_a_heartbeat_cut_short_by_the_close_prints_no_traceback(capfd):
+    with cluster.local_cluster(1) as local, distributed.Client(local) as client:
+        client.run(beat_while_closing)
+        client.run(cluster.ignore_lost_heartbeats)
+    assert "Traceback" not in capfd.readouterr().err
