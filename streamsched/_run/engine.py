@@ -331,9 +331,7 @@ class Engine(Outcomes):
                 if self.issuer.tracer.active:
                     self.issuer.tracer.end_on_host(node, started, quota.traced)
                 if quota.parked:
-                    successor = quota.parked.popitem(False)[0]
-                    successor.parked = None
-                    self._ready.append(successor)
+                    self._ready.append(_unqueue(quota.parked))
                 self._end_on_host(node, value, error)
                 self._drain()
 
