@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,9 @@ class Spoil:
         #: `None` while that is all of it.
         self.remains: _Runs | None = None
 
+    def runs(self) -> _Runs:
+        return self.remains or _runs(self.region)
+
 
 class Spoils:
     """The spoiled bytes of one address space."""
@@ -46,18 +51,18 @@ class Spoils:
     def discard(self, spoil: Spoil) -> None:
         self._index.discard(spoil, spoil.region)
 
-    def within(self, region: Region) -> list[Spoil]:
-        """Return the spoils that a reader of the region would meet."""
-        return [
-            spoil
-            for spoil in self._index.overlapping(region)
-            if spoil.remains is None or _meet(spoil.remains, _runs(region))
-        ]
+    def within(self, region: Region, exempt: Sequence[Region] = ()) -> list[Spoil]:
+        """Return the spoils that a reader of the region would meet, if it skipped `exempt`."""
+        near = self._index.overlapping(region)
+        if not near or not (exempt or any(spoil.remains for spoil in near)):
+            return near
+        read = reduce(_subtract, map(_runs, exempt), _runs(region))
+        return [spoil for spoil in near if _meet(spoil.runs(), read)]
 
     def clear(self, region: Region) -> None:
         for spoil in self._index.overlapping(region):
             if not region.covers(spoil.region):
-                spoil.remains = _subtract(spoil.remains or _runs(spoil.region), _runs(region))
+                spoil.remains = _subtract(spoil.runs(), _runs(region))
                 if len(spoil.remains[0]):
                     continue
             self.discard(spoil)

@@ -26,9 +26,9 @@ FENCE: Final = EXCLUDES
 
 
 class Access:
-    """A way of touching some bytes. Immutable, so an array makes each of its own once."""
+    """A way of touching some bytes. Fixed once in use, so an array makes each of its own once."""
 
-    __slots__ = ("mode", "owner", "region", "tracker")
+    __slots__ = ("exempt", "mode", "owner", "region", "tracker")
 
     def __init__(self, tracker: Tracker, region: Region, mode: int, owner: object = None) -> None:
         self.tracker = tracker
@@ -36,6 +36,8 @@ class Access:
         self.mode = mode
         #: Whatever keeps the bytes allocated, unless the tracker's pool does.
         self.owner = owner
+        #: Bytes that a replay writes before it reads them, so that their old contents do not count.
+        self.exempt: tuple[Region, ...] = ()
 
     def overlaps(self, other: Access) -> bool:
         return self.tracker is other.tracker and self.region.overlaps(other.region)

@@ -61,7 +61,7 @@ def surely_dooms(culprit: Node, node: Node) -> bool:
     if culprit in node.needs:
         return True
     for read in node.accesses:
-        if read.mode & READS and _writes(culprit, read):
+        if read.mode & READS and not read.exempt and _writes(culprit, read):
             later = [cast(Node, dep) for dep in node.deps if dep.number > culprit.number]
             if not any(_writes(dep, read) for dep in later):
                 return True
@@ -94,7 +94,7 @@ class Taint:
         for access in accesses:
             spoils = access.tracker.spoils
             if spoils is not None and access.mode & READS:
-                causes += [spoil.cause[0] for spoil in spoils.within(access.region)]
+                causes += [spoil.cause[0] for spoil in spoils.within(access.region, access.exempt)]
         return min(causes, key=lambda cause: cause.withdrawn) if causes else None
 
     def mend(self, node: Node) -> None:

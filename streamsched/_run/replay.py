@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, cast
@@ -12,9 +12,10 @@ from .._backends.commands import HOST as HOST_MEMORY
 from .._backends.commands import Command, Copy
 from .._errors import DeviceLostError
 from .._plan.dag import COMPUTE
+from .._plan.index import Index
+from .._plan.region import Region
 from .._plan.schedule import Step, dependencies, schedule
-from .._plan.spoils import Spoils
-from .._plan.tracker import FENCE, READS, WRITES, Access, Tracker
+from .._plan.tracker import FENCE, OBSERVE, READS, WRITES, Access, Tracker
 from .batch import Batch
 from .engine import Engine
 from .node import DEVICE, HOST, Node, Quota, host_node
@@ -239,18 +240,21 @@ def _on_one_device(nodes: Sequence[Node]) -> bool:
 def _footprint(nodes: Sequence[Node]) -> list[Access]:
     """Return what a graph touches. It does not read what it has first overwritten itself."""
     merged: dict[tuple[Tracker, object], Access] = {}
-    untouched: dict[Tracker, Spoils] = {}
+    written: defaultdict[Tracker, Index[Region]] = defaultdict(Index)
     for node in nodes:
         for access in sorted(node.accesses, key=lambda access: not access.mode & READS):
-            tracker, region, mode = access.tracker, access.region, access.mode
-            if tracker not in untouched:
-                untouched[tracker] = Spoils()
-                untouched[tracker].add(tracker.whole, None)
-            if not untouched[tracker].within(region):
-                mode &= ~READS
-            if mode & WRITES:
-                untouched[tracker].clear(region)
-            earlier = merged.get((tracker, region.key))
-            mode |= earlier.mode if earlier else 0
-            merged[tracker, region.key] = Access(tracker, region, mode, access.owner)
+            tracker, region = access.tracker, access.region
+            total = merged.setdefault(
+                (tracker, region.key), Access(tracker, region, OBSERVE, access.owner)
+            )
+            new = access.mode & ~total.mode
+            if new & READS:
+                earlier = written[tracker].overlapping(region)
+                if any(other.covers(region) for other in earlier):
+                    new &= ~READS
+                else:
+                    total.exempt = tuple(earlier)
+            if new & WRITES:
+                written[tracker].add(region, region)
+            total.mode |= new
     return list(merged.values())

@@ -78,6 +78,30 @@ async def test_a_graph_that_overwrites_its_arrays_survives_a_withdrawn_replay(la
     assert await lab.values(x) == [2] * 4
 
 
+@pytest.mark.one_loop
+@pytest.mark.parametrize("held", [False, True])
+async def test_a_replay_needs_only_the_bytes_that_it_has_not_overwritten(lab, sched, held):
+    x, y = await lab.ints(2, (2, 4)), await lab.ints(0, (2, 4))
+    with sched.capture() as graph:
+        sched.fill(x[:, 0], 1)
+        sched.fill(x[1, 1:3], 1)
+        lab.assign(y, x)
+
+    def replay_after_spoiling(view):
+        release = threading.Event()
+        first = sched.run_on_host(release.wait, 60)
+        spoiler = sched.fill(view, 9, after=first)
+        replay = sched.replay(graph) if held else None
+        assert spoiler.cancel()
+        release.set()
+        return replay or sched.replay(graph)
+
+    await replay_after_spoiling(x[1, :3])
+    assert await lab.values(y) == [[1, 2, 2, 2], [1, 1, 1, 2]]
+    with pytest.raises(ss.TaskCancelledError):
+        await replay_after_spoiling(x[1])
+
+
 async def test_a_capture_takes_only_launches_copies_and_fills_of_its_own_task(lab, sched):
     x, y = await lab.ints(), await lab.ints()
     outside = sched.fill(x, 0)

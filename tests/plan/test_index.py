@@ -77,4 +77,8 @@ def test_spoils_are_exact_to_the_byte(ndim):
             read = any_view(rng, array)
             expected = {marks[byte] for byte in bytes_of(read) if byte in marks}
             assert {spoil.cause for spoil in spoils.within(region(read))} == expected
+            exempt = [any_view(rng, array) for _ in range(2)]
+            rest = set(bytes_of(read)).difference(*map(bytes_of, exempt))
+            met = spoils.within(region(read), list(map(region, exempt)))
+            assert {spoil.cause for spoil in met} == {marks[byte] for byte in rest if byte in marks}
             assert spoils.is_empty() == (not marks)

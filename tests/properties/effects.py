@@ -135,13 +135,25 @@ def idler(rng, lab, buffers, work, raises=0):
     return Effect(submit, lambda: None, [src] if blind else [src, dst], [dst], raises)
 
 
+class Remainder:
+    """The bytes of a view that a graph has not yet written."""
+
+    def __init__(self, part, written):
+        self.buffer = part.buffer
+        self._part = part
+        self._kept = ~part.of(written)
+
+    def of(self, array):
+        return self._part.of(array)[self._kept]
+
+
 def replay(lab, graph, captured):
-    """A graph is one task, which reads each view that it has not first overwritten in full."""
+    """A graph is one task, which reads only the bytes that it has not first overwritten."""
     reads, fresh = [], {}
     for effect in captured:
         for part in (*effect.reads, *effect.writes):
             fresh.setdefault(part.buffer, np.zeros(part.buffer.data.size, bool))
-        reads += [part for part in effect.reads if not part.of(fresh[part.buffer]).all()]
+        reads += [Remainder(part, fresh[part.buffer]) for part in effect.reads]
         for part in effect.writes:
             part.of(fresh[part.buffer])[...] = True
 
