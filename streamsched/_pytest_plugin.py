@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .testing import Simulator
 
 _SEED = pytest.StashKey[int]()
+_CUT_SHORT = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,18 +54,28 @@ def _streamsched_device(request: pytest.FixtureRequest) -> object:
 
 
 @pytest.fixture
-async def sched(anyio_backend: object, _streamsched_device: object) -> AsyncIterator[Scheduler]:
+async def sched(
+    request: pytest.FixtureRequest, anyio_backend: object, _streamsched_device: object
+) -> AsyncIterator[Scheduler]:
     """An open `Scheduler`. A failure that the test did not see is raised when it closes."""
+    import anyio
+
     from . import Scheduler
 
     async with Scheduler(_streamsched_device) as scheduler:
         yield scheduler
+        # No exception reaches a fixture, and a plain close would wait for ever for what the test
+        # was still holding. A cancelled one withdraws what it can, and heeds `close_timeout`.
+        if request.node.stash.get(_CUT_SHORT, False):
+            with anyio.move_on_after(0):
+                await scheduler.aclose()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
-    item: pytest.Item,
+    item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    item.stash[_CUT_SHORT] = call.excinfo is not None
     report = yield
     if report.failed and _SEED in item.stash:
         seed = item.stash[_SEED]

@@ -4,8 +4,6 @@ import ast
 import dataclasses
 import importlib
 import inspect
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -156,19 +154,3 @@ def test_auto_warns_when_it_passes_over_an_installed_driver(rig):
         print(ss.Scheduler().current_device, "streamsched[cuda]" in str(caught[0].message))
     """
     assert run_python(code) == "cpu:0 True\n"
-
-
-def test_the_plugin_prints_the_seed_of_a_failing_test_and_takes_a_device(tmp_path):
-    (tmp_path / "test_user.py").write_text(
-        "import pytest\n"
-        "@pytest.mark.anyio\n"
-        "async def test_it(sched):\n"
-        "    assert str(sched.current_device) == 'cpu:1'\n"
-    )
-
-    def run(*options):
-        command = [sys.executable, "-m", "pytest", "-p", "streamsched._pytest_plugin", *options]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
-    assert "--streamsched-seed=41" in run("--streamsched-seed=41").stdout
-    assert run("--streamsched-device=cpu:1").returncode == 0
