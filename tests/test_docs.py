@@ -47,3 +47,20 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
     targets = re.findall(r"\]\((?!https:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("row", "headline"),
+    [
+        ("pipeline", "three equal stages"),
+        ("launch", "tracked launch"),
+        ("replay", "replayed graph"),
+        ("short-await", "Awaiting a 20"),
+    ],
+)
+def test_the_readmes_headlines_are_the_measured_figures_rounded(row, headline):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    table = (ROOT / "docs/performance.md").read_text(encoding="utf-8")
+    quoted = re.search(rf"{headline}.*?\| (\d+\.(\d+))x", readme)
+    measured = re.search(rf"^\| {row} .*?\| ([\d.]+)x", table, re.M)
+    assert float(quoted[1]) == round(float(measured[1]), len(quoted[2]))
