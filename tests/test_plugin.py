@@ -61,5 +61,5 @@ def test_a_test_cut_short_ends_though_its_work_never_does_and_loses_no_failure(r
     """
     output = run(source).stdout
     assert "2 failed, 2 passed, 2 skipped, 4 errors" in output  # Each runs on asyncio and on trio.
-    assert "divide failed unseen" in output
+    assert "divide failed, unseen" in output
     assert "KeyError: 'unseen'" in output

@@ -29,7 +29,8 @@ class Source:
 
     async def pull(self) -> Any:
         if isinstance(self._batches, AsyncIterable):
-            self._iterator = self._iterator or aiter(self._batches)
+            if self._iterator is None:
+                self._iterator = aiter(self._batches)
             return await anext(self._iterator, END)
         if not self.refills:
             return self._next()

@@ -7,7 +7,7 @@ from typing import Final
 
 import anyio
 
-from .._run.failures import report
+from .._run.failures import log_failure, report
 from .._run.waiting import wait
 from .context import Context
 from .task import withdraw_all
@@ -56,5 +56,5 @@ async def _finish(context: Context, timeout: float, passing: BaseException | Non
         if passing is not None and not isinstance(passing, Exception):
             # A cancellation is swallowed further up, notes and all.
             for failure in failures:
-                _logger.error("%s failed unseen", failure.name, exc_info=failure.error)
+                log_failure(failure, "unseen, and closing was cut short")
         report(failures, passing)

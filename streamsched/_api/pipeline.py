@@ -83,7 +83,10 @@ class _Results:
         await wait_for_all(self._context.progress, group._nodes)
         self._flights.popleft()
         self._slots.release()
-        group._raise_first(group._nodes)
+        try:
+            group._raise_first(group._nodes)
+        except StopAsyncIteration as error:
+            raise _not_the_end(error) from error
         await cancel_shielded_checkpoint()  # The next batch goes in before the caller gets busy.
         return _map(downloads, lambda value: value.result() if isinstance(value, Task) else value)
 
@@ -103,7 +106,7 @@ class _Results:
                 if self._source.refills:
                     await wait_for_all(self._context.progress, readers)
         except Exception as error:
-            self._ending = error
+            self._ending = _not_the_end(error) if isinstance(error, StopAsyncIteration) else error
         finally:
             self._news.set()
 
@@ -211,10 +214,17 @@ async def pipeline(
                 passing = error  # Kept from the task group, which would wrap it.
             feeder.cancel_scope.cancel()
     except BaseException as error:
-        passing = passing or error
+        passing = error if passing is None else passing
     await results._clean_up(wait=passing is None or isinstance(passing, Exception))
     if passing is not None:
         raise passing
+
+
+def _not_the_end(error: StopAsyncIteration) -> RuntimeError:
+    """Raised as it is, the caller's `async for` would take it for the end of the batches."""
+    wrapper = RuntimeError("the pipeline's step, or a task of it, raised StopAsyncIteration")
+    wrapper.__cause__ = error
+    return wrapper
 
 
 def _map(returned: Any, convert: Callable[[Any], Any]) -> Any:

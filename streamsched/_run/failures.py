@@ -1,4 +1,8 @@
-"""Where a failure goes: to the tasks that it dooms, and in the end to the user."""
+"""Where a failure goes: to the tasks that it dooms, and in the end to the user.
+
+A user's exception may be frozen, falsy or unfit for `==`, as dataclasses often are. So none is
+compared, tested for truth or assigned to.
+"""
 
 from __future__ import annotations
 
@@ -26,16 +30,16 @@ _logger: Final = logging.getLogger("streamsched")
 
 def failure_of(node: Node, error: BaseException) -> Failure:
     """Wrap a node's own error. Its frames lose their locals, which hold the task's arrays."""
-    chain: list[BaseException] = []
+    visited: set[int] = set()
     link: BaseException | None = error
-    while link is not None and link not in chain:
-        chain.append(link)
+    while link is not None and id(link) not in visited:
+        visited.add(id(link))
         for frame, _ in traceback.walk_tb(link.__traceback__):
             # Clearing would close a suspended one, such as an async task that caught the cause.
             if not frame.f_code.co_flags & _SUSPENDS:
                 with contextlib.suppress(RuntimeError):  # It is still running.
                     frame.clear()
-        link = link.__cause__ or link.__context__
+        link = link.__context__ if link.__cause__ is None else link.__cause__
     return Failure(node.name, error)
 
 
@@ -126,7 +130,8 @@ class Taint:
             self._recent.append(failure)
             if len(self._recent) > _MAX_TRACEBACKS:
                 oldest = self._recent.popleft()
-                oldest.traceback = oldest.error.__traceback__ = None
+                oldest.traceback = None
+                oldest.error.with_traceback(None)
 
     def _forget_expired(self) -> None:
         while self._expired:
@@ -183,7 +188,7 @@ class Ledger:
     def log(self, failure: Failure, reason: str) -> None:
         if not failure.seen:
             self.see(failure)
-            _logger.error("%s failed, %s", failure.name, reason, exc_info=failure.error)
+            log_failure(failure, reason)
 
     def take(self) -> list[Failure]:
         failures = list(self._unseen)
@@ -192,14 +197,23 @@ class Ledger:
         return failures
 
 
+def log_failure(failure: Failure, reason: str) -> None:
+    info = type(failure.error), failure.error, failure.error.__traceback__
+    _logger.error("%s failed, %s", failure.name, reason, exc_info=info)
+
+
 def report(failures: list[Failure], passing: BaseException | None = None) -> None:
     """Raise the first failure with notes on the rest, or note them all on a passing exception."""
     if not failures:
         return
-    carrier = passing or failures[0].error
+    carrier = failures[0].error if passing is None else passing
     for failure in failures:
         if failure.error is not carrier:
-            carrier.add_note(f"Also, {failure.name} failed unseen: {failure.summary}")
+            _add_note(carrier, f"Also, {failure.name} failed unseen: {failure.summary}")
     if passing is None:
-        carrier.add_note(f"From {failures[0].name}, which nobody awaited.")
+        _add_note(carrier, f"From {failures[0].name}, which nobody awaited.")
         raise carrier.with_traceback(failures[0].traceback)
+
+
+def _add_note(error: BaseException, note: str) -> None:
+    vars(error).setdefault("__notes__", []).append(note)

@@ -168,3 +168,23 @@ async def test_cancelling_a_held_pipeline_returns_at_once(lab, sched):
     with anyio.move_on_after(0.01) as scope:
         await collect(sched, lambda x: (gate.hold(x), x), [np.zeros(1, "int32")] * 9)
     assert scope.cancelled_caught
+
+
+@pytest.mark.on("sim")
+async def test_an_async_iterator_that_is_falsy_once_empty_is_not_started_again(sched):
+    class Rest(list):
+        async def __anext__(self):
+            if not self:
+                raise StopAsyncIteration
+            return self.pop(0)
+
+    class Batches:
+        starts = 0
+
+        def __aiter__(self):
+            self.starts += 1
+            assert self.starts == 1
+            return Rest([1, 2])
+
+    async with sched.pipeline(lambda batch: batch, Batches()) as results:
+        assert [result async for result in results] == [1, 2]
