@@ -370,7 +370,6 @@ class Engine(Outcomes):
 
     def _retire(self, node: Node) -> None:
         node.state = RETIRED
-        del self.live[node]
         if node.failure is not None:
             self.taint.spoil(node, node.failure)
         for access in node.accesses:
@@ -387,6 +386,8 @@ class Engine(Outcomes):
         node.launch = node.work = node.keep = node.cleanup = node.opener = None
         if not node.finished:
             self._settle(node)
+        # No sooner: after an interrupt, only live nodes are brought to an end.
+        self.live.pop(node, None)
         if not node.released:
             self._release(node)
         if node.watchers is not None:
