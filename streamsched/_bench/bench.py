@@ -13,10 +13,12 @@ from .._api.scheduler import Scheduler
 from .._api.task import Task
 from .._backends.device import Device
 from . import standin
+from .frameworks import CuPy, Framework, Torch
+from .measure import Skip
 from .peer import Peer
 
 SOURCE: Final = Path(__file__).with_name("kernels.cu")
-KERNELS: Final = ("nap", "stage", "saxpy")
+KERNELS: Final = ("nap", "stage", "saxpy", "scale")
 
 
 class Bench:
@@ -37,6 +39,14 @@ class Bench:
     def peer(self) -> Peer:
         """Raises `Skip` if `cuda.core` cannot run on the device."""
         return Peer(self.device, SOURCE.read_text(encoding="utf-8"), KERNELS)
+
+    def framework(self, name: str) -> Framework:
+        """Return `torch` or `cupy` as a peer, or raise `Skip`."""
+        if self.device.backend == "cpu" or self.standin is not None:
+            raise Skip(f"the peer, {name}, needs a real GPU")
+        if name == "torch":
+            return Torch(self.device, lambda: self.peer)
+        return CuPy(self.device, SOURCE.read_text(encoding="utf-8"))
 
     def ticks(self, seconds: float) -> int:
         """Return the argument that makes `nap` and `stage` take this long. Needs `timed`."""

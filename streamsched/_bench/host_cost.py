@@ -20,7 +20,8 @@ _GRAPH_TASKS: Final = 100
 _LAUNCHES: Final = 2000
 
 
-async def launch(bench: Bench) -> Figures:
+async def launch(bench: Bench, framework: str | None = None) -> Figures:
+    other = None if framework is None else bench.framework(framework)
     async with bench.instant() as (sched, module):
         submit = await _checked_chain(bench, sched, module["saxpy"])
 
@@ -30,7 +31,14 @@ async def launch(bench: Bench) -> Figures:
             await sched.join()
             return microseconds_since(start) / _LAUNCHES
 
-        return await _against_peer(bench, ours)
+        if other is None:
+            return await _against_peer(bench, ours)
+
+        async def theirs() -> float:
+            return other.launches(_LAUNCHES, _ELEMENTS)
+
+        our_cost, peer_cost = await medians(bench.size(41, 3), ours, theirs)
+        return Figures("us", our_cost, peer_cost)
 
 
 async def replay(bench: Bench) -> Figures:

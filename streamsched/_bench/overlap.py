@@ -136,6 +136,16 @@ async def against_three_streams(bench: Bench) -> Figures:
             return await stages.compare(stages.from_list, by_hand.run)
 
 
+async def against_framework(bench: Bench, framework: str) -> Figures:
+    other = bench.framework(framework)
+    async with _stages(bench) as stages:
+
+        async def theirs(batches: list[Batch], consume: Callable[[Batch], object]) -> None:
+            other.pipeline(stages.outputs, bench.ticks(_STAGE), batches, consume)
+
+        return await stages.compare(stages.from_list, theirs)
+
+
 async def from_generator(bench: Bench) -> Figures:
     async with _stages(bench) as stages:
         return await stages.compare(stages.from_generator, stages.from_list)

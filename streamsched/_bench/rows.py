@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Final, Literal
 
-from . import cpu_kernels, host_cost, overlap, scaling, stream_choice, waking
+from . import cpu_kernels, host_cost, overlap, request, scaling, stream_choice, waking
 from .bench import Bench
 from .measure import Figures
 
@@ -39,10 +40,17 @@ _PAIR: Final = "cuda.core: launch and record"
 _THREAD: Final = "a thread that sleeps on an event"
 _RULE: Final = "inherit a predecessor's stream, else round-robin"
 _TENTH: Final = "a tenth as many"
+_LAUNCH: Final = "Host cost of a tracked launch, completion included"
+_REQUEST: Final = "A lone request: upload 4 KiB, two launches, download"
+_BESIDE_FRAMEWORKS: Final = (
+    ("launch", _LAUNCH, "{}: launch and record", host_cost.launch),
+    ("request", _REQUEST, "{}: the same, blocking", request.request),
+    ("pipeline", "The pipeline", "{}: three streams", overlap.against_framework),
+)
 
 # fmt: off
 ROWS: Final = (
-    Row("launch", "Host cost of a tracked launch, completion included", _PAIR,
+    Row("launch", _LAUNCH, _PAIR,
         Target("at most", 3.0), host_cost.launch),
     Row("replay", "Host cost per task, replaying 100 tasks", _PAIR,
         Target("at most", 0.1), host_cost.replay),
@@ -80,5 +88,13 @@ ROWS: Final = (
         None, overlap.from_generator),
     Row("stencil", "A shared-memory stencil on the CPU device", "PoCL",
         None, cpu_kernels.stencil, "cpu"),
+    Row("request", _REQUEST, "cuda.core: the same, with a record after each",
+        None, request.request),
+    *[
+        Row(f"{name}-{framework}", what, against.format(title),
+            None, partial(measure, framework=framework))
+        for framework, title in (("torch", "PyTorch"), ("cupy", "CuPy"))
+        for name, what, against, measure in _BESIDE_FRAMEWORKS
+    ],
 )
 # fmt: on

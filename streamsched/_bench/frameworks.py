@@ -1,0 +1,172 @@
+"""The hand-written contenders again, as users of PyTorch and of CuPy write them."""
+
+from __future__ import annotations
+
+import importlib
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._backends.device import Device
+from .measure import Skip, expect, microseconds_since
+from .peer import Peer
+
+Host = NDArray[Any]
+
+
+class Framework(ABC):
+    """One framework on one GPU, with its own streams. It blocks its thread while it waits."""
+
+    @abstractmethod
+    def launches(self, count: int, n: int) -> float:
+        """Return the microseconds for each of a chain of saxpy launches, each with a record."""
+
+    @abstractmethod
+    def request(self, host: Host) -> Host:
+        """Return five times an array, through an upload, two kernels and a download."""
+
+    @abstractmethod
+    def pipeline(
+        self,
+        outputs: list[Host],
+        ticks: int,
+        batches: list[Host],
+        consume: Callable[[Host], object],
+    ) -> None:
+        """Do as `ThreeStreams.run`."""
+
+
+class Torch(Framework):
+    def __init__(self, device: Device, peer: Callable[[], Peer]) -> None:
+        self._torch = torch = _load("torch", device)
+        if not torch.cuda.is_available():
+            raise Skip(f"this build of PyTorch does not run on {device}")
+        self._device = torch.device("cuda", device.index)
+        self._streams = [torch.cuda.Stream(self._device) for _ in range(3)]
+        self._peer = peer
+
+    def launches(self, count: int, n: int) -> float:
+        torch, stream = self._torch, self._streams[0]
+        with torch.cuda.stream(stream):
+            x, y = torch.ones(n, device=self._device), torch.zeros(n, device=self._device)
+            stream.synchronize()
+            start = time.perf_counter()
+            for _ in range(count):
+                y.add_(x, alpha=2.0)
+                event = stream.record_event()
+            event.synchronize()
+            cost = microseconds_since(start) / count
+            expect((y == 2 * count).all(), "PyTorch")
+        return cost
+
+    def request(self, host: Host) -> Host:
+        with self._torch.cuda.stream(self._streams[0]):
+            x = self._torch.from_numpy(host).to(self._device, non_blocking=True)
+            result: Host = (x * 2.0).add_(x, alpha=3.0).cpu().numpy()
+        return result
+
+    def pipeline(
+        self,
+        outputs: list[Host],
+        ticks: int,
+        batches: list[Host],
+        consume: Callable[[Host], object],
+    ) -> None:
+        # PyTorch has no kernel that takes a set time, so cuda.core puts ours on its stream.
+        torch, peer, depth = self._torch, self._peer(), len(outputs)
+        upload, compute, download = self._streams
+        config, scalar = peer.core.LaunchConfig(grid=1, block=1), np.int64(ticks)
+        sources, targets = ([torch.from_numpy(one) for one in side] for side in (batches, outputs))
+        ring = [torch.empty_like(target, device=self._device) for target in targets]
+        downloaded = [torch.cuda.Event() for _ in ring]
+        with peer.bound():
+            same = peer.core.Stream.from_handle(compute.cuda_stream)
+            for number in range(len(batches) + depth):
+                slot = number % depth
+                if number >= depth:
+                    downloaded[slot].synchronize()
+                    consume(outputs[slot])
+                if number < len(batches):
+                    x = ring[slot]
+                    with torch.cuda.stream(upload):
+                        x.copy_(sources[number], non_blocking=True)
+                    compute.wait_stream(upload)
+                    arguments = scalar, x.data_ptr(), np.int32(len(x))
+                    peer.core.launch(same, config, peer.kernels["stage"], *arguments)
+                    download.wait_stream(compute)
+                    with torch.cuda.stream(download):
+                        targets[slot].copy_(x, non_blocking=True)
+                    downloaded[slot].record(download)
+
+
+class CuPy(Framework):
+    def __init__(self, device: Device, source: str) -> None:
+        self._cupy = cupy = _load("cupy", device)
+        self._device = cupy.cuda.Device(device.index)
+        with self._device:
+            module = cupy.RawModule(code=source)
+            self._saxpy, self._scale, self._stage = map(
+                module.get_function, ("saxpy", "scale", "stage")
+            )
+            self._streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+
+    def launches(self, count: int, n: int) -> float:
+        cupy, saxpy, float32, int32 = self._cupy, self._saxpy, np.float32, np.int32
+        with self._device, self._streams[0] as stream:
+            x, y = cupy.ones(n, "float32"), cupy.zeros(n, "float32")
+            stream.synchronize()
+            start = time.perf_counter()
+            for _ in range(count):
+                saxpy((1,), (n,), (float32(2.0), x, y, int32(n)))
+                event = stream.record()
+            event.synchronize()
+            cost = microseconds_since(start) / count
+            expect((y.get() == 2 * count).all(), "CuPy")
+        return cost
+
+    def request(self, host: Host) -> Host:
+        cupy, n = self._cupy, host.size
+        with self._device, self._streams[0]:
+            x, y = cupy.asarray(host), cupy.empty(n, "float32")
+            self._scale((1,), (n,), (np.float32(2.0), x, y, np.int32(n)))
+            self._saxpy((1,), (n,), (np.float32(3.0), x, y, np.int32(n)))
+            result: Host = y.get()
+        return result
+
+    def pipeline(
+        self,
+        outputs: list[Host],
+        ticks: int,
+        batches: list[Host],
+        consume: Callable[[Host], object],
+    ) -> None:
+        cupy, depth = self._cupy, len(outputs)
+        upload, compute, download = self._streams
+        with self._device:
+            ring = [cupy.empty(output.shape, output.dtype) for output in outputs]
+            downloaded = [cupy.cuda.Event(disable_timing=True) for _ in ring]
+            for number in range(len(batches) + depth):
+                slot = number % depth
+                if number >= depth:
+                    downloaded[slot].synchronize()
+                    consume(outputs[slot])
+                if number < len(batches):
+                    x = ring[slot]
+                    x.set(batches[number], stream=upload)
+                    compute.wait_event(upload.record())
+                    with compute:
+                        self._stage((1,), (1,), (np.int64(ticks), x, np.int32(x.size)))
+                    download.wait_event(compute.record())
+                    x.get(stream=download, out=outputs[slot], blocking=False)
+                    downloaded[slot].record(download)
+
+
+def _load(name: str, device: Device) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise Skip(f"the peer, {name}, is not installed for {device}") from None
