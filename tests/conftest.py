@@ -1,8 +1,9 @@
 """Fixtures. A test that takes `rig` or `lab` runs on every back end, under every event loop.
 
-`--streamsched-device cuda:0` (or a list) runs those tests on that hardware instead.
+`--streamsched-device cuda:0` (or a list, `auto` or `cpu`) runs only those tests, on that device.
 """
 
+import contextlib
 import gc
 import os
 import sys
@@ -10,10 +11,14 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+import streamsched as ss
+from streamsched._api.discovery import resolve
 from tests import standin
 from tests.rig import BACKENDS, Rig
+from tests.support import require_module
 
 LOOPS = {"asyncio": "asyncio", "uvloop": ("asyncio", {"use_uvloop": True}), "trio": "trio"}
+_CHOSEN = pytest.StashKey()
 
 settings.register_profile(
     "seeded",
@@ -32,30 +37,44 @@ def pytest_configure(config):
     os.environ["STREAMSCHED_CACHE_DIR"] = str(standin.cache_folder() / "kernels")
     os.environ.pop("STREAMSCHED_DEVICE", None)
     standin.watch_compilers()
+    config.stash[_CHOSEN] = _choose(config)
 
 
-def _hardware(config):
-    """Return the real GPUs to test on, as `cuda:0,cuda:1`, or `None`."""
-    names = (config.getoption("--streamsched-device") or "").split(",")
-    if not names[0].startswith(("cuda", "hip")):
+def _choose(config):
+    """Return the one back end to test on, as `cpu` or `cuda:0,cuda:1`, or `None` for all."""
+    option = config.getoption("--streamsched-device")
+    if option in (None, "sim", "simulator"):
         return None
-    return ",".join(name if ":" in name else f"{name}:0" for name in names)
+    names = [name.strip() for name in option.split(",")]
+    try:
+        devices = resolve(option if option == "auto" else names)
+    except (ValueError, ss.Error) as error:
+        raise pytest.UsageError(f"--streamsched-device {option}: {error}") from None
+    if devices[0].backend != "cpu":
+        return ",".join(map(str, devices))
+    if option == "auto":
+        raise pytest.UsageError(
+            "--streamsched-device auto: there is no GPU; see streamsched doctor"
+        )
+    return "cpu"
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker
     if "backend" in metafunc.fixturenames:
-        hardware = _hardware(metafunc.config)
+        chosen = metafunc.config.stash[_CHOSEN]
         only = marker("on").args if marker("on") else (*BACKENDS, "gpu")
         excluded = marker("not_on").args if marker("not_on") else ()
-        kinds = {"gpu": hardware} if hardware else dict(zip(BACKENDS, BACKENDS, strict=True))
-        chosen = [name for kind, name in kinds.items() if kind in only and kind not in excluded]
-        metafunc.parametrize("backend", chosen)
+        kinds = dict(zip(BACKENDS, BACKENDS, strict=True))
+        if chosen:
+            kinds = {"cpu" if chosen == "cpu" else "gpu": chosen}
+        names = [name for kind, name in kinds.items() if kind in only and kind not in excluded]
+        metafunc.parametrize("backend", names)
 
 
 def pytest_collection_modifyitems(config, items):
-    hardware = _hardware(config)
+    chosen = config.stash[_CHOSEN]
 
     def wanted(item):
         params = getattr(getattr(item, "callspec", None), "params", {})
@@ -64,14 +83,22 @@ def pytest_collection_modifyitems(config, items):
             and params.get("anyio_backend", "asyncio") != "asyncio"
         ):
             return False
-        if hardware:  # A stand-in cannot share a process with the real driver.
-            return params.get("backend") == hardware or bool(item.get_closest_marker("gpu"))
-        return True
+        if chosen:  # A stand-in cannot share a process with the real driver.
+            return params.get("backend") == chosen
+        return params.get("backend") in (None, *BACKENDS)
 
     items[:] = filter(wanted, items)
-    for item in items:
-        if item.get_closest_marker("gpu") and not hardware:
-            item.add_marker(pytest.mark.skip(reason="needs a GPU, named by --streamsched-device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _open_contexts(request):
+    """Keep a GPU's context between tests, since making one takes longer than most of them."""
+    chosen = request.config.stash[_CHOSEN]
+    with contextlib.ExitStack() as stack:
+        if chosen and chosen != "cpu":
+            devices = resolve(chosen.split(","))
+            stack.callback(devices[0]._platform.open(devices).close)
+        yield
 
 
 _modules_frozen = 0
@@ -88,6 +115,7 @@ def pytest_runtest_setup():
 
 @pytest.fixture(params=LOOPS)
 def anyio_backend(request):
+    require_module(request.param)
     return LOOPS[request.param]
 
 

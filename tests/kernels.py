@@ -3,9 +3,17 @@
 SOURCE = """
 #define INDEX (blockIdx.x * blockDim.x + threadIdx.x)
 
-// Spins until the host sets the pinned int at `flag`, then adds 1 to `out[0]`.
+#ifndef GATE_SECONDS
+#define GATE_SECONDS 200
+#endif
+
+// Spins until the host sets the pinned int at `flag`, then adds 1 to `out[0]`. The host may be
+// stuck in a call that waits for this kernel, so at its deadline it sets the flag to -1 itself.
 __global__ void gate(unsigned long long flag, int* out) {
-    while (*(volatile int*)flag == 0) __nanosleep(200000);
+    for (int naps = 0; *(volatile int*)flag == 0; naps++) {
+        if (naps >= GATE_SECONDS * 5000) *(volatile int*)flag = -1;
+        __nanosleep(200000);
+    }
     out[0] += 1;
 }
 

@@ -25,6 +25,8 @@ class Rig:
         self.driver = self.sim = None
         #: Set by a test after which handles are rightly left.
         self.leaks = False
+        #: For compiling the shared kernels.
+        self.options = ()
         if name == "sim":
             self.sim = Simulator(seed, devices=2)
             self.devices = list(self.sim.devices)
@@ -32,6 +34,8 @@ class Rig:
             self.devices = [opencl.device()]
         elif ":" in name:
             self.devices = name.split(",")
+            if not standin.rehearsed():
+                self.options = ("-DGATE_SECONDS=5",)  # Minutes on a GPU are few.
         else:
             self.devices = [f"{name}:0", f"{name}:1"]
             if name != "cpu":
@@ -49,7 +53,7 @@ class Rig:
                 lab.open_gates()
 
     async def equip(self, sched):
-        module = await sched.compile_module(kernels.SOURCE, kernels.NAMES)
+        module = await sched.compile_module(kernels.SOURCE, kernels.NAMES, options=self.options)
         flags = await sched.pinned(64, "int32")
         flags[:] = 0
         return Lab(self, sched, module, flags)
@@ -118,8 +122,7 @@ class Lab:
         return self._gates[-1]
 
     def open_gates(self):
-        for gate in self._gates:
-            gate.open()
+        open_all(self._gates)
 
 
 class Gate:
@@ -138,8 +141,16 @@ class Gate:
         )
 
     def open(self):
+        expired = self._flag[0] < 0
         self._flag[0] = 1
         self._holds.close()
+        assert not expired, "a gate gave up at its deadline: something waited for held work"
+
+
+def open_all(gates):
+    with contextlib.ExitStack() as stack:  # One that has expired must not keep the rest shut.
+        for gate in reversed(gates):
+            stack.callback(gate.open)
 
 
 async def until(condition):

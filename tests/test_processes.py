@@ -2,13 +2,14 @@
 
 import signal
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
+from tests import standin
 from tests.rig import Rig
+from tests.support import require_module
 
 pytestmark = pytest.mark.on("cpu", "sim", "cuda", "hip", "gpu")
 
@@ -23,7 +24,7 @@ rig = Rig(sys.argv[1])
 
 def start(backend, code, *args):
     Rig(backend)  # Skips here if something is missing.
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), backend, *args]
+    command = [*standin.python(), "-c", PRELUDE + textwrap.dedent(code), backend, *args]
     pipe = subprocess.PIPE
     return subprocess.Popen(
         command, cwd=Path(__file__).parents[1], stdout=pipe, stderr=pipe, text=True
@@ -84,6 +85,7 @@ def test_a_forked_child_is_told_to_use_spawn(backend):
 
 @pytest.mark.parametrize("loop", ["asyncio", "trio"])
 def test_the_first_ctrl_c_withdraws_and_waits_and_the_second_gives_up(backend, loop):
+    require_module(loop)
     code = """
     import signal
 

@@ -6,15 +6,21 @@
 #define INDEX get_global_id(0)
 
 // OpenCL C cannot sleep, and a few spinning gates would starve a small machine.
-static void nap(void) {
+// Returns whether it slept, without which a gate cannot tell the time.
+static bool nap(void) {
 #ifdef __x86_64__
     long duration[2] = {0, 200000}, call = 35;  // nanosleep
     __asm__ volatile("syscall" : "+a"(call) : "D"(duration), "S"(0L) : "rcx", "r11", "memory");
+    return true;
+#else
+    return false;
 #endif
 }
 
 __kernel void gate(ulong flag, ARRAY(int, out)) {
-    while (*(volatile __global int*)flag == 0) nap();
+    for (int naps = 0; *(volatile __global int*)flag == 0; naps++) {
+        if (nap() && naps >= 200 * 5000) *(volatile __global int*)flag = -1;
+    }
     AT(out, 0) += 1;
 }
 

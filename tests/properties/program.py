@@ -6,7 +6,7 @@ import anyio
 import numpy as np
 
 import streamsched as ss
-from tests.rig import Gate, until
+from tests.rig import Gate, open_all, until
 
 from . import effects
 from .effects import Effect
@@ -202,11 +202,12 @@ class Program:
 
     def open_gates(self, last=None):
         """Open those on the devices, and those on the host up to some entry."""
-        for gate in self._device_gates:
-            gate.open()
-        for place, gate in self._host_gates:
-            if last is None or place <= last:
-                gate.set()
+        try:
+            open_all(self._device_gates)
+        finally:
+            for place, gate in self._host_gates:
+                if last is None or place <= last:
+                    gate.set()
 
     def drop_all(self):
         for buffer in self.buffers:

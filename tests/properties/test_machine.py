@@ -18,6 +18,7 @@ from hypothesis.stateful import (
 
 import streamsched as ss
 from tests.rig import Rig
+from tests.support import require_module
 
 from .long_run import run_batch
 from .unruly import Unruly
@@ -100,6 +101,7 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.parametrize("loop", ["asyncio", "trio"])
 @pytest.mark.on("sim", "cpu")
 def test_any_mix_of_rules_agrees_with_the_serial_model(backend, loop):
+    require_module(loop)
     with start_blocking_portal(loop) as portal:
         run_state_machine_as_test(
             lambda: Machine(portal, backend),

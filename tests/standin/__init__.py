@@ -6,7 +6,7 @@
     control.check()                               # after it: fails if a driver rule was broken
     assert control.live() == {}
 
-    python -m tests.standin cuda [--mode timed] [--set bandwidth=6e9] script.py | -m module ...
+    python -m tests.standin cuda [--mode timed] [--set bandwidth=6e9] script.py | -m module | -c code
 
 Install one before anything loads the real driver. It is built on first use into the user's cache
 folder, or `STREAMSCHED_STANDIN_CACHE`. HIP needs `STREAMSCHED_TEST_ROCM`, a ROCm folder with
@@ -64,6 +64,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import os
+import sys
 import threading
 
 from . import sources
@@ -71,11 +72,33 @@ from .build import SONAMES, Missing, build, cache_folder, rocm_folder
 from .control import Control
 from .loader import Loader
 
-__all__ = ["Control", "Missing", "cache_folder", "install", "load", "watch_compilers"]
+__all__ = [
+    "Control", "Missing", "cache_folder", "install", "load", "python", "rehearsed",
+    "watch_compilers",
+]  # fmt: skip
 
 _BINDINGS = {"cuda": ("cuda.bindings",), "hip": ("rocm.bindings", "msgpack")}
 _installed: dict[str, Control] = {}
 _lock = threading.Lock()  # guards `_installed`
+#: Set by `python -m tests.standin`, whose program takes the stand-in for hardware.
+_rehearsed: Control | None = None
+
+
+def rehearsed() -> Control | None:
+    """Return the stand-in that this whole process runs over, if there is one."""
+    return _rehearsed
+
+
+def rehearse(vendor: str) -> Control:
+    global _rehearsed
+    _rehearsed = load(vendor)
+    return _rehearsed
+
+
+def python() -> list[str]:
+    """Return the command for another interpreter that sees the same devices as this one."""
+    over = ["-m", __name__, _rehearsed.vendor] if _rehearsed else []
+    return [sys.executable, *over]
 
 
 def install(vendor: str) -> Control:

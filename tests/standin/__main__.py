@@ -5,11 +5,13 @@ import os
 import runpy
 import sys
 
-from . import Missing, load
+from . import Missing, rehearse
 from .build import cache_folder
 from .control import MODES
 
-USAGE = "python -m tests.standin {cuda,hip} [options] (script.py | -m module) [arguments]"
+USAGE = "python -m tests.standin {cuda,hip} [options] (script | -m module | -c code) [arguments]"
+#: The names of a `-c` program, which last until exit as they would under plain Python.
+MAIN = {"__name__": "__main__"}
 
 
 def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -23,7 +25,7 @@ def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     while end < len(words) and words[end].startswith("--"):
         end += 1 if "=" in words[end] else 2
     options, program = parser.parse_args(words[:end]), words[end:]
-    if program in ([], ["-m"]):
+    if program in ([], ["-m"], ["-c"]):
         parser.error("name a script or a module")
     return options, program
 
@@ -32,6 +34,9 @@ def run(program: list[str]) -> None:
     if program[0] == "-m":
         sys.argv = program[1:]
         runpy.run_module(program[1], run_name="__main__", alter_sys=True)
+    elif program[0] == "-c":
+        sys.argv = ["-c", *program[2:]]
+        exec(program[1], MAIN)
     else:
         sys.argv = program
         sys.path.insert(0, os.path.dirname(os.path.abspath(program[0])))
@@ -41,7 +46,7 @@ def run(program: list[str]) -> None:
 def main() -> None:
     options, program = parse(sys.argv[1:])
     try:
-        control = load(options.vendor)
+        control = rehearse(options.vendor)
         pairs = (setting.partition("=") for setting in options.set)
         control.reset(options.mode, options.seed, **{key: float(text) for key, _, text in pairs})
     except (Missing, ValueError) as error:

@@ -1,13 +1,13 @@
 import pytest
 
 from . import install
-from .raw import Raw
+from .raw import RawStandIn
 
 
 def _raw(vendor):
     control = install(vendor)
     control.reset()
-    raw = Raw(control)
+    raw = RawStandIn(control)
     yield raw
     unexpected = control.breaches()
     raw.close()

@@ -5,7 +5,7 @@ from ctypes import byref, c_float, c_int, c_void_p
 
 import pytest
 
-from .raw import UNTIMED, peek
+from tests.raw import UNTIMED, peek
 
 
 def test_a_call_with_no_context_is_refused(raw_cuda):

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.raw import peek
+
 from . import install
 from .build import compile_command
-from .raw import peek
 
 SLEEP = "__global__ void nap(unsigned long long nanoseconds) {}"
 

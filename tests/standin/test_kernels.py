@@ -4,7 +4,7 @@ from ctypes import byref, c_void_p
 
 import pytest
 
-from .raw import peek
+from tests.raw import peek
 
 SOURCE = """
 __global__ void probe(int* out, int what) {

@@ -1,0 +1,31 @@
+"""`streamsched bench`, a row at a time. A wrong result fails; a missed target is only reported."""
+
+import pytest
+
+from streamsched._api.discovery import resolve
+from streamsched._bench import report
+from streamsched._bench.bench import Bench
+from streamsched._bench.rows import ROWS
+from tests import standin
+
+# PyTorch and CuPy warn of things that are no fault of ours.
+pytestmark = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.filterwarnings("default")]
+
+_benches = {}
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row.runs_on == "device"], ids=lambda row: row.name
+)
+async def test_row(backend, row, record_property):
+    if backend not in _benches:
+        quick = backend == "cpu" or standin.rehearsed() is not None
+        _benches[backend] = Bench(resolve(backend.split(","))[0], quick)
+    bench = _benches[backend]
+    result = await report.run(bench, row)
+    if result.figures is None:
+        pytest.skip(result.skipped)
+    found = result.to_json() | {"quick": bench.quick}
+    for key in ["name", "ours", "peer", "unit", "ratio", "met", "against", "source", "quick", "details"]:
+        record_property(key, found[key])
+    assert result.figures.ours > 0 or row.name.startswith(("wake", "idle"))

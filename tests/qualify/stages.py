@@ -1,0 +1,50 @@
+"""The stages, in order of value. Each is a selection of tests."""
+
+from typing import NamedTuple
+
+
+class Stage(NamedTuple):
+    name: str
+    what: str
+    #: Seconds after which it is taken to hang.
+    deadline: float
+    #: For pytest.
+    arguments: tuple[str, ...]
+
+
+def _checks(name, *more):
+    return (f"tests/qualify/checks/{name}.py", *more)
+
+
+def _beside(name, title):
+    what = f"{title} beside us: held producers and consumers, with a control for each edge"
+    return Stage(name, what, 90, _checks(f"beside/{name}"))
+
+
+_CONFORMANCE = (
+    "tests/conformance",
+    "tests/test_trace.py",
+    "tests/test_processes.py",
+    "tests/properties/test_corners.py",
+    "tests/properties/test_growth.py",
+    "tests/properties/test_interrupts.py",
+    "tests/examples/test_numerics.py",
+)
+
+STAGES = (
+    Stage("basics", "doctor, the quickstart and edges.py", 90, _checks("basics")),
+    Stage("conformance", "The conformance suite", 240, _CONFORMANCE),
+    Stage(
+        "races",
+        "Random programs against NumPy, also on buffers large enough to race",
+        150,
+        _checks("races", "tests/properties/test_programs.py"),
+    ),
+    _beside("torch", "PyTorch"),
+    _beside("cupy", "CuPy"),
+    _beside("triton", "Triton"),
+    _beside("bare", "Code on the bare driver"),
+    Stage("benchmark", "The benchmark's rows that run on the device", 180, _checks("benchmark")),
+    Stage("facts", "What the stand-in drivers assume, measured", 150, _checks("facts/compare")),
+    Stage("faults", "Device faults, and running out of memory", 120, _checks("faults")),
+)
