@@ -114,8 +114,9 @@ def _claim(devices: list[Device], folder: Path, stack: AsyncExitStack) -> Device
     seats = ((turn, device) for turn in itertools.count() for device in devices)
     while True:
         turn, device = next(seats)
-        # The bus address, because CUDA_VISIBLE_DEVICES can number GPUs differently in each worker.
-        seat = f"streamsched-{socket.gethostname()}-{device.pci_bus_id or device}-{turn}"
+        # Not the index, because CUDA_VISIBLE_DEVICES can number GPUs differently in each worker.
+        identity = device._uuid or device.pci_bus_id or device
+        seat = f"streamsched-{socket.gethostname()}-{identity}-{turn}"
         with suppress(locket.LockError):
             stack.enter_context(locket.lock_file(str(folder / re.sub(r"\W", "-", seat)), timeout=0))
             return device

@@ -71,6 +71,7 @@ class Rig:
         if self.driver is None:
             return
         self.driver.check()
+        self.driver.destroy_lent_streams()
         if not self.leaks:
             # The last export is freed on a thread of its own, with nothing to wait on.
             deadline = time.monotonic() + 10

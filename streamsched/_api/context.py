@@ -18,7 +18,7 @@ from .._run.heap import Heap
 from .._run.node import HOST, Node, StreamLane, host_node
 from .._run.runtime import Runtime
 from .._run.waiting import outcome
-from .stream import Stream
+from .stream import Stream, device_index_of, handle_of
 
 T = TypeVar("T")
 
@@ -65,6 +65,8 @@ class Scope(NamedTuple):
     lane: StreamLane | None = None
     groups: tuple[Collector, ...] = ()
     capture: Collector | None = None
+    #: Whether `on` has named the site.
+    chosen: bool = False
 
 
 class Context:
@@ -158,16 +160,36 @@ class Context:
             if place not in self.streams:
                 raise ValueError(f"{place!r} belongs to another scheduler")
             lane = self.runtime.lanes[place.id]
-            return scope._replace(site=self.sites[lane.device], lane=lane)
+            return scope._replace(site=self.sites[lane.device], lane=lane, chosen=True)
         if not isinstance(place, Device | str):
             raise TypeError(
                 f"on takes a device, its name or one of sched.streams, not {type(place).__name__}"
             )
         for site in self.sites:
             if str(site.device) in (str(place), f"{place}:0"):
-                return scope._replace(site=site, lane=None)
+                return scope._replace(site=site, lane=None, chosen=True)
         ours = ", ".join(str(site.device) for site in self.sites)
         raise ValueError(f"{place} is not among this scheduler's devices: {ours}")
+
+    def devices_of(self, stream: Any, presumed: int) -> list[int]:
+        """Return the devices that another library's stream may be on.
+
+        A bare default handle is taken for both `presumed` and the device that the caller has
+        selected, which may order more work but never less.
+        """
+        device = self.runtime.foreign.device_of(handle_of(stream))
+        if device is not None:
+            return [device]
+        index = device_index_of(stream)
+        if index is None:
+            scope = self.scope
+            selected = scope.site.number if scope.chosen else self.runtime.backend.current_device()
+            return [presumed] if selected is None or selected == presumed else [presumed, selected]
+        found = [site.number for site in self.sites if site.device.index == index]
+        if not found:
+            ours = ", ".join(str(site.device) for site in self.sites)
+            raise ValueError(f"the stream is on device {index}, and this scheduler has only {ours}")
+        return found
 
     @contextmanager
     def entered(self, scope: Scope) -> Iterator[None]:

@@ -14,6 +14,8 @@ CPU: Final = 1
 CUDA: Final = 2
 ROCM: Final = 10
 CUDA_MANAGED: Final = 13
+#: Ordinary memory, and what CUDA and ROCm have pinned.
+ON_HOST: Final = (CPU, 3, 11)
 
 _READ_ONLY: Final = 1
 _KINDS: Final = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
@@ -102,7 +104,9 @@ def describe(capsule: Any) -> Description:
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = None
     if tensor.strides:
-        strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
+        # CuPy has divided negative strides as unsigned numbers. Wrapping around undoes that.
+        steps = tensor.strides[: tensor.ndim]
+        strides = tuple(ctypes.c_int64(step * dtype.itemsize).value for step in steps)
     return Description(
         tensor.data + tensor.byte_offset, shape, strides, dtype, bool(flags & _READ_ONLY)
     )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, cast
 
 from .._plan.tracker import READ, WRITES
 from .._run.checks import Operand
+from .._run.foreign import CapturingError
 from .._run.node import Node, StreamLane
 from . import dlpack as capsules
 from .context import Context
@@ -57,7 +59,7 @@ def dlpack(
     consumer = _consumer_stream(device[0], stream)
     context = array._site.context
     running = _running(array)
-    with context.engine.lock:
+    with context.engine.lock, _refusing_capture():
         owner = _keeper(array, running)
         if running is not None:
             if running.lane is not None and consumer is not None:
@@ -87,7 +89,7 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
             lanes = {cast(StreamLane, writer.lane) for writer in writers}
             lane = lanes.pop() if lanes else None
             if lane is not None and (lanes or lane.kind == "foreign"):
-                lane = context.runtime.foreign.bridge(array._site.number, writers)
+                lane = context.runtime.bridges.after(array._site.number, writers)
     interface = {
         "version": 3,
         "shape": view.shape,
@@ -154,11 +156,25 @@ def _issued_writers(array: Array) -> list[Node]:
 
 
 def _order_after_lane(running: Running, lane: StreamLane, consumer: int) -> None:
-    backend = running.context.runtime.backend
-    if consumer != backend.stream_handle(lane.stream):
-        with backend.bound(lane.device):
-            running.events.append(backend.record(lane.stream))
-            backend.wait(backend.foreign_stream(lane.device, consumer), running.events[-1])
+    runtime = running.context.runtime
+    backend = runtime.backend
+    if consumer == backend.stream_handle(lane.stream):
+        return
+    with backend.bound(lane.device):
+        if backend.is_capturing(lane.stream):  # The function's own capture, which the edge joins.
+            stream = backend.foreign_stream(lane.device, consumer)
+        else:
+            stream = runtime.foreign.stream(consumer, lane.device)
+        running.events.append(backend.record(lane.stream))
+        backend.wait(stream, running.events[-1])
+
+
+@contextmanager
+def _refusing_capture() -> Iterator[None]:
+    try:
+        yield
+    except CapturingError as error:
+        raise BufferError(*error.args) from None
 
 
 def _must_wait(writer: Node) -> BufferError:

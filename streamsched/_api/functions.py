@@ -43,7 +43,18 @@ def stream_function(
 
     def work(lane: StreamLane) -> Any:
         running = Running(context, args.operands, lane if enqueues else None, events)
-        return _call(running, fn, [context.streams[lane.id], *args.bare])
+        backend.lend(lane.stream)
+        try:
+            result = _call(running, fn, [context.streams[lane.id], *args.bare])
+        finally:
+            # Or the task's event, and every later task on the stream, would land in the graph.
+            if captured := backend.is_capturing(lane.stream):
+                backend.abort_capture(lane.stream)
+        if captured:
+            raise RuntimeError(
+                f"{name} left its stream capturing; end the capture before returning"
+            )
+        return result
 
     def recycle() -> None:
         for event in events:

@@ -216,12 +216,15 @@ class Scheduler:
         scope = context.admit_live("record")
         needs, name = needs_of(context, scope, after), name_of(name, "record")
         foreign, handle = context.runtime.foreign, handle_of(stream)
-        node = foreign.record(handle, foreign.device_of(handle, scope.site.number), name)
-        node.keep = stream
-        if needs:
+        devices = context.devices_of(stream, scope.site.number)
+        node, *others = marks = [foreign.record(handle, device, name) for device in devices]
+        for mark in marks:
+            mark.keep = stream
+        if needs or others:
             # The foreign stream itself must not be made to wait for them.
-            context.engine.submit(node)
-            node, needs = host_node(name), (node, *needs)
+            for mark in marks:
+                context.engine.submit(mark)
+            node, needs = host_node(name), (*marks, *needs)
         return self._submit(node, scope._replace(lane=None), needs)
 
     # Waiting

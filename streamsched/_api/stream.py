@@ -33,7 +33,10 @@ class Stream:
 
     @property
     def handle(self) -> int | None:
-        """The driver's handle, valid until the scheduler closes. `None` on the CPU."""
+        """The driver's handle. `None` on the CPU.
+
+        It is valid until the scheduler closes, or for good once a function has had the stream.
+        """
         return self._handle
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -60,3 +63,12 @@ def handle_of(stream: Any) -> int:
     if not 0 <= handle < 1 << 64:
         raise ValueError(f"{handle} is no stream handle")
     return handle
+
+
+def device_index_of(stream: Any) -> int | None:
+    """Return the device that a PyTorch or CuPy stream says it is on.
+
+    The handle of a default stream does not tell, since it is the same on every device.
+    """
+    index = getattr(stream, "device_index", getattr(stream, "device_id", None))
+    return index if isinstance(index, int) and index >= 0 else None

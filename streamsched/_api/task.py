@@ -63,8 +63,7 @@ class Task(Generic[T]):
         node, context = self._submitted(), self._context
         handle = handle_of(stream)
         context.require_usable()
-        foreign = context.runtime.foreign
-        device = foreign.device_of(handle, node.device)
+        devices = context.devices_of(stream, node.device)
         issued = host_node(f"handoff of {node.name}")
         issued.needs = (node,)
         issued.patient = False
@@ -73,7 +72,8 @@ class Task(Generic[T]):
         if node.failure is not None:
             await self
         context.require_open()
-        foreign.order(handle, device, [node])
+        for device in devices:
+            context.runtime.foreign.order(handle, device, [node])
 
     def __await__(self) -> Generator[Any, Any, T]:
         return outcome(self._context.progress, self._submitted()).__await__()

@@ -13,7 +13,7 @@ from .._errors import DeviceUnavailableError
 from .._run.runtime import Core
 from .._run.waiting import outcome
 from .discovery import GPU_BACKENDS, platform
-from .stream import handle_of
+from .stream import device_index_of, handle_of
 
 #: One for each device that has been waited on. They park when idle, and last until exit.
 _cores: Final[dict[tuple[Platform, int], Core]] = {}
@@ -24,7 +24,10 @@ async def wait(stream: Any) -> None:
     """Wait for the work now on another library's stream: a `__cuda_stream__` object or a handle."""
     handle = handle_of(stream)
     own = getattr(stream, "_platform", None)
-    device = (own if isinstance(own, Platform) else _gpu()).device_of_stream(handle)
+    gpus, index = own if isinstance(own, Platform) else _gpu(), device_index_of(stream)
+    device = gpus.device_of_stream(handle) if index is None else gpus.device(index)
+    if device is None:
+        raise ValueError(f"the stream is on device {index}, which does not exist")
     core = _cores.get((device._platform, device.index))
     if core is None or core.engine.death is not None:
         core = await anyio.to_thread.run_sync(_open, device)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._backends.commands import HOST
-from .._run.foreign import mark
 from .._run.node import RETIRED, Node
 from .._run.views import View
-from .._run.workers import Janitor
+from .._run.workers import SerialWorker
 from . import dlpack
 from .array import Array, checked_dtype
 from .context import Context, Site
@@ -19,7 +19,7 @@ from .context import Context, Site
 class _Borrowed:
     """Keeps foreign memory allocated. Freeing it may wait for the device, so the janitor does."""
 
-    def __init__(self, holders: object, janitor: Janitor | None) -> None:
+    def __init__(self, holders: object, janitor: SerialWorker | None) -> None:
         self._holders = [holders]
         self._janitor = janitor
 
@@ -31,6 +31,7 @@ class _Borrowed:
 def wrap(context: Context, obj: Any) -> Array:
     if isinstance(obj, Array) and obj._site.context is context:
         return obj
+    _refuse_lazy_negation(obj)
     if hasattr(obj, "__dlpack__") and hasattr(obj, "__dlpack_device__"):
         site, found, holders, ready = _from_dlpack(context, obj)
     elif (interface := getattr(obj, "__cuda_array_interface__", None)) is not None:
@@ -52,8 +53,14 @@ def wrap(context: Context, obj: Any) -> Array:
 def is_foreign_device_array(obj: Any) -> bool:
     kind = type(obj)
     if hasattr(kind, "__dlpack_device__") and not isinstance(obj, Array | np.ndarray):
-        return bool(obj.__dlpack_device__()[0] != dlpack.CPU)
+        return bool(obj.__dlpack_device__()[0] not in dlpack.ON_HOST)
     return not isinstance(obj, Array) and hasattr(obj, "__cuda_array_interface__")
+
+
+def _refuse_lazy_negation(obj: Any) -> None:
+    """PyTorch refuses to export a lazy conjugate, but silently drops a lazy negation."""
+    if hasattr(obj, "resolve_neg") and obj.is_neg():
+        raise ValueError("cannot wrap a tensor that a flag negates; pass tensor.resolve_neg()")
 
 
 _Found = tuple[Site, dlpack.Description, object, Node | None]
@@ -64,6 +71,7 @@ def _from_dlpack(context: Context, obj: Any) -> _Found:
     backend = runtime.backend
     kind, index = map(int, obj.__dlpack_device__())
     kind = dlpack.CUDA if kind == dlpack.CUDA_MANAGED else kind
+    kind = dlpack.CPU if kind in dlpack.ON_HOST else kind
     if kind != backend.dlpack_type:
         where = "host memory; use sched.to_device" if kind == dlpack.CPU else f"device type {kind}"
         raise ValueError(f"cannot wrap for {context.sites[0].device}: the array is in {where}")
@@ -76,12 +84,7 @@ def _from_dlpack(context: Context, obj: Any) -> _Found:
         capsule = _capsule(obj, None)
         return context.scope.site, dlpack.describe(capsule), capsule, None
     site = _site(context, [site.device.index for site in context.sites], index)
-    # The producer makes a stream of our choosing wait, and we mark that point on it.
-    bridge = runtime.foreign.bridge(site.number)
-    with backend.bound(site.number):
-        capsule = _capsule(obj, backend.stream_handle(bridge.stream))
-    ready = mark(bridge, "wrap")
-    context.engine.submit(ready)
+    capsule, ready = runtime.bridges.follow(site.number, partial(_capsule, obj))
     return site, dlpack.describe(capsule), capsule, ready
 
 
@@ -113,8 +116,8 @@ def _from_interface(context: Context, obj: Any, interface: dict[str, Any]) -> _F
         site = _site(context, list(range(len(context.sites))), number)
     ready = None
     if stream is not None:
-        device = runtime.foreign.device_of(stream, site.number)
-        ready = runtime.foreign.record(stream, device, "wrap")
+        device = runtime.foreign.device_of(stream)
+        ready = runtime.foreign.record(stream, site.number if device is None else device, "wrap")
         context.engine.submit(ready)
     return site, found, obj, ready
 

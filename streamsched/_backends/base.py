@@ -130,6 +130,22 @@ class Backend(ABC):
         """Return the number by which other libraries know a stream."""
         return None
 
+    def lend(self, stream: Any) -> None:
+        """Note that a user's function gets a stream, so that its handle must stay valid."""
+        return
+
+    def is_capturing(self, stream: Any) -> bool:
+        """Whether work put on a stream now would land in another library's graph capture."""
+        return False
+
+    def abort_capture(self, stream: Any) -> None:
+        """Discard a capture that this thread began on a stream."""
+        raise NotImplementedError
+
+    def current_device(self) -> int | None:
+        """Return the open device that this thread has made current, if any. Nothing is bound."""
+        return None
+
     def foreign_stream(self, device: int, handle: int) -> Any:
         """Return another library's stream, fit for `record` and `wait`. It is never destroyed."""
         raise TypeError(f"{self.devices[device]} has no streams of other libraries")

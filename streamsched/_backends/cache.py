@@ -8,31 +8,22 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
-from .source import Source, decode
+from .includes import find_headers
+from .source import Source
 
 #: Past this many bytes, the entries that have gone longest without use are deleted.
 MAX_BYTES = 1 << 30
 
-_FORMAT = "streamsched cache 1"
+_FORMAT = "streamsched cache 2"
 _SUFFIX = ".kernel"
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
-
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
-_INCLUDE = re.compile(
-    r"(?:^[ \t\ufeff]*#[ \t]*(?:include(?:_next)?|embed)\b|__has_include(?:_next)?[ \t]*\()"
-    r'[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)?',
-    re.MULTILINE,
-)
-_FOLDER_FLAGS = ("-I", "--include-path", "--include-directory", "-isystem", "-iquote", "-idirafter")
-_HEADER_FLAGS = ("-include", "--pre-include", "-imacros")
 
 
 def cache_folder() -> Path:
@@ -71,50 +62,13 @@ def _key(
     sources: Sequence[Source], options: Sequence[str], identity: Sequence[str | bytes]
 ) -> bytes | None:
     """Return a digest of the inputs, or `None` if they cannot all be known."""
-    headers = _headers(sources, options)
-    if headers is None or any(option.startswith(("@", "--options-file")) for option in options):
+    files, complete = find_headers(sources, options)
+    if not complete or any(option.startswith(("@", "--options-file")) for option in options):
         return None
+    headers = {path: hashlib.sha256(data).digest() for path, data in files.items()}
     texts = [(source.name, source.text) for source in sources]
     parts = (_FORMAT, texts, list(options), list(identity), headers)
     return hashlib.sha256(ascii(parts).encode()).digest()
-
-
-def _headers(sources: Sequence[Source], options: Sequence[str]) -> dict[str, bytes] | None:
-    """Return the digest of every file that an include might name; `None` if a macro names one.
-
-    Conditions are ignored and every match along the search path counts. That can cost a needless
-    build, but never yields a stale one.
-    """
-    folders = [source.folder for source in sources if source.folder is not None]
-    folders += map(Path, _values(options, _FOLDER_FLAGS))
-    for variable in ("CPATH", "CPLUS_INCLUDE_PATH"):
-        folders += map(Path, filter(None, os.environ.get(variable, "").split(os.pathsep)))
-    forced = "".join(f'#include "{name}"\n' for name in _values(options, _HEADER_FLAGS))
-    # Compilers that are handed text also look in the working directory.
-    pending = [(text, Path()) for text in (forced, *(source.text for source in sources))]
-    found: dict[str, bytes] = {}
-    while pending:
-        text, beside = pending.pop()
-        code = _COMMENT_OR_STRING.sub(lambda match: match[1] or " ", re.sub(r"\\\r?\n", "", text))
-        for quoted, angled in _INCLUDE.findall(code):
-            if not (quoted or angled):
-                return None
-            for folder in (beside, *folders):
-                path = folder / (quoted or angled)
-                with suppress(OSError, ValueError):
-                    if path.is_file() and (real := os.path.realpath(path)) not in found:
-                        data = path.read_bytes()
-                        found[real] = hashlib.sha256(data).digest()
-                        pending.append((decode(data), path.parent))
-    return found
-
-
-def _values(options: Sequence[str], flags: Sequence[str]) -> Iterator[str]:
-    """Yield the values of these flags, written as `-Ix`, `-I=x`, `-I x` or as two options."""
-    for option, following in zip(options, (*options[1:], ""), strict=False):
-        for flag in flags:
-            if option.startswith(flag):
-                yield option[len(flag) :].lstrip("= ").strip('"') or following
 
 
 def _checksum(key: bytes, payload: bytes) -> bytes:

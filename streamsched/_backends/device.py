@@ -48,6 +48,8 @@ class Device:
     driver_version: str | None
     limits: Limits = field(repr=False)
     _platform: Platform = field(repr=False, compare=False)
+    #: Tells apart the MIG instances of one GPU, which share a PCI address.
+    _uuid: str | None = field(default=None, repr=False, compare=False)
 
     def clocks(self) -> Clocks | None:
         """Read the clocks, or return `None` where they cannot be read."""

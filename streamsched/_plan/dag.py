@@ -66,8 +66,8 @@ class Lane:
         #: The family of its newest task, and the step at which that is due.
         self.family = 0
         self.due = 0
-        #: Whether some other thread is enqueuing on it.
-        self.reserved = False
+        #: How many are enqueuing on it outside the engine's lock.
+        self.reserved = 0
 
     def is_idle(self) -> bool:
         return self.position == self.retired and not self.reserved

@@ -26,6 +26,7 @@ from .node import (
 )
 from .outcomes import Outcomes
 from .views import View
+from .workers import SerialWorker
 
 _NO_DEPS: Final[list[Vertex]] = []
 
@@ -48,6 +49,9 @@ class Engine(Outcomes):
         self._eased: list[StreamLane] = []
         #: Whether the lanes may have moved since the last poll.
         self._stale = False
+        #: One lasting thread for each lane's functions: cuBLAS keeps a workspace for each pair of
+        #: thread and stream, and torch.compile keeps state for each thread.
+        self._enqueuers: dict[StreamLane, SerialWorker] = {}
 
     def attach(self, placements: list[Placement]) -> None:
         self._placements = placements
@@ -97,6 +101,26 @@ class Engine(Outcomes):
                 self._tear()
                 raise
             return True
+
+    def borrow(self, lane: StreamLane) -> None:
+        """Keep nodes off a lane until `give_back`."""
+        with self.lock:
+            lane.reserved += 1
+
+    def give_back(self, lane: StreamLane, first: Node | None = None) -> None:
+        """End a `borrow`, and submit a node pinned to the lane before any other can take it."""
+        with self.lock:
+            lane.reserved -= 1
+            self._eased.append(lane)
+            if first is None:
+                self.poll()
+            else:
+                self.submit(first)
+
+    def dismiss_enqueuers(self, wait: bool) -> None:
+        """Once no node is live: end the lanes' threads."""
+        for worker in list(self._enqueuers.values()):
+            worker.close(wait)
 
     def writers(self, view: View) -> list[Node]:
         """Return the nodes that may yet write a view."""
@@ -286,9 +310,11 @@ class Engine(Outcomes):
         node.state = STARTED
         with self.backend.bound(lane.device):
             self.issuer.prepare(node, lane)
-        lane.reserved = True
+        lane.reserved += 1
         self.working += 1
-        self.workers.submit(partial(self._guarded, self._enqueue_on_worker, node, lane))
+        if lane not in self._enqueuers:
+            self._enqueuers[lane] = SerialWorker("stream", self.adopt_thread, self.lose)
+        self._enqueuers[lane].put(partial(self._guarded, self._enqueue_on_worker, node, lane))
 
     def _enqueue_on_worker(self, node: Node, lane: StreamLane) -> None:
         try:
@@ -302,7 +328,7 @@ class Engine(Outcomes):
         with self.lock:
             self.working -= 1
             if self.death is None:
-                lane.reserved = False
+                lane.reserved -= 1
                 node.value = value
                 self.issuer.commit(node, lane)
                 self._eased.append(lane)

@@ -18,7 +18,7 @@ from .._plan.tracker import FENCE, Access, Tracker
 from .engine import Engine
 from .node import RETIRED, Node, host_node
 from .pool import Block, Pool, aligned
-from .workers import Janitor
+from .workers import SerialWorker
 
 #: Smaller blocks share an allocation of this size.
 _SEGMENT: Final = 2 << 20
@@ -53,7 +53,9 @@ class Export:
 class Heap:
     """A pool with its driver and its limit. The engine's lock guards it, but no driver call."""
 
-    def __init__(self, engine: Engine, janitor: Janitor, device: int, limit: int | None) -> None:
+    def __init__(
+        self, engine: Engine, janitor: SerialWorker, device: int, limit: int | None
+    ) -> None:
         self.device = device
         self.limit = limit
         self.pool = Pool()

@@ -20,13 +20,14 @@ from .._errors import DeviceLostError
 from .._plan.dag import Lane
 from .._plan.placement import Placement
 from .._plan.tracker import Tracker
+from .bridges import Bridges
 from .copier import Copier
 from .engine import Engine
 from .foreign import Foreign
 from .heap import Heap
 from .node import Failure, Quota, StreamLane, host_node
 from .progress import Progress, Stepper
-from .workers import Janitor, start_thread_soon
+from .workers import SerialWorker, start_thread_soon
 
 _MAX_SPARE_LANES: Final = 2
 
@@ -51,7 +52,10 @@ class Runtime(Core):
         super().__init__(backend)
         engine = self.engine
         self.lanes: list[StreamLane] = []
-        self.janitor = Janitor(engine.adopt_thread, partial(engine.mishap, "a clean-up"))
+        #: For clean-ups that may wait for the device.
+        self.janitor = SerialWorker(
+            "janitor", engine.adopt_thread, partial(engine.mishap, "a clean-up")
+        )
         self.heaps = [Heap(engine, self.janitor, *pair) for pair in enumerate(limits)]
         self.pinned = Heap(engine, self.janitor, HOST, None)
         #: By address, for memory that is not ours.
@@ -69,7 +73,9 @@ class Runtime(Core):
         self._reaping = threading.Lock()
         self._reaped = False
         try:
-            engine.attach([self._open_lanes(device, streams) for device in range(len(limits))])
+            placements = [self._open_lanes(device, streams) for device in range(len(limits))]
+            engine.attach(placements)
+            self.bridges = Bridges(engine, placements, self.drained)
             self.copier = Copier(engine, self.pinned, self.heaps)
         except BaseException:
             self._close()
@@ -119,11 +125,14 @@ class Runtime(Core):
         self.progress.stop()
         if engine.death is None or isinstance(engine.death.error, DeviceLostError):
             self._give_back()
+        else:
+            engine.dismiss_enqueuers(wait=False)
         engine.signal(self.released)
         self.janitor.close()
 
     def _give_back(self) -> None:
         engine, backend = self.engine, self.backend
+        engine.dismiss_enqueuers(wait=True)
         engine.workers.close()
         if engine.death is not None:
             with self._reporting():
@@ -137,7 +146,7 @@ class Runtime(Core):
                 with self._reporting():
                     release()
         self._owned.clear()
-        for lane in self.lanes + self.foreign.bridges:
+        for lane in self.lanes:
             with self._reporting(), backend.bound_to_release(lane.device):
                 backend.destroy_stream(lane.stream)
         for heap in (*self.heaps, self.pinned):

@@ -107,31 +107,34 @@ class Workers:
             return False
 
 
-class Janitor:
-    """One thread for clean-ups that may wait for the device. Finalizers may call `put`."""
+class SerialWorker:
+    """One lasting thread, which runs jobs in order. Finalizers may call `put`."""
 
-    def __init__(self, adopt: Callable[[], None], report: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, role: str, adopt: Callable[[], None], report: Callable[[Exception], None]
+    ) -> None:
         self._adopt = adopt
         self._report = report
-        self._chores: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._closed = False
-        self._thread = start_thread("janitor", self._serve)
+        self._thread = start_thread(role, self._serve)
 
-    def put(self, chore: Callable[[], object]) -> None:
+    def put(self, job: Callable[[], object]) -> None:
         if not self._closed:
-            self._chores.put(chore)
+            self._jobs.put(job)
 
-    def close(self) -> None:
-        """Finish the chores, and drop later ones."""
+    def close(self, wait: bool = True) -> None:
+        """Finish the jobs, and drop later ones."""
         self._closed = True
-        self._chores.put(None)
-        self._thread.join()
+        self._jobs.put(None)
+        if wait:
+            self._thread.join()
 
     def _serve(self) -> None:
         self._adopt()
-        while (chore := self._chores.get()) is not None:
+        while (job := self._jobs.get()) is not None:
             try:
-                chore()
+                job()
             except Exception as error:
                 self._report(error)
-            del chore
+            del job

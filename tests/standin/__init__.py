@@ -6,7 +6,7 @@
     control.check()                               # after it: fails if a driver rule was broken
     assert control.live() == {}
 
-    python -m tests.standin cuda [--mode timed] [--set bandwidth=6e9] script.py | -m module | -c code
+    python -m tests.standin cuda [--mode timed] [--set bandwidth=6e9] FILE | -m MODULE | -c CODE
 
 Install one before anything loads the real driver. It is built on first use into the user's cache
 folder, or `STREAMSCHED_STANDIN_CACHE`. HIP needs `STREAMSCHED_TEST_ROCM`, a ROCm folder with
@@ -28,6 +28,7 @@ Modes
 Settings, for `set(key=value)` and `reset`
     memory_size       Bytes on each device (4 GiB).
     peer_access       Whether the devices can reach each other (1).
+    mig               CUDA: whether the devices are instances of one GPU, at one PCI address (0).
     arch              86 for sm_86, or 0x90a for gfx90a. From 0x1000, wavefronts are 32 wide.
     driver_version    That of the header. Newer PTX is refused.
     queue_limit       Commands on one stream before the next call blocks (1000).

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,8 +41,21 @@ class Control:
 
         Work that has not ended a second later is abandoned.
         """
+        self.destroy_lent_streams()
         self._c.standin_reset()
         self.set(mode=mode, seed=seed, **settings)
+
+    def destroy_lent_streams(self) -> None:
+        """Give back the streams that streamsched keeps for good, so that they are no leak."""
+        module = sys.modules.get(f"streamsched._backends.{self.vendor}.driver")
+        if module is None or not module.load_driver.cache_info().currsize:
+            return
+        driver = module.load_driver()
+        for index, handles in driver.lent_streams.items():
+            while handles:
+                driver.calls.stream_destroy(handles.pop())
+                if self.vendor == "cuda":
+                    driver.api.cuDevicePrimaryCtxRelease(index)
 
     def set(self, **settings: Any) -> None:
         """Change settings. A new mode first waits for the devices to be idle."""

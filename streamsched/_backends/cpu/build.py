@@ -20,6 +20,7 @@ from pathlib import Path
 
 from ..._errors import CompileError
 from ..cache import cached
+from ..gpu.prelude import make_way
 from ..program import Program
 from ..signature import PROBE
 from ..source import Source, check_name, read_source
@@ -57,8 +58,17 @@ def build(program: Program, *, warp_size: int = 32) -> bytes:
     ]
 
     def compile_now() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="streamsched-") as folder:
-            return _Build(compiler, options, warp_size, Path(folder)).run(sources, names)
+        errors = []
+        guess = tuple(make_way(source, program.options) for source in sources)
+        for directives in dict.fromkeys([guess, ("",) * len(sources)]):
+            with tempfile.TemporaryDirectory(prefix="streamsched-") as folder:
+                attempt = _Build(compiler, options, warp_size, Path(folder))
+                try:
+                    return attempt.run(sources, directives, names)
+                except CompileError as error:
+                    errors.append(error)
+        # The wrong guess adds errors of its own to the user's.
+        raise min(errors, key=lambda error: len(str(error)))
 
     return cached(compile_now, sources, program.options, identity)
 
@@ -80,10 +90,15 @@ class _Build:
         self._headers = write_headers(folder / "include")
         self._numbers = itertools.count(1)
 
-    def run(self, sources: Sequence[Source], names: Sequence[str]) -> bytes:
+    def run(
+        self, sources: Sequence[Source], directives: Sequence[str], names: Sequence[str]
+    ) -> bytes:
+        """Each source gets its own of the `directives` ahead of it."""
         requests = "".join(f"{REQUEST} {name};\n" for name in names)
-        units = [self._translate(sources[0], f'#line 1 "<kernel names>"\n{requests}')]
-        units += [self._translate(source, "") for source in sources[1:]]
+        units = [
+            self._translate(directives[0], sources[0], f'#line 1 "<kernel names>"\n{requests}')
+        ]
+        units += map(self._translate, directives[1:], sources[1:])
         texts = [unit.text for unit in units]
         try:
             texts[0] += _table(units, names)
@@ -93,9 +108,9 @@ class _Build:
             raise
         return self._compile(texts)
 
-    def _translate(self, source: Source, ending: str) -> Unit:
+    def _translate(self, directives: str, source: Source, ending: str = "") -> Unit:
         path, output = self._folder / "source.cpp", self._folder / "source.txt"
-        text = source.located() + ending
+        text = directives + source.located() + ending
         path.write_text(text, encoding="utf-8")
         # Our headers come first, in case the options name the CUDA toolkit's folder.
         flags = ["-E", *self._common, *self._headers]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..gpu.compiler import HEADERS, PRELUDE
+from ..gpu.compiler import HEADERS
+from ..gpu.prelude import PRELUDE
 
 _HALF = '#pragma streamsched include "float16.h"\n'
 _OURS = Path(__file__).with_name("shim")

@@ -75,13 +75,10 @@ class CudaBackend(GpuBackend):
         self._api = driver.api
         self._push_context = driver.api.cuCtxPushCurrent
         self._pop_context = driver.api.cuCtxPopCurrent
-        self._context_addresses: list[int] = []
         super().__init__(driver, devices)
 
     def _retain(self, device: Device) -> Any:
-        context = self.driver.call(self._api.cuDevicePrimaryCtxRetain, device.index)
-        self._context_addresses.append(int(context))
-        return context
+        return self.driver.call(self._api.cuDevicePrimaryCtxRetain, device.index)
 
     def _release(self, device: Device) -> None:
         self._relaxed_call(self._api.cuDevicePrimaryCtxRelease, device.index)
@@ -97,16 +94,24 @@ class CudaBackend(GpuBackend):
         if status:
             raise self.driver.error(status, self._pop_context)
 
+    def current_device(self) -> int | None:
+        return self._device_of_context(self.driver.call(self._api.cuCtxGetCurrent))
+
     def device_of_stream(self, handle: int) -> int | None:
         if handle in DEFAULT_STREAMS:
             return None
-        context = int(self.driver.call(self._api.cuStreamGetCtx, self._api.CUstream(handle)))
-        if context not in self._context_addresses:
+        context = self.driver.call(self._api.cuStreamGetCtx, self._api.CUstream(handle))
+        device = self._device_of_context(context)
+        if device is None:
             raise ValueError(
                 f"stream {handle:#x} is not in the primary context of "
                 f"{' or '.join(map(str, self.devices))}; create it on one of those devices"
             )
-        return self._context_addresses.index(context)
+        return device
+
+    def _device_of_context(self, context: Any) -> int | None:
+        ours = [int(one) for one in self.contexts]
+        return ours.index(int(context)) if int(context) in ours else None
 
     def block_on(self, event: Event) -> None:
         # Every microsecond after this call delays a waiter.

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import CompileError, DeviceUnavailableError
-from ..gpu.compiler import HEADERS, PRELUDE, Compiler, Output, failure
+from ..gpu.compiler import HEADERS, Compiler, Output, failure
 from ..gpu.image import Image
+from ..gpu.prelude import PRELUDE
 from ..source import Source
 from .driver import INSTALL
 from .images import read_image
@@ -107,6 +108,9 @@ def _load_nvrtc() -> tuple[Any, list[str], str]:
         raise DeviceUnavailableError(f"compiling for CUDA needs NVRTC: {INSTALL}") from error
     found = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
     folders = [folder for folder in found if folder]
+    # <mma.h> needs crt/, which CUDA 12's wheels keep apart. Another toolkit's is the last resort.
+    if not any(os.path.isdir(os.path.join(folder, "crt")) for folder in folders):
+        folders += filter(None, [pathfinder.find_nvidia_header_directory("nvcc")])
     # A patch release has the same version number.
     stamps = [(path, os.stat(path).st_mtime_ns) for path in (library, *folders) if path]
     return nvrtc, folders, f"{version} {stamps}"

@@ -33,6 +33,8 @@ class CudaDriver(Driver):
             stream_destroy=api.cuStreamDestroy,
             stream_query=api.cuStreamQuery,
             stream_wait_event=api.cuStreamWaitEvent,
+            stream_is_capturing=api.cuStreamIsCapturing,
+            stream_end_capture=api.cuStreamEndCapture,
             event_create=api.cuEventCreate,
             event_destroy=api.cuEventDestroy,
             event_record=api.cuEventRecord,

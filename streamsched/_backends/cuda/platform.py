@@ -58,6 +58,8 @@ class CudaPlatform(Platform):
             warp_size=attribute("WARP_SIZE"),
             multiprocessors=attribute("MULTIPROCESSOR_COUNT"),
         )
+        # In CUDA 12's bindings the plain name gives a MIG instance's parent.
+        get_uuid = getattr(api, "cuDeviceGetUuid_v2", api.cuDeviceGetUuid)
         return Device(
             backend="cuda",
             index=index,
@@ -68,6 +70,7 @@ class CudaPlatform(Platform):
             driver_version="{}.{}".format(*driver.version()),
             limits=limits,
             _platform=self,
+            _uuid=driver.call(get_uuid, handle).bytes.hex(),
         )
 
     def open(self, devices: Sequence[Device]) -> Backend:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,7 +18,16 @@ from ..._errors import DeviceError, Error, OutOfMemoryError
 from ..base import Backend
 from ..commands import Command, Fill, Launch
 from ..device import Device
-from .driver import NOT_READY, PEER_ACCESS_ALREADY_ENABLED, TOO_MANY_PEERS, Call, Driver, rollback
+from .driver import (
+    CAPTURE_IMPLICIT,
+    CAPTURE_NOT_ENDED,
+    NOT_READY,
+    PEER_ACCESS_ALREADY_ENABLED,
+    TOO_MANY_PEERS,
+    Call,
+    Driver,
+    rollback,
+)
 from .graph import Graph
 from .library import Frame
 from .streams import Event, EventPool, Stream
@@ -91,15 +101,45 @@ class GpuBackend(Backend):
 
     def create_stream(self, device: int) -> Stream:
         with rollback() as undo, self.driver.relaxed():
-            handle = self.driver.call(self._calls.stream_create, _STREAM_NON_BLOCKING)
+            try:
+                handle, lent = self._lent_streams(device).popleft(), True
+            except IndexError:
+                create = self._calls.stream_create
+                handle, lent = self.driver.call(create, _STREAM_NON_BLOCKING), False
             stream = Stream(handle, device, *self._pools[device])
+            stream.lent = lent
             undo.append(partial(self.destroy_stream, stream))
+            if lent:
+                self._release(self.devices[device])
         self._streams.add(stream)
         return stream
 
     def destroy_stream(self, stream: Stream) -> None:
         self._streams.discard(stream)
-        self._relaxed_call(self._calls.stream_destroy, stream.handle)
+        destroy = partial(self._relaxed_call, self._calls.stream_destroy, stream.handle)
+        if not stream.lent:
+            destroy()
+            return
+        with rollback() as undo:
+            undo.append(destroy)
+            self._retain(self.devices[stream.device])
+        self._lent_streams(stream.device).append(stream.handle)
+
+    def _lent_streams(self, device: int) -> deque[Any]:
+        return self.driver.lent_streams[self.devices[device].index]
+
+    def lend(self, stream: Stream) -> None:
+        stream.lent = True
+
+    def is_capturing(self, stream: Stream) -> bool:
+        ask = self._calls.stream_is_capturing
+        state = self.driver.attempt((CAPTURE_IMPLICIT,), ask, stream.handle)
+        return state is None or bool(state)
+
+    def abort_capture(self, stream: Stream) -> None:
+        end = self._calls.stream_end_capture
+        if (graph := self.driver.attempt(CAPTURE_NOT_ENDED, end, stream.handle)) is not None:
+            self.driver.call(self._calls.graph_destroy, graph)
 
     def stream_handle(self, stream: Stream) -> int:
         return int(stream.handle)

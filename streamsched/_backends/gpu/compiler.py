@@ -19,8 +19,7 @@ from ..mangling import demangle
 from ..program import Program
 from ..source import Source, check_name, read_file, read_source
 from .image import Entry, Image
-
-PRELUDE = files(__package__).joinpath("prelude.h").read_text()
+from .prelude import make_way
 
 #: Headers that kernels include out of habit. The compiler or the prelude has what is in them.
 HEADERS = dict.fromkeys(
@@ -130,9 +129,26 @@ class Compiler(ABC):
     def _run(
         self, source: Source, expressions: Sequence[str], options: Sequence[str], product: str
     ) -> Output:
-        """Run the compiler once. `product` is as in `nvrtcGetCUBIN` or `hiprtcGetCode`."""
+        """Compile one source. `product` is as in `nvrtcGetCUBIN` or `hiprtcGetCode`."""
+        failures = []
+        for directives in dict.fromkeys([make_way(source, options), ""]):
+            output = self._run_once(directives, source, expressions, options, product)
+            if output.code is not None:
+                return output
+            failures.append(output)
+        # The wrong guess adds errors of its own to the user's.
+        return min(failures, key=lambda output: len(output.log))
+
+    def _run_once(
+        self,
+        directives: str,
+        source: Source,
+        expressions: Sequence[str],
+        options: Sequence[str],
+        product: str,
+    ) -> Output:
         macros, options = _split_macros(options)
-        text = self._prelude + signature.PROBE + macros + source.located() + _EPILOGUE
+        text = self._prelude + signature.PROBE + directives + macros + source.located() + _EPILOGUE
         if source.folder is not None:
             options = [f"-I{source.folder}", *options]
         if not any(option.startswith(("-std", "--std")) for option in options):

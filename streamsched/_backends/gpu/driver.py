@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,6 +19,10 @@ NOT_FOUND: Final = 500
 NOT_READY: Final = 600
 PEER_ACCESS_ALREADY_ENABLED: Final = 704
 TOO_MANY_PEERS: Final = 711
+#: From the legacy stream, while a stream that it orders itself against is capturing.
+CAPTURE_IMPLICIT: Final = 906
+#: What ending a capture says if it is broken, or is not this stream's or this thread's to end.
+CAPTURE_NOT_ENDED: Final = (401, 901, 903, 904, 908)
 
 Call = Callable[..., tuple[Any, ...]]
 
@@ -30,6 +35,8 @@ class Calls:
     stream_destroy: Call
     stream_query: Call
     stream_wait_event: Call
+    stream_is_capturing: Call
+    stream_end_capture: Call
     event_create: Call
     event_destroy: Call
     event_record: Call
@@ -75,7 +82,7 @@ class _ThreadState(threading.local):
 
 
 class Driver(ABC):
-    """One vendor's bindings. Any thread may use it; its only state is per thread."""
+    """One vendor's bindings. Any thread may use it."""
 
     #: The vendor's module.
     api: Any
@@ -91,6 +98,10 @@ class Driver(ABC):
 
     def __init__(self) -> None:
         self.thread = _ThreadState()
+        #: By device index, the streams that were lent and whose scheduler has closed. PyTorch
+        #: records on a tensor's streams when it frees the tensor, however late, so they are only
+        #: ever reused. Each keeps its context retained.
+        self.lent_streams: defaultdict[int, deque[Any]] = defaultdict(deque)
 
     @abstractmethod
     def is_fatal(self, status: int, call: Call) -> bool:

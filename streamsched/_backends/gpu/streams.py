@@ -41,10 +41,11 @@ class EventPool:
 
 
 class Stream:
-    __slots__ = ("device", "handle", "timed", "untimed")
+    __slots__ = ("device", "handle", "lent", "timed", "untimed")
 
     def __init__(self, handle: Any, device: int, untimed: EventPool, timed: EventPool) -> None:
         self.handle = handle
         self.device = device
         self.untimed = untimed
         self.timed = timed
+        self.lent = False

@@ -118,6 +118,9 @@ class HipBackend(GpuBackend):
             if status:
                 raise self.driver.error(status, self._set_device)
 
+    def current_device(self) -> int | None:
+        return self._position(self.driver.call(self._get_device))
+
     def device_of_stream(self, handle: int) -> int | None:
         if handle in DEFAULT_STREAMS:
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import re
 import tempfile
@@ -11,11 +12,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ..._errors import CompileError, DeviceUnavailableError
-from ..gpu.compiler import HEADERS, PRELUDE, Compiler, Output, failure
+from ..gpu.compiler import HEADERS, Compiler, Output, failure
 from ..gpu.image import Image
+from ..gpu.prelude import PRELUDE
 from ..source import Source, read_source
 from .driver import INSTALL, INSTALL_ROCM
 from .images import read_image, unbundle
+from .libraries import sharing_runtime
 
 _ARCH = re.compile(r"(gfx[\w-]+?)(?::(?:sramecc|xnack)[+-])*")
 _ARCH_OPTIONS = ("--offload-arch", "--gpu-architecture", "-arch", "-mcpu")
@@ -124,10 +127,12 @@ class Hiprtc(Compiler):
         return read_image(code, self._arch)
 
 
+@functools.cache
 def _load_hiprtc() -> Any:
     try:
         hiprtc: Any = importlib.import_module("rocm.bindings.hiprtc")
-        hiprtc.hiprtcVersion()
+        with sharing_runtime():
+            hiprtc.hiprtcVersion()
     except ImportError as error:
         raise DeviceUnavailableError(f"HIP needs hip-python 10 or later: {INSTALL}") from error
     except RuntimeError as error:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._errors import DeviceError, DeviceUnavailableError
 from ..gpu.driver import Call, Calls, Driver
+from .libraries import sharing_runtime
 
 INSTALL = "pip install 'streamsched[hip]'"
 INSTALL_ROCM = "install ROCm 6.3 or later, and set ROCM_PATH if it is not in /opt/rocm"
@@ -44,6 +45,8 @@ class HipDriver(Driver):
             stream_destroy=hip.hipStreamDestroy,
             stream_query=hip.hipStreamQuery,
             stream_wait_event=hip.hipStreamWaitEvent,
+            stream_is_capturing=hip.hipStreamIsCapturing,
+            stream_end_capture=hip.hipStreamEndCapture,
             event_create=hip.hipEventCreateWithFlags,
             event_destroy=hip.hipEventDestroy,
             event_record=hip.hipEventRecord,
@@ -122,7 +125,8 @@ def load_driver() -> HipDriver:
             f"HIP needs hip-python 10 or later and msgpack: {INSTALL}"
         ) from error
     try:
-        count = driver.attempt((_NO_DEVICE,), driver.api.hipGetDeviceCount)
+        with sharing_runtime():
+            count = driver.attempt((_NO_DEVICE,), driver.api.hipGetDeviceCount)
     except DeviceError as error:
         raise DeviceUnavailableError(
             f"the HIP runtime cannot be used ({error.__cause__ or error}); {INSTALL_ROCM}"

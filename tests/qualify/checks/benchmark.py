@@ -26,6 +26,17 @@ async def test_row(backend, row, record_property):
     if result.figures is None:
         pytest.skip(result.skipped)
     found = result.to_json() | {"quick": bench.quick}
-    for key in ["name", "ours", "peer", "unit", "ratio", "met", "against", "source", "quick", "details"]:
+    for key in [
+        "name",
+        "ours",
+        "peer",
+        "unit",
+        "ratio",
+        "met",
+        "against",
+        "source",
+        "quick",
+        "details",
+    ]:
         record_property(key, found[key])
     assert result.figures.ours > 0 or row.name.startswith(("wake", "idle"))

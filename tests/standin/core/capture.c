@@ -1,4 +1,4 @@
-// Capture of one stream, and the calls on other threads that break it.
+// Capture, and the calls that break it. A stream that joins one adds its work to the same chain.
 #include "core.h"
 
 int captures;
@@ -19,6 +19,7 @@ Status begin_capture(void* handle, int mode) {
     create_graph(&stream->capture);
     stream->capture->capture_mode = mode;
     stream->capture->capturer = pthread_self();
+    stream->capture->origin = stream;
     captures++;
     return OK;
 }
@@ -28,7 +29,10 @@ Status end_capture(void* handle, void* out) {
     TRY(find_stream(&stream, handle));
     Graph* graph = stream->capture;
     if (!graph) return ILLEGAL_STATE;
-    stream->capture = NULL;
+    if (graph->origin != stream) return graph->invalidated = true, CAPTURE_UNMATCHED;
+    for (Stream* joined = streams; joined; joined = joined->next)
+        if (joined->capture == graph) joined->capture = NULL;
+    graph->origin = NULL;
     captures--;
     if (!graph->invalidated) return PUT((Graph**)out, graph);
     destroy_graph(graph, GRAPH);
@@ -39,6 +43,20 @@ Status capture_status(void* handle, int* out) {
     Stream* stream;
     TRY(find_stream(&stream, handle));
     return PUT(out, !stream->capture ? 0 : stream->capture->invalidated ? 2 : 1);
+}
+
+Status wait_in_capture(Stream* stream, Event* event) {
+    if (event->capture && !event->capture->origin) return refuse_captured_event(event);
+    if (!stream->capture) stream->capture = event->capture;
+    if (stream->capture == event->capture) return OK;
+    stream->capture->invalidated = true;
+    return breach(CAPTURE_ISOLATION, "capture", "a capturing stream waits for outside work");
+}
+
+Status refuse_captured_event(Event* event) {
+    if (!event->capture) return OK;
+    if (event->capture->origin) event->capture->invalidated = true;
+    return breach(CAPTURED_EVENT, "capture", "the event was recorded in a capture");
 }
 
 Status check_capture_safety(void) {

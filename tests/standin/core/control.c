@@ -11,7 +11,7 @@ static const struct { const char* name; double* value; } table[] = {
     SETTING(mode), SETTING(seed), SETTING(memory_size), SETTING(peer_access), SETTING(arch),
     SETTING(driver_version), SETTING(queue_limit), SETTING(hardware_queues), SETTING(hidden_waits),
     SETTING(patience), SETTING(bandwidth), SETTING(kernel_seconds), SETTING(call_seconds),
-    SETTING(move_bytes), SETTING(run_kernels),
+    SETTING(move_bytes), SETTING(run_kernels), SETTING(mig),
 };
 
 __attribute__((constructor)) static void restore_defaults(void) {

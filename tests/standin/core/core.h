@@ -27,7 +27,8 @@ enum {
     INVALID_CONTEXT = 201, PEER_UNSUPPORTED = 217, INVALID_HANDLE = 400, ILLEGAL_STATE = 401,
     NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700, OUT_OF_RESOURCES = 701,
     PEER_ALREADY_ENABLED = 704, PEER_NOT_ENABLED = 705, ASSERTION_FAILED = 710, LAUNCH_FAILED = 719,
-    NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901, UNKNOWN = 999,
+    NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901,
+    CAPTURE_UNMATCHED = 903, CAPTURE_ISOLATION = 905, CAPTURED_EVENT = 907, UNKNOWN = 999,
 };
 
 // What differs between the two drivers. Each set of entry points defines it.
@@ -44,7 +45,8 @@ extern const Vendor vendor;
 enum { ASYNC, UNKIND, INSTANT, TIMED };
 typedef struct {
     double mode, seed, memory_size, peer_access, arch, driver_version, queue_limit, hardware_queues,
-        hidden_waits, patience, bandwidth, kernel_seconds, call_seconds, move_bytes, run_kernels;
+        hidden_waits, patience, bandwidth, kernel_seconds, call_seconds, move_bytes, run_kernels,
+        mig;
 } Settings;
 extern Settings settings;
 extern unsigned generation;  // counts resets

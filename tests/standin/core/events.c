@@ -29,20 +29,15 @@ static Status unrecorded(void) {
     return breach(OK, "unrecorded", "an event that was never recorded counts as complete");
 }
 
-static Status refuse_capture(Stream* stream) {
-    if (!stream->capture) return OK;
-    return breach(NOT_SUPPORTED, "unsupported", "the stand-in captures no events");
-}
-
 Status record_event(void* handle, void* stream_handle) {
     Event* event = handle;
     Stream* stream;
     TRY(claim(event));
     TRY(stream_for_work(&stream, stream_handle));
-    TRY(refuse_capture(stream));
     if (event->handle.device != stream->handle.device)
         return breach(INVALID_HANDLE, "context", "an event of device %d on a stream of device %d",
                       event->handle.device, stream->handle.device);
+    if ((event->capture = stream->capture)) return OK;
     if (threaded()) push(stream, (Op){.type = MARK, .event = event});
     else if (event->timed) event->time = MAX(stream->busy_until, now());
     event->point = tail_of(stream);
@@ -54,7 +49,7 @@ Status wait_event(void* stream_handle, void* handle) {
     Stream* stream;
     TRY(claim(event));
     TRY(stream_for_work(&stream, stream_handle));
-    TRY(refuse_capture(stream));
+    if (stream->capture || event->capture) return wait_in_capture(stream, event);
     if (!event->point.stream) return unrecorded();
     order_after(stream, event->point);
     return OK;
@@ -63,6 +58,7 @@ Status wait_event(void* stream_handle, void* handle) {
 Status query_event(void* handle) {
     Event* event = handle;
     TRY(claim(event));
+    TRY(refuse_captured_event(event));
     if (!event->point.stream) return unrecorded();
     return reached(event->point) ? OK : NOT_READY;
 }
@@ -70,6 +66,7 @@ Status query_event(void* handle) {
 Status synchronize_event(void* handle) {
     Event* event = handle;
     TRY(claim(event));
+    TRY(refuse_captured_event(event));
     Point point = event->point;
     if (!point.stream) return unrecorded();
     if (!event->sleeps && !reached(point)) {

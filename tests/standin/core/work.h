@@ -159,6 +159,7 @@ typedef struct Event {
     bool timed, sleeps;
     int syncing;
     Point point;  // no stream until it is recorded
+    struct Graph* capture;  // of its latest record
     int64_t time;
 } Event;
 
@@ -183,6 +184,7 @@ typedef struct Graph {
     int capture_mode;
     bool invalidated;
     pthread_t capturer;
+    Stream* origin;  // while it is being captured
 } Graph;
 
 Status create_graph(void* out);
@@ -203,5 +205,7 @@ Status begin_capture(void* stream, int mode);
 Status end_capture(void* stream, void* out);
 Status capture_status(void* stream, int* out);
 Status capture_command(Stream* stream, Command* command);
+Status wait_in_capture(Stream* stream, Event* event);
+Status refuse_captured_event(Event* event);
 Status exchange_capture_mode(int* mode);
 Status check_capture_safety(void);

@@ -45,7 +45,7 @@ CUresult cuDeviceGetName(char* out, int size, CUdevice device) {
 }
 
 CUresult cuDeviceGetPCIBusId(char* out, int size, CUdevice device) {
-    ON_DEVICE(device, snprintf(out, size, "0000:%02x:00.0", device + 1), OK);
+    ON_DEVICE(device, snprintf(out, size, "0000:%02x:00.0", settings.mig ? 1 : device + 1), OK);
 }
 
 CUresult cuDeviceGetUuid(CUuuid* out, CUdevice device) {

@@ -1,0 +1,34 @@
+"""The C library's names that go ahead of every kernel, and how they give way to the user's own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+
+from ..includes import code_of, find_headers
+from ..source import Source, decode
+
+PRELUDE = files(__package__).joinpath("prelude.h").read_text()
+
+_TYPES = "|".join(re.findall(r"^typedef .* (\w+);", PRELUDE, re.MULTILINE))
+_MACROS = "|".join(re.findall(r"^#define (\w+)", PRELUDE, re.MULTILINE))
+_OWN_TYPE = re.compile(rf"\btypedef\b[^;{{}}]{{1,200}}?\b({_TYPES})\s*;|\busing\s+({_TYPES})\s*=")
+_OWN_MACRO = re.compile(rf"\bdefine[ \t]+({_MACROS})\b|\b({_MACROS})\s*(?:=(?!=)|\{{)")
+
+
+def make_way(source: Source, options: Sequence[str]) -> str:
+    """Return directives that withdraw the prelude's names which a source seems to define itself.
+
+    Code written for bare NVRTC has to define them. The search ignores conditions and scopes, so a
+    source that fails with these directives is to be tried without.
+    """
+    headers = find_headers([source], options).files.values()
+    code = "\n".join(code_of(text) for text in (source.text, *map(decode, headers)))
+    types, macros = (
+        sorted({match[1] or match[2] for match in pattern.finditer(code)})
+        for pattern in (_OWN_TYPE, _OWN_MACRO)
+    )
+    # A type cannot be undefined, so the user's gets another name.
+    renames = "".join(f"#define {name} {name}_own\n" for name in types)
+    return renames + "".join(f"#undef {name}\n" for name in macros)
