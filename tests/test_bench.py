@@ -13,7 +13,16 @@ from tests.test_cli import ROOT, command
 
 NAMES = [row.name for row in ROWS]
 SIMULATED = ["makespan-worst", "makespan-mean", "p99"]
-NEED_CUDA_CORE = {"launch", "replay", "wake", "short-await", "pipeline-by-hand", "wake-busy"}
+NEED_CUDA_CORE = {
+    "launch",
+    "replay",
+    "wake",
+    "short-await",
+    "pipeline-by-hand",
+    "wake-busy",
+    "request",
+}
+NEED_A_GPU = [name for name in NAMES if name.endswith(("-torch", "-cupy"))]
 
 
 def bench(*words, **options):
@@ -30,6 +39,7 @@ def test_every_row_is_measured_over_the_stand_in_and_says_so():
     assert (report["device"], report["stand_in"]) == ("cuda:0", True)
     assert report["host_cpu"]
     assert list(rows) == NAMES
+    assert all("stand-in" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
     sources = dict.fromkeys(SIMULATED, "simulator") | {"saxpy": "hardware", "stencil": "hardware"}
     for name, row in rows.items():
         assert row["skipped"] is None
@@ -44,6 +54,7 @@ def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
     report, rows = bench("--device", "cpu", before=hidden)
     assert (report["device"], report["stand_in"]) == ("cpu:0", False)
     assert list(rows) == NAMES
+    assert all("cpu:0" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
     assert "pip install pyopencl" in rows.pop("stencil")["skipped"]
     for name, row in rows.items():
         if name in NEED_CUDA_CORE:

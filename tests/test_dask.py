@@ -85,6 +85,16 @@ async def test_by_default_the_workers_take_all_the_gpus(client, hire):
     driver.check()
 
 
+async def test_instances_of_one_gpu_go_to_different_workers(client, hire):
+    driver = standin.install("cuda")
+    driver.reset(mig=1)
+    assert len({device.pci_bus_id for device in ss.devices() if device.backend == "cuda"}) == 1
+    await client.register_plugin(DevicePlugin())
+    workers = [await hire(), await hire()]
+    assert [await device_of(client, worker) for worker in workers] == ["cuda:0", "cuda:1"]
+    await client.unregister_worker_plugin("streamsched")
+
+
 async def test_async_and_sync_tasks_use_the_workers_one_scheduler(client, hire):
     await hire()
     await client.register_plugin(DevicePlugin("cpu", streams=3))

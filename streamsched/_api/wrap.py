@@ -31,7 +31,7 @@ class _Borrowed:
 def wrap(context: Context, obj: Any) -> Array:
     if isinstance(obj, Array) and obj._site.context is context:
         return obj
-    _refuse_lazy_negation(obj)
+    _refuse_lazy_signs(obj)
     if hasattr(obj, "__dlpack__") and hasattr(obj, "__dlpack_device__"):
         site, found, holders, ready = _from_dlpack(context, obj)
     elif (interface := getattr(obj, "__cuda_array_interface__", None)) is not None:
@@ -57,10 +57,13 @@ def is_foreign_device_array(obj: Any) -> bool:
     return not isinstance(obj, Array) and hasattr(obj, "__cuda_array_interface__")
 
 
-def _refuse_lazy_negation(obj: Any) -> None:
-    """PyTorch refuses to export a lazy conjugate, but silently drops a lazy negation."""
-    if hasattr(obj, "resolve_neg") and obj.is_neg():
-        raise ValueError("cannot wrap a tensor that a flag negates; pass tensor.resolve_neg()")
+def _refuse_lazy_signs(obj: Any) -> None:
+    """PyTorch can negate or conjugate a tensor with a flag alone, which an export drops."""
+    for flag in ("neg", "conj"):
+        if hasattr(obj, f"resolve_{flag}") and getattr(obj, f"is_{flag}")():
+            raise ValueError(
+                f"cannot wrap a tensor whose bytes lack its {flag}(); pass tensor.resolve_{flag}()"
+            )
 
 
 _Found = tuple[Site, dlpack.Description, object, Node | None]

@@ -1,5 +1,7 @@
 """Machines that lack a package, a driver or a GPU. Each case needs a process of its own."""
 
+import shutil
+
 import pytest
 
 from tests import standin
@@ -64,3 +66,23 @@ def test_the_real_hip_runtime_with_no_gpu_says_so():
     found = {"ROCM_PATH": rocm, "LD_LIBRARY_PATH": f"{rocm}/lib"}
     message = listing_error("hip", HIP_VISIBLE_DEVICES="-1", **found)
     assert "sees no GPU" in message
+
+
+@pytest.mark.parametrize("loaded", [False, True], ids=["installed", "loaded"])
+def test_hip_shares_the_runtime_that_pytorch_carries(tmp_path, loaded):
+    """The stand-in plays that runtime. The one in ROCM_PATH could not even be opened."""
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libamdhip64.so").touch()
+    runtime = tmp_path / "a site" / "torch" / "lib" / "libamdhip64.so.7"
+    runtime.parent.mkdir(parents=True)
+    (runtime.parent.parent / "__init__.py").write_text("raise SystemExit('torch was imported')")
+    shutil.copy(standin.install("hip").path, runtime)
+    load = f"ctypes.CDLL({str(runtime)!r})"
+    install = f"sys.path.insert(0, {str(runtime.parents[2])!r})"
+    code = f"""
+        import ctypes, sys
+        {load if loaded else install}
+        from streamsched._backends.hip import HipPlatform
+        print(HipPlatform().devices()[0].name)
+    """
+    assert run_python(code, ROCM_PATH=str(tmp_path)) == "HIP stand-in\n"

@@ -1,3 +1,4 @@
+import importlib.metadata
 import struct
 
 import pytest
@@ -120,3 +121,15 @@ def test_a_flipped_byte_is_either_harmless_to_the_reader_or_refused():
 def test_what_is_no_image_is_refused(data):
     with pytest.raises(CompileError, match="not PTX, a cubin or a fatbin"):
         read_image(data)
+
+
+def test_the_tensor_core_header_comes_from_the_installed_wheels():
+    source = """#include <mma.h>
+    using namespace nvcuda::wmma;
+    __global__ void k(float* out) {
+        fragment<accumulator, 16, 16, 16, float> tile;
+        fill_fragment(tile, 1.0f);
+        store_matrix_sync(out, tile, 16, mem_row_major);
+    }"""
+    assert list(build("sm_80", source, "k").entries) == ["k"]
+    assert "crt/mma.h" in " ".join(map(str, importlib.metadata.files("nvidia-cuda-crt")))

@@ -33,6 +33,13 @@ __global__ void reverse(int* x, int n) {
 """
 TYPE_NAMES = ["scale<float>", "scale<int>", "gather", "first_lanes", "reverse"]
 
+LARGE_STACK = """
+__global__ void deep(int* x) {
+    int a[4096];
+    for (int i = 0; i < 4096; i++) a[i * x[1] % 4096] = i;
+    x[0] = a[x[2]];
+}"""
+
 GLOBALS = """
 __constant__ int weights[2];
 __device__ int counter;
@@ -202,3 +209,45 @@ async def test_a_module_is_unloaded_once_nothing_uses_it(rig, lab, sched):
     gate.open()
     assert await lab.values(x) == [6, 3, 3, 3]
     await until(lambda: rig.driver.live()["module"] == before)
+
+
+@pytest.mark.on("cuda", "hip", "gpu")
+async def test_a_first_launch_with_a_large_stack_does_not_wait_for_held_work(lab, sched):
+    deep = await sched.compile(LARGE_STACK, "deep")
+    x, gate = await lab.ints([0, 1, 7, 0]), lab.gate()
+    held = gate.hold(await lab.ints())
+    await sched.launch(deep, x, grid=1, block=1)
+    assert await lab.values(x) == [7, 1, 7, 0]
+    assert not held.done()
+
+
+OWN_NAMES = {
+    "typedef": "typedef unsigned long uint64_t;\nconstexpr float M_PI = 3.0f;",
+    "using": "using uint64_t = unsigned long;\n__device__ const float M_PI{3.0f};",
+    "macros": "#define uint64_t unsigned long\n#define M_PI 3.0f",
+    "guarded": "typedef unsigned long long uint64_t;\n#ifndef M_PI\n#define M_PI 3.0f\n#endif",
+    "in a header": '#include "own.h"',
+}
+
+
+@compiles
+@pytest.mark.parametrize("way", OWN_NAMES)
+async def test_a_kernel_may_define_the_c_librarys_names_itself(lab, sched, tmp_path, way):
+    (tmp_path / "own.h").write_text(OWN_NAMES["typedef"])
+    body = "template <class T> __global__ void k(T* x, uint32_t by) { *x = M_PI * by; }"
+    (tmp_path / "k.cu").write_text(f"{OWN_NAMES[way]}\n{body}")
+    kernel, x = await sched.compile(tmp_path / "k.cu", "k<uint64_t>"), sched.empty(1, "uint64")
+    sched.launch(kernel, x, 100, grid=1, block=1)
+    assert await lab.values(x) == [300]
+
+
+@compiles
+async def test_a_definition_that_does_not_apply_leaves_ours_in_place(lab, sched):
+    unused = "#ifdef _MSC_VER\n#define M_PI 3\ntypedef unsigned __int64 uint64_t;\n#endif\n"
+    source = unused + "__global__ void k(uint64_t* x) { *x = M_PI * 100; }"
+    x = sched.empty(1, "uint64")
+    sched.launch(await sched.compile(source, "k"), x, grid=1, block=1)
+    assert await lab.values(x) == [314]
+    with pytest.raises(ss.CompileError, match="typo") as caught:
+        await sched.compile(source.replace("100", "typo"), "k")
+    assert "uint64_t_own" not in str(caught.value)

@@ -30,6 +30,7 @@ class Kernel:
     registers: int = 32
     static_shared: int = 0
     max_threads: int = 1024
+    stack: int = 0
 
 
 @dataclass
@@ -135,13 +136,17 @@ def _parse_elf(data: bytes) -> Image:
     else:
         image = Image("cubin", (flags >> 8 if data[8] >= 8 else flags) & 0xFF)
     symbols = next(section for section in listed if section.type in _SYMBOL_TABLES)
-    registers = dict(struct.unpack("<II", v) for v in _attributes(sections.get(".nv.info"), 0x2F))
+    registers, stacks = (
+        dict(struct.unpack("<II", value) for value in _attributes(sections.get(".nv.info"), key))
+        for key in (0x2F, 0x11)
+    )
     for index, entry in enumerate(struct.iter_unpack("<IBBHQQ", symbols.data)):
         name, (info, other, section) = _string(listed[symbols.link].data, entry[0]), entry[1:4]
         if info & 0xF in _VARIABLES and section:
             image.globals[name] = entry[5]
         elif image.kind == "cubin" and info & 0xF == _FUNCTION and other & _ENTRY and section:
             image.kernels.append(_cubin_kernel(name, sections, registers.get(index, 32)))
+            image.kernels[-1].stack = stacks.get(index, 0)
     return image
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ..gpu.driver import INVALID_VALUE
+from ..gpu.driver import INVALID_VALUE, OUT_OF_MEMORY
 from ..gpu.image import Entry, Image, is_users_kernel, untyped
 from ..gpu.library import GpuFunction, GpuLibrary
 from ..program import CacheConfig
 
 #: The shared memory that a block may have without opting in.
 _DEFAULT_SHARED_MEMORY = 48 * 1024
+#: Keeps one load from lowering what another has just raised.
+_stack_limit = threading.Lock()
 
 
 class CudaLibrary(GpuLibrary):
@@ -57,6 +60,7 @@ class CudaLibrary(GpuLibrary):
         )
 
     def _prepare(self, function: GpuFunction) -> None:
+        self._make_room_for_stack(function)
         # The attribute is only a ceiling, so raising it now spares every launch a check.
         limit = self.device.limits.max_shared_memory
         if limit > _DEFAULT_SHARED_MEMORY:
@@ -64,6 +68,23 @@ class CudaLibrary(GpuLibrary):
             key = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             dynamic = limit - function.static_shared_memory
             self.driver.call(api.cuFuncSetAttribute, function.handle, key, dynamic)
+
+    def _make_room_for_stack(self, function: GpuFunction) -> None:
+        """Or the first launch would, and would wait for the device on the event loop."""
+        api, call = self.driver.api, self.driver.call
+        key = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        needed, limit = (
+            call(api.cuFuncGetAttribute, key, function.handle),
+            api.CUlimit.CU_LIMIT_STACK_SIZE,
+        )
+        if not needed:
+            return
+        with _stack_limit:
+            if needed > call(api.cuCtxGetLimit, limit):
+                # If there is no room, it is for a launch to say so.
+                self.driver.attempt(
+                    (INVALID_VALUE, OUT_OF_MEMORY), api.cuCtxSetLimit, limit, needed
+                )
 
     def set_cache_config(self, function: GpuFunction, config: CacheConfig) -> None:
         api = self.driver.api

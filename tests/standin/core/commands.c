@@ -58,6 +58,10 @@ Status prepare_launch(Command* command, void** arguments, void** extra) {
             breach(OK, "lazy loading", "the launch had to load %s", function->name);
         TRY(load_function(function));
     }
+    if (function->stack > stack_limit()) {
+        breach(OK, "stack", "the launch had to make room for the stack of %s", function->name);
+        TRY(set_stack_limit(function->stack));
+    }
     launch->serial = function->handle.serial;
     launch->parameters = packed;
     return pack(packed, function, arguments, extra);

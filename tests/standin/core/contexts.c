@@ -25,8 +25,16 @@ Status release_context(int index) {
     if (lost && !sticky)
         breach(OK, "context", "the last release of device %d freed %zu live bytes", index, lost);
     device->epoch++;
-    device->used = 0;
+    device->used = device->stack = 0;
     device->reaches_peer = false;
+    return OK;
+}
+
+size_t stack_limit(void) { return devices[current].stack ? devices[current].stack : 1024; }
+
+Status set_stack_limit(size_t size) {
+    TRY(hidden_wait(current));
+    devices[current].stack = size;
     return OK;
 }
 

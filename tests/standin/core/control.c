@@ -96,6 +96,7 @@ EXPORT void standin_reset(void) {
     for (Stream* stream = streams; stream; stream = stream->next) stream->capture = NULL;
     for (Device* device = devices; device < devices + DEVICES; device++) {
         device->touched = device->reaches_peer = false;
+        device->stack = 0;
         device->used = 0;  // what an earlier test leaked takes no room from this one
     }
     captures = 0;

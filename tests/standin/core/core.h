@@ -125,7 +125,7 @@ typedef struct {
     int retains;
     unsigned epoch;  // counts the resets of its primary context
     bool touched, reaches_peer;
-    size_t used;
+    size_t used, stack;  // `stack` is 0 until it has been changed
     struct Stream* legacy;
 } Device;
 extern Device devices[DEVICES];
@@ -134,6 +134,8 @@ extern __thread int current;  // the thread's device, or HOST if it has no conte
 Status check_device(int device);
 Status retain_context(int device);
 Status release_context(int device);
+size_t stack_limit(void);
+Status set_stack_limit(size_t size);
 Status enable_peer(int peer, bool enable);
 
 // memory.c

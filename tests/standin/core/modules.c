@@ -33,14 +33,14 @@ static unsigned* copy_of(const unsigned* values, unsigned count) {
 EXPORT void standin_add_function(Module* module, const char* symbol, const char* name, Twin* twin,
                                  const char* why_no_twin, unsigned count, const unsigned* offsets,
                                  const unsigned* sizes, unsigned registers, unsigned static_shared,
-                                 unsigned max_threads) {
+                                 unsigned max_threads, unsigned stack) {
     pthread_mutex_lock(&lock);
     Function* function = new_handle(FUNCTION, module->handle.device);
     unsigned plain = vendor.plain_shared_memory;
     *function = (Function){
         function->handle, module, strdup(symbol), strdup(name), twin, strdup(why_no_twin), count,
         copy_of(offsets, count), copy_of(sizes, count), registers, static_shared, max_threads,
-        .max_dynamic_shared = static_shared < plain ? plain - static_shared : 0,
+        stack, .max_dynamic_shared = static_shared < plain ? plain - static_shared : 0,
     };
     module->functions = realloc(module->functions, (module->function_count + 1) * sizeof function);
     module->functions[module->function_count++] = function;
@@ -143,6 +143,7 @@ Status function_attribute(int* out, int attribute, void* handle) {
     switch (attribute) {
         case MAX_THREADS: return PUT(out, function->max_threads);
         case SHARED_BYTES: return PUT(out, function->static_shared);
+        case LOCAL_BYTES: return PUT(out, function->stack);
         case REGISTERS: return PUT(out, function->registers);
         case MAX_DYNAMIC_SHARED: return PUT(out, function->max_dynamic_shared);
         case PTX_VERSION: case BINARY_VERSION: return PUT(out, settings.arch);

@@ -14,7 +14,7 @@ typedef struct {
     Twin* twin;
     char* why_no_twin;
     unsigned count, *offsets, *sizes;  // of the parameters
-    unsigned registers, static_shared, max_threads, max_dynamic_shared;
+    unsigned registers, static_shared, max_threads, stack, max_dynamic_shared;
     bool loaded;
 } Function;
 

@@ -125,6 +125,14 @@ CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
     ENTRY(BOUND | LOCAL, (void)PUT(least, 0), (void)PUT(greatest, -5), OK);
 }
 
+CUresult cuCtxGetLimit(size_t* out, CUlimit limit) {
+    ENTRY(BOUND | LOCAL, limit == CU_LIMIT_STACK_SIZE ? PUT(out, stack_limit()) : NOT_SUPPORTED);
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+    ENTRY(WORK | UNSAFE, limit == CU_LIMIT_STACK_SIZE ? set_stack_limit(value) : NOT_SUPPORTED);
+}
+
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
     ENTRY(WORK, flags ? INVALID_VALUE : enable_peer(device_of(peer), true));
 }

@@ -20,7 +20,7 @@ _serials = itertools.count()
 
 
 def patience():
-    """Seconds after which a call counts as waiting. A stand-in shares its cores with other tests."""
+    """Seconds after which a call counts as waiting. A stand-in shares its cores with others."""
     return 0.6 if standin.rehearsed() else 0.25
 
 
@@ -62,12 +62,12 @@ def beside_held_work(driver, call):
     return found
 
 
-def hidden_wait(text, assumed):
+def hidden_wait(text, assumed, only=None):
     """Register a function that prepares a call and returns it."""
     milder = (RETURNS, WAITS, STALLS)[: (RETURNS, WAITS, STALLS).index(assumed)]
 
     def register(prepare):
-        fact(f"Beside a running kernel, {text}", assumed, harmless=milder.__contains__)(
+        fact(f"Beside a running kernel, {text}", assumed, harmless=milder.__contains__, only=only)(
             lambda driver: beside_held_work(driver, prepare(driver))
         )
 
@@ -151,7 +151,7 @@ def _(driver):
     return lambda _, idle: driver.launch(idle, kernel, driver.scratch)
 
 
-@hidden_wait("the first launch of a kernel with a large stack", WAITS)
+@hidden_wait("the first launch of a kernel with a large stack", WAITS, only="cuda")
 def _(driver):
     body = "volatile int a[4096]; for (int i = 0; i < 4096; i++) a[i] = i; x[1] = a[x[2] & 4095];"
     image, symbol = fresh_image(driver, body)
@@ -180,7 +180,7 @@ def _(driver):
 
 
 def queue_depth(text, *, weight=1, safe=WINDOW + MAX_WEIGHT):
-    """Register a function that returns what enqueues one task, of `weight` in the engine's count."""
+    """Register a function that returns what enqueues one task, which the engine gives `weight`."""
 
     def register(prepare):
         def measure(driver):
