@@ -39,7 +39,7 @@ def test_every_row_is_measured_over_the_stand_in_and_says_so():
     assert (report["device"], report["stand_in"]) == ("cuda:0", True)
     assert report["host_cpu"]
     assert list(rows) == NAMES
-    assert all("stand-in" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
+    assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
     sources = dict.fromkeys(SIMULATED, "simulator") | {"saxpy": "hardware", "stencil": "hardware"}
     for name, row in rows.items():
         assert row["skipped"] is None
@@ -54,7 +54,7 @@ def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
     report, rows = bench("--device", "cpu", before=hidden)
     assert (report["device"], report["stand_in"]) == ("cpu:0", False)
     assert list(rows) == NAMES
-    assert all("cpu:0" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
+    assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
     assert "pip install pyopencl" in rows.pop("stencil")["skipped"]
     for name, row in rows.items():
         if name in NEED_CUDA_CORE:

@@ -32,8 +32,11 @@ class Neighbour(Raw):
     @contextlib.contextmanager
     def capturing(self, stream):
         assert self.call("begin_capture", stream, RELAXED) == 0
-        yield
-        assert self.call("end_capture", stream, ctypes.byref(ctypes.c_void_p())) == 0
+        try:
+            yield
+        finally:
+            status = self.call("end_capture", stream, ctypes.byref(ctypes.c_void_p()))
+        assert status == 0
 
     def array(self, stream, value):
         """Return four ints, whose fill is on `stream`."""
@@ -153,11 +156,11 @@ async def test_a_capturing_stream_is_refused_and_its_capture_survives(lab, sched
                 await wait(stream)
         with pytest.raises(BufferError, match="capturing"):
             x.__dlpack__(stream=stream)
-        with pytest.raises(BufferError, match="capturing"):
-            await sched.run_on_stream(lambda _, y: y.__dlpack__(stream=stream), ss.read(done))
         done.__dlpack__(stream=stream)  # It needs no edge.
         gate.open()
         await held
+        with pytest.raises(BufferError, match="capturing"):
+            await sched.run_on_stream(lambda _, y: y.__dlpack__(stream=stream), ss.read(done))
         pinned = []
         for ours in sched.streams:  # One of them has been drawn into the capture.
             with sched.on(ours):
