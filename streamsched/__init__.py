@@ -18,16 +18,13 @@ from ._errors import (
 )
 
 if _typing.TYPE_CHECKING:
-    from ._api.array import Array
-    from ._api.discovery import devices
-    from ._api.graph import Graph
-    from ._api.kernel import Kernel, Module
-    from ._api.operands import overwrite, read
-    from ._api.scheduler import Scheduler
-    from ._api.stream import Stream
-    from ._api.task import Group, Task
-    from ._api.wait import wait
-    from ._backends.device import Device
+    from ._arrays import Array
+    from ._backends import Device, devices
+    from ._calls import Kernel, Module, overwrite, read
+    from ._graphs import Graph
+    from ._runtime import Group, Stream, Task
+    from ._runtime.lone_wait import wait
+    from ._scheduler import Scheduler
 
 __version__ = "0.1.0"
 
@@ -60,19 +57,19 @@ __all__ = [
 
 # Imported on first use, so that the pytest plugin costs other projects' test runs nothing.
 _HOMES = {
-    "Array": "_api.array",
-    "Device": "_backends.device",
-    "Graph": "_api.graph",
-    "Group": "_api.task",
-    "Kernel": "_api.kernel",
-    "Module": "_api.kernel",
-    "Scheduler": "_api.scheduler",
-    "Stream": "_api.stream",
-    "Task": "_api.task",
-    "devices": "_api.discovery",
-    "overwrite": "_api.operands",
-    "read": "_api.operands",
-    "wait": "_api.wait",
+    "Array": "_arrays",
+    "Device": "_backends",
+    "Graph": "_graphs",
+    "Group": "_runtime",
+    "Kernel": "_calls",
+    "Module": "_calls",
+    "Scheduler": "_scheduler",
+    "Stream": "_runtime",
+    "Task": "_runtime",
+    "devices": "_backends",
+    "overwrite": "_calls",
+    "read": "_calls",
+    "wait": "_runtime.lone_wait",
 }
 
 if not _typing.TYPE_CHECKING:

@@ -20,9 +20,9 @@ except ModuleNotFoundError as _error:
     _error.add_note("streamsched.dask needs Dask: pip install 'streamsched[dask]'")
     raise
 
-from ._api.discovery import platform, resolve
-from ._api.scheduler import Scheduler
+from ._backends import platform, resolve
 from ._backends.device import Device
+from ._scheduler import Scheduler
 
 __all__ = ["DevicePlugin", "get_scheduler", "run"]
 

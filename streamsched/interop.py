@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._api.array import Array
-from ._api.discovery import GPU_BACKENDS
-from ._api.stream import Stream
+from ._arrays import Array
+from ._backends import GPU_BACKENDS
+from ._runtime import Stream
 
 __all__ = ["with_cupy", "with_torch"]
 

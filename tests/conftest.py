@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import streamsched as ss
-from streamsched._api.discovery import resolve
+from streamsched._backends import resolve
 from tests import standin
 from tests.rig import BACKENDS, Rig
 from tests.support import require_module

@@ -1,9 +1,9 @@
 """The public surface, the layers beneath it, and choosing a device."""
 
-import ast
 import dataclasses
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -14,39 +14,52 @@ from tests.backends.gpu_support import run_python
 PACKAGE = Path(ss.__file__).parent
 PUBLIC_MODULES = ("streamsched", "streamsched.testing", "streamsched.interop", "streamsched.dask")
 
-#: What each layer may import of the package, besides itself and the errors, and what it may not.
-LAYERS = {
-    "_plan": ((), ("anyio", "asyncio", "threading", "ctypes", "cuda", "hip", "rocm")),
-    "_backends": ((), ("anyio", "asyncio", "trio")),
-    "_run": (("_plan", "_backends"), ("cuda", "hip", "rocm")),
-    "_api": (("_run", "_plan", "_backends"), ("cuda", "hip", "rocm")),
-}
-#: The only modules of `_backends` that the layers above may name.
-INTERFACE = ("base", "commands", "device", "program")
+#: A package imports only those before it, and the features import none of each other.
+LAYERS = ("_plan", "_backends", "_engine", "_memory", "_runtime", "_arrays", "_calls")
+FEATURES = ("_graphs", "_pipeline", "_trace")
+VENDORS = ("cuda", "hip", "rocm")
+LOOPS = ("anyio", "asyncio", "trio")
+#: What a package may not import from outside, if not just the vendors' bindings.
+BANNED = {"_backends": LOOPS, "_engine": LOOPS + VENDORS, "_memory": LOOPS + VENDORS}
 
 
 def imports_of(path):
+    """Yield the full name of each module that a Python or Cython file imports, in parts."""
     package = path.relative_to(PACKAGE.parent).parts[:-1]
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = list(package[: len(package) + 1 - node.level]) if node.level else []
-            module = node.module.split(".") if node.module else []
-            yield from ([*base, *module, alias.name] for alias in node.names)
+    pattern = r"^ *(?:from (\.*)([\w.]*) (c?)import |c?import ([\w.]+))"
+    for dots, module, compiled, plain in re.findall(pattern, path.read_text("utf-8"), re.M):
+        base = package[: len(package) + 1 - len(dots)] if dots else ()
+        yield [*base, *filter(None, (module or plain).split("."))], bool(compiled)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_follow_the_layers(layer):
-    below, banned = LAYERS[layer]
-    paths = list((PACKAGE / layer).rglob("*.py"))
+def layers_below(layer):
+    return LAYERS[: LAYERS.index(layer)] if layer in LAYERS else LAYERS
+
+
+@pytest.mark.parametrize("layer", LAYERS + FEATURES)
+def test_imports_follow_the_layers_and_go_through_their_front_doors(layer):
+    paths = [path for kind in ("py", "pyx", "pxd") for path in (PACKAGE / layer).rglob(f"*.{kind}")]
     assert paths
     for path in paths:
-        for first, *rest in imports_of(path):
-            assert first not in banned, path
-            if first == "streamsched":
-                assert rest[0] in (layer, "_errors", *below), path
-                assert rest[0] != "_backends" or layer == "_backends" or rest[1] in INTERFACE, path
+        for (first, *rest), compiled in imports_of(path):
+            assert first not in BANNED.get(layer, VENDORS), path
+            if first == "streamsched" and rest and rest[0] not in (layer, "_errors"):
+                assert rest[0] in layers_below(layer), path
+                # Cython has to name the module that declares a class.
+                assert compiled or len(rest) == 1, path
+
+
+@pytest.mark.parametrize("layer", ["_plan", "_backends", "_engine", "_memory"])
+def test_the_engines_cpp_includes_only_lower_layers_and_the_standard_library(layer):
+    folder = PACKAGE / layer
+    paths = [*folder.glob("*.cpp"), *folder.glob("*/driver.*[hp]"), *folder.glob("*.h")]
+    assert paths
+    for path in paths:
+        for bracket, name in re.findall(r'^#include (["<])(.*).$', path.read_text("utf-8"), re.M):
+            if bracket == "<":
+                assert "." not in name, path
+            else:
+                assert name.split("/")[0] in (layer, *layers_below(layer)), path
 
 
 def describe(name, thing):
@@ -86,9 +99,13 @@ def public_surface():
     for module in map(importlib.import_module, PUBLIC_MODULES):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    for returned in ("scheduler.Statistics", "memory.MemoryStatistics", "kernel.KernelAttributes"):
-        yield from _describe_returned(f"_api.{returned}")
-    for returned in ("_api.trace.Trace", "_api.trace.Span"):
+    for returned in (
+        "_scheduler.Statistics",
+        "_arrays.MemoryStatistics",
+        "_calls.KernelAttributes",
+    ):
+        yield from _describe_returned(returned)
+    for returned in ("_trace.Trace", "_trace.Span"):
         yield from _describe_returned(returned)
     for returned in ("Limits", "Clocks"):
         yield from _describe_returned(f"_backends.device.{returned}")

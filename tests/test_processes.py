@@ -96,7 +96,7 @@ def test_the_first_ctrl_c_withdraws_and_waits_and_the_second_gives_up(backend, l
     def report(engine):
         # The closing thread is a waiter too.
         for word, waiters in (("waiting", 1), ("withdrawn", 2)):
-            while engine.waiting != waiters:
+            while engine.snapshot().waiting != waiters:
                 threading.Event().wait(0.005)
             print(word, flush=True)
 

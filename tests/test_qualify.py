@@ -17,7 +17,8 @@ from tests.qualify.stages import STAGES
 PLANTED = """
 import subprocess, sys, time
 from pathlib import Path
-from streamsched._backends.gpu.backend import GpuBackend
+import pytest
+from tests.cuts import cut_entry_point
 
 def hang():
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
@@ -31,7 +32,8 @@ def pytest_runtest_call(item):
 def pytest_collection_modifyitems(items):
     if items[0].path.name == "races.py":
         del items[1:]
-        GpuBackend.fill = lambda *_: None
+        for role in ("memset8", "memset16", "memset32"):
+            cut_entry_point(pytest.MonkeyPatch(), "cuda", role)
 """
 
 

@@ -12,9 +12,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
-from streamsched._api import timeline
-from streamsched._api.trace import Span
-from streamsched._run import tracer
+from streamsched._trace import Span, timeline, trace
 from streamsched.testing import CostModel, Simulator
 from tests import kernels
 from tests.examples.support import ROOT, python
@@ -97,7 +95,7 @@ async def test_times_come_from_the_devices_clock():
 
 
 async def test_only_the_newest_spans_are_kept(monkeypatch):
-    monkeypatch.setattr(tracer, "MAX_SPANS", 10)
+    monkeypatch.setattr(trace, "MAX_SPANS", 10)
     async with ss.Scheduler("cpu", trace=True) as sched:
         x = sched.empty(1, "int32")
         for number in range(50):

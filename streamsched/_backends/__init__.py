@@ -1,1 +1,32 @@
-"""Back ends. They know nothing of planning or async; `base` is their whole interface."""
+"""Drivers and compilers, behind one interface. Importing this loads no driver."""
+
+from .base import Backend, Platform
+from .commands import HOST, Command, Copy, Fill, GraphNode, Launch, Replay
+from .device import Clocks, Device, Limits
+from .discovery import BACKENDS, GPU_BACKENDS, devices, platform, resolve
+from .program import CacheConfig, Function, Library, Parameter, Program
+
+__all__ = [
+    "BACKENDS",
+    "GPU_BACKENDS",
+    "HOST",
+    "Backend",
+    "CacheConfig",
+    "Clocks",
+    "Command",
+    "Copy",
+    "Device",
+    "Fill",
+    "Function",
+    "GraphNode",
+    "Launch",
+    "Library",
+    "Limits",
+    "Parameter",
+    "Platform",
+    "Program",
+    "Replay",
+    "devices",
+    "platform",
+    "resolve",
+]

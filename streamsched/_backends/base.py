@@ -15,11 +15,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from .._errors import DeviceError
-from .commands import Command, Copy, Fill, Launch
+from .commands import Command, Copy, Fill, GraphNode, Launch
 from .device import Clocks, Device
+from .native import CallbackDriver, Driver
 from .program import Library, Program
 
 
@@ -67,7 +69,7 @@ class Backend(ABC):
     hardware_queues: int = 8
     #: Whether a `Copy` may name any host memory, not only that from `allocate_host`.
     copies_pageable: bool = False
-    #: Whether `block_on` works.
+    #: Whether `block_on` works. The engine uses it only through a native driver.
     can_block: bool = False
     #: Whether `create_graph` works, for commands that stay on one device and the host.
     has_graphs: bool = False
@@ -77,6 +79,11 @@ class Backend(ABC):
     stepped: bool = False
     #: DLPack's `DLDeviceType` for device memory: 1 for the CPU, 2 for CUDA, 10 for ROCm.
     dlpack_type: int | None = None
+
+    @cached_property
+    def native(self) -> Driver:
+        """What the engine calls for each task. By default that calls the methods below."""
+        return CallbackDriver(self)
 
     # Threads
 
@@ -210,15 +217,17 @@ class Backend(ABC):
             self.launch(stream, command)
         elif isinstance(command, Copy):
             self.copy(stream, command)
-        else:
+        elif isinstance(command, Fill):
             self.fill(stream, command)
+        else:
+            self.launch_graph(stream, command.graph)
 
     def connect(self, device: int, peer: int) -> bool:
         """Return whether `device`'s streams can copy to and from `peer`, enabling it if so."""
         return False
 
-    def create_graph(self, device: int, nodes: Sequence[tuple[Command, Sequence[int]]]) -> Any:
-        """Build a launchable graph from commands, each with the earlier ones that it follows."""
+    def create_graph(self, device: int, nodes: Sequence[GraphNode]) -> Any:
+        """Build a launchable graph."""
         raise NotImplementedError
 
     def launch_graph(self, stream: Any, graph: Any) -> None:

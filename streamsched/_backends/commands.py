@@ -1,8 +1,9 @@
-"""The three things that a stream can be asked to do, as plain data that nobody mutates."""
+"""The things that a stream can be asked to do, as plain data that nobody mutates."""
 
 from __future__ import annotations
 
-from typing import Final
+from collections.abc import Sequence
+from typing import Any, Final
 
 from .program import Function
 
@@ -75,4 +76,16 @@ class Fill:
         self.count = count
 
 
-Command = Launch | Copy | Fill
+class Replay:
+    """A launch of a graph from `Backend.create_graph`."""
+
+    __slots__ = ("graph",)
+
+    def __init__(self, graph: Any) -> None:
+        self.graph = graph
+
+
+Command = Launch | Copy | Fill | Replay
+
+#: A command, or `None` for a mere meeting point, with the earlier nodes that it follows.
+GraphNode = tuple[Command | None, Sequence[int]]

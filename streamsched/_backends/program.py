@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 CacheConfig = Literal["none", "shared", "l1", "equal"]
 
@@ -50,6 +50,8 @@ class Function(ABC):
     registers: int
     static_shared_memory: int
     max_threads_per_block: int
+    #: For a back end with a native driver: the `native.Kernel`.
+    native: Any = None
 
     @abstractmethod
     def set_cache_config(self, config: CacheConfig) -> None: ...

@@ -8,7 +8,9 @@ namespace streamsched_traits {
 // Facts are enumerators, because NVRTC would give each static constant a place in device memory.
 typedef unsigned long long Fact;
 
-template <Fact Value> struct Is { enum : Fact { value = Value }; };
+template <Fact Value> struct Is {
+    enum : Fact { value = Value };
+};
 
 // How a type holds a number, as one of NumPy's kind letters, or 0.
 template <class Type, bool = __is_enum(Type)> struct Number : Is<0> {};
@@ -33,21 +35,29 @@ template <> struct Number<unsigned long> : Is<'u'> {};
 template <> struct Number<unsigned long long> : Is<'u'> {};
 
 // Void, functions and incomplete types count as bytes.
-template <class Type, class = Is<1>> struct Layout { enum : Fact { size = 1, alignment = 1 }; };
+template <class Type, class = Is<1>> struct Layout {
+    enum : Fact { size = 1, alignment = 1 };
+};
 template <class Type> struct Layout<Type, Is<(sizeof(Type) > 0)>> {
     enum : Fact { size = sizeof(Type), alignment = alignof(Type) };
 };
-template <> struct Layout<void> { enum : Fact { size = 1, alignment = 1 }; };
+template <> struct Layout<void> {
+    enum : Fact { size = 1, alignment = 1 };
+};
 template <class Result, class... Param> struct Layout<Result(Param...)> : Layout<void> {};
 
 // What is left of a type without its qualifiers and array extents.
-template <class Type> struct Bare { typedef Type type; enum : Fact { constant = 0 }; };
-template <class Type> struct Bare<const Type> : Bare<Type> { enum : Fact { constant = 1 }; };
+template <class Type> struct Bare {
+    typedef Type type;
+    enum : Fact { constant = 0 };
+};
+template <class Type> struct Bare<const Type> : Bare<Type> {
+    enum : Fact { constant = 1 };
+};
 template <class Type> struct Bare<volatile Type> : Bare<Type> {};
 template <class Type> struct Bare<const volatile Type> : Bare<const Type> {};
 template <class Type> struct Element : Bare<Type> {};
-template <class Type, decltype(sizeof(0)) Count>
-struct Element<Type[Count]> : Element<Type> {};
+template <class Type, decltype(sizeof(0)) Count> struct Element<Type[Count]> : Element<Type> {};
 
 enum { by_value, by_pointer, by_reference };
 template <class Type> struct Passed : Element<Type>, Is<by_value> {};
@@ -66,12 +76,13 @@ template <class Kernel> struct Describe {
 };
 template <class... Param> struct Describe<void (*)(Param...)> {
     typedef streamsched_signature<
-        streamsched_facts<
-            Passed<Param>::value..., sizeof(Param)..., alignof(Param)...,
-            Passed<Param>::constant..., Number<typename Passed<Param>::type>::value...,
-            Layout<typename Passed<Param>::type>::size...,
-            Layout<typename Passed<Param>::type>::alignment...>,
-        Param...> type;
+        streamsched_facts<Passed<Param>::value..., sizeof(Param)..., alignof(Param)...,
+                          Passed<Param>::constant...,
+                          Number<typename Passed<Param>::type>::value...,
+                          Layout<typename Passed<Param>::type>::size...,
+                          Layout<typename Passed<Param>::type>::alignment...>,
+        Param...>
+        type;
 };
 #if __cplusplus >= 201703L
 template <class... Param>

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
-from .._api.kernel import Module
-from .._api.scheduler import Scheduler
-from .._api.task import Task
 from .._backends.device import Device
+from .._calls import Kernel, Module
+from .._runtime import Task
+from .._scheduler import Scheduler
 from . import standin
 from .frameworks import CuPy, Framework, Torch
-from .measure import Skip
+from .measure import Skip, expect
 from .peer import Peer
 
 SOURCE: Final = Path(__file__).with_name("kernels.cu")
@@ -53,9 +54,16 @@ class Bench:
         return round(seconds * self._ticks_per_second)
 
     @asynccontextmanager
-    async def instant(self, **options: Any) -> AsyncIterator[tuple[Scheduler, Module]]:
-        """Open a scheduler for timing the host. A stand-in then does nothing at all."""
-        self._switch(standin.INSTANT)
+    async def instant(
+        self, slow_driver: bool = False, **options: Any
+    ) -> AsyncIterator[tuple[Scheduler, Module]]:
+        """Open a scheduler for timing the host.
+
+        A stand-in then does nothing at all, or as a `slow_driver` takes as long as a real one.
+        """
+        if slow_driver and self.standin is None:
+            raise Skip("it slows a stand-in driver down, and this is none")
+        self._switch(standin.INSTANT, slow_driver)
         async with Scheduler(self.device, **options) as sched:
             yield sched, await sched.compile_module(SOURCE, KERNELS)
 
@@ -69,6 +77,12 @@ class Bench:
                 self._ticks_per_second = await _calibrate(sched, module)
             yield sched, module
 
+    async def check_naps(self, sched: Scheduler, nap: Kernel, seconds: float) -> None:
+        """Make sure that awaiting a kernel takes about as long as the kernel should, or longer."""
+        start = time.perf_counter()
+        await sched.launch(nap, self.ticks(seconds), grid=1, block=1)
+        expect(time.perf_counter() - start > seconds / 2, "a wait for a kernel")
+
     @contextmanager
     def executing(self) -> Iterator[None]:
         """Have a stand-in compute real results. Nothing may be timed meanwhile."""
@@ -80,9 +94,11 @@ class Bench:
             if self.standin is not None:
                 self.standin.execute(False)
 
-    def _switch(self, mode: int) -> None:
+    def _switch(self, mode: int, slow: bool = False) -> None:
         if self.standin is not None:
             self.standin.set("mode", mode)
+            self.standin.set("command_seconds", 2e-6 * slow)
+            self.standin.set("record_seconds", 0.25e-6 * slow)
             self.standin.set("kernel_argument:nap", 0)
             self.standin.set("kernel_argument:stage", 0)
             self.standin.execute(False)

@@ -9,7 +9,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from .._api.scheduler import Scheduler
+from .._scheduler import Scheduler
 from .bench import SOURCE, Bench
 from .measure import Contender, Figures, Skip, expect, medians, microseconds_since
 

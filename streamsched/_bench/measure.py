@@ -62,6 +62,11 @@ def microseconds_since(start: float) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
+def cpu_microseconds_since(start: float) -> float:
+    """Of all the process's threads, from a reading of `time.process_time`."""
+    return (time.process_time() - start) * 1e6
+
+
 def expect(condition: object, who: str) -> None:
     if not condition:
         raise WrongResult(f"{who} computed a wrong result; run `streamsched doctor`")

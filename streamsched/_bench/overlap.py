@@ -10,10 +10,10 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from .._api.array import Array
-from .._api.kernel import Kernel
-from .._api.scheduler import Scheduler
-from .._api.task import Task
+from .._arrays import Array
+from .._calls import Kernel
+from .._runtime import Task
+from .._scheduler import Scheduler
 from .bench import Bench, device_seconds
 from .measure import Figures, busy_loop, expect, medians, microseconds_since
 from .three_streams import ThreeStreams
@@ -160,12 +160,19 @@ async def four_kernels(bench: Bench) -> Figures:
     async with bench.timed(streams=4) as (sched, module):
         ticks = bench.ticks(0.02)
 
+        with bench.executing():
+            marks = [sched.zeros(2, "int32") for _ in range(4)]
+            await sched.join()
+
         async def naps(count: int) -> float:
             start = time.perf_counter()
-            for _ in range(count):
-                sched.launch(module["nap"], ticks, grid=1, block=1)
+            for array in marks[:count]:
+                sched.launch(module["stage"], ticks, array, 2, grid=1, block=1)
             await sched.join()
             return microseconds_since(start) / 1000
 
+        with bench.executing():
+            await naps(4)
+            expect(all([(await sched.to_host(one) == 1).all() for one in marks]), "four kernels")
         four, one = await medians(bench.size(9, 1), lambda: naps(4), lambda: naps(1))
     return Figures("ms", four, one)

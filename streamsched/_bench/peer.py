@@ -27,7 +27,7 @@ class Peer:
             raise Skip("the peer is too old: pip install --upgrade cuda-core")
         self.core: Any = core
         self.device = core.Device(device.index)
-        self._driver = driver
+        self.bindings: Any = driver
         with self.bound():
             options = core.ProgramOptions(arch=device.arch)
             module = core.Program(source, "c++", options).compile("cubin")
@@ -36,12 +36,12 @@ class Peer:
     @contextmanager
     def bound(self) -> Iterator[None]:
         """Make the device current, for the peer alone."""
-        previous = self._driver.cuCtxGetCurrent()[1]
+        previous = self.bindings.cuCtxGetCurrent()[1]
         self.device.set_current()
         try:
             yield
         finally:
-            self._driver.cuCtxSetCurrent(previous)
+            self.bindings.cuCtxSetCurrent(previous)
 
     def buffer(self, pinned: NDArray[Any]) -> Any:
         return self.core.Buffer.from_handle(pinned.ctypes.data, pinned.nbytes)

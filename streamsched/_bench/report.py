@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from .. import __version__
-from .._api import discovery
+from .._backends import discovery
 from .bench import Bench
 from .measure import Figures, Skip
 from .rows import Row

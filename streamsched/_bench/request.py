@@ -1,4 +1,4 @@
-"""A small request, from a NumPy array to a NumPy array, with nothing else in flight."""
+"""A small request, from a NumPy array to a NumPy array."""
 
 from __future__ import annotations
 
@@ -8,20 +8,23 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Final
 
+import anyio
 import numpy as np
 
 from .bench import Bench
 from .frameworks import Host
-from .measure import Figures, expect, medians, microseconds_since
+from .measure import Figures, cpu_microseconds_since, expect, medians
 from .peer import Peer
 
 _N: Final = 1024
 
 
-async def request(bench: Bench, framework: str | None = None) -> Figures:
-    host, count = np.arange(_N, dtype="float32"), bench.size(200, 5)
+async def request(
+    bench: Bench, framework: str | None = None, at_once: int = 1, slow_driver: bool = False
+) -> Figures:
+    host, count = np.arange(_N, dtype="float32"), bench.size(200 if at_once == 1 else 20, 5)
     peer = bench.peer if framework is None else bench.framework(framework)
-    async with bench.instant() as (sched, module):
+    async with bench.instant(slow_driver) as (sched, module):
         scale, saxpy = module["scale"], module["saxpy"]
 
         async def ours() -> Host:
@@ -30,11 +33,16 @@ async def request(bench: Bench, framework: str | None = None) -> Figures:
             sched.launch(saxpy, 3.0, x, y, _N, grid=1, block=_N)
             return await sched.to_host(y)
 
-        async def cost(serve: Callable[[], Awaitable[Host]]) -> float:
-            start = time.perf_counter()
+        async def client(serve: Callable[[], Awaitable[Host]]) -> None:
             for _ in range(count):
                 await serve()
-            return microseconds_since(start) / count
+
+        async def cost(serve: Callable[[], Awaitable[Host]]) -> float:
+            start = time.process_time()
+            async with anyio.create_task_group() as clients:
+                for _ in range(at_once):
+                    clients.start_soon(client, serve)
+            return cpu_microseconds_since(start) / count / at_once
 
         pinned = await sched.pinned((2, _N), "float32")
         opened = _by_hand(peer, pinned) if isinstance(peer, Peer) else nullcontext(peer.request)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final, Literal
 
-from . import cpu_kernels, host_cost, overlap, request, scaling, stream_choice, waking
+from . import busy, cpu_kernels, functions, overlap, request, scaling, stream_choice, waking
 from .bench import Bench
+from .host_cost import operation
 from .measure import Figures
 
 _RELATIONS: Final = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
@@ -42,8 +43,11 @@ _RULE: Final = "inherit a predecessor's stream, else round-robin"
 _TENTH: Final = "a tenth as many"
 _LAUNCH: Final = "Host cost of a tracked launch, completion included"
 _REQUEST: Final = "A lone request: upload 4 KiB, two launches, download"
+_BY_HAND: Final = "cuda.core: the same, with a record after each"
+_SLOW: Final = ", with a driver that takes 2 us a command"
+_IDEAL: Final = "the ideal makespan"
 _BESIDE_FRAMEWORKS: Final = (
-    ("launch", _LAUNCH, "{}: launch and record", host_cost.launch),
+    ("launch", _LAUNCH, "{}: launch and record", partial(operation, ours="launch")),
     ("request", _REQUEST, "{}: the same, blocking", request.request),
     ("pipeline", "The pipeline", "{}: three streams", overlap.against_framework),
 )
@@ -51,9 +55,9 @@ _BESIDE_FRAMEWORKS: Final = (
 # fmt: off
 ROWS: Final = (
     Row("launch", _LAUNCH, _PAIR,
-        Target("at most", 3.0), host_cost.launch),
+        Target("at most", 0.4), partial(operation, ours="launch")),
     Row("replay", "Host cost per task, replaying 100 tasks", _PAIR,
-        Target("at most", 0.1), host_cost.replay),
+        Target("at most", 0.1), partial(operation, ours="replay", graph_tasks=100)),
     Row("wake", "Wake-up after a 2 ms kernel", _THREAD,
         Target("at most", 1.0), waking.wake),
     Row("short-await", "Await of a 20 us kernel", _THREAD,
@@ -66,7 +70,7 @@ ROWS: Final = (
         Target("at least", 2.8), overlap.against_one_stream),
     Row("pipeline-by-hand", "The same pipeline", "cuda.core: three streams",
         Target("at least", 0.97), overlap.against_three_streams),
-    Row("makespan-worst", "Makespan of 16 task graphs, the worst", _RULE,
+    Row("makespan-worst", "Makespan of 24 task graphs, the worst", _RULE,
         Target("at most", 1.1), stream_choice.worst_makespan, "simulator"),
     Row("makespan-mean", "Makespan of 16 task graphs, geometric mean", _RULE,
         Target("at most", 1.0), stream_choice.mean_makespan, "simulator"),
@@ -79,17 +83,43 @@ ROWS: Final = (
     Row("slices", "Cost per task with many live slices of one array", _TENTH,
         Target("at most", 1.3), scaling.live_slices),
     Row("memory", "Memory per pending task", None,
-        Target("under", 1000, "bytes"), scaling.task_memory),
+        Target("under", 500, "bytes"), scaling.task_memory),
     Row("wake-busy", "Wake-up while the loop runs CPU-bound Python", _THREAD,
         None, waking.wake_while_busy),
     Row("pipeline-busy", "The pipeline while the loop runs CPU-bound Python", "an idle loop",
-        None, overlap.while_busy),
+        Target("at least", 0.85), overlap.while_busy),
     Row("pipeline-generator", "The pipeline fed by a generator", "a list",
         None, overlap.from_generator),
     Row("stencil", "A shared-memory stencil on the CPU device", "PoCL",
         None, cpu_kernels.stencil, "cpu"),
-    Row("request", _REQUEST, "cuda.core: the same, with a record after each",
-        None, request.request),
+    Row("launch-group", "The same inside group()", _PAIR,
+        Target("at most", 0.4), partial(operation, ours="group")),
+    Row("launch-varied", "The same with converted scalars, read() and a changing grid", _PAIR,
+        Target("at most", 0.8), partial(operation, ours="varied")),
+    Row("launch-slices", "The same on two fresh slices", _PAIR,
+        Target("at most", 0.8), partial(operation, ours="slices")),
+    Row("launch-2us", _LAUNCH + _SLOW, _PAIR,
+        None, partial(operation, ours="launch", slow_driver=True)),
+    Row("copy", "Host cost of a copy from pinned memory", _BY_HAND,
+        Target("at most", 1.0), partial(operation, ours="copy", theirs="copy")),
+    Row("fill", "Host cost of a fill", _BY_HAND,
+        Target("at most", 0.5), partial(operation, ours="fill", theirs="fill")),
+    Row("replay-one", "Host cost of one replay", "cuGraphLaunch and a record",
+        Target("at most", 1.0), partial(operation, ours="replay", theirs="replay", graph_tasks=1)),
+    Row("request", _REQUEST, _BY_HAND,
+        Target("at most", 1.0), request.request),
+    Row("request-64", "The same, 64 at once", _BY_HAND,
+        Target("at most", 1.0), partial(request.request, at_once=64)),
+    Row("request-2us", _REQUEST + _SLOW, _BY_HAND,
+        None, partial(request.request, slow_driver=True)),
+    Row("run-on-host", "Host cost of an awaited run_on_host", "run_in_executor",
+        Target("at most", 1.0), functions.on_host),
+    Row("run-on-stream", "Host cost of an awaited run_on_stream", "run_in_executor and a record",
+        Target("at most", 1.3), functions.on_stream),
+    Row("unrelated-busy", "200 unrelated 400 us kernels while Python holds the GIL", _IDEAL,
+        Target("at most", 1.3), busy.unrelated),
+    Row("chain-busy", "A chain of 3,000 kernels of 15 us while Python holds the GIL", _IDEAL,
+        Target("at most", 1.15), busy.chain),
     *[
         Row(f"{name}-{framework}", what, against.format(title),
             None, partial(measure, framework=framework))

@@ -2,51 +2,82 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import threading
 import time
 import tracemalloc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Final
 
-from .._api.array import Array
-from .._api.kernel import Kernel
-from .._api.scheduler import Scheduler
-from .._api.task import Task
+import numpy as np
+
+from .._arrays import Array
+from .._calls import Kernel
+from .._runtime import Task
+from .._scheduler import Scheduler
 from .bench import Bench
-from .measure import Figures, medians, microseconds_since
+from .measure import Figures, Skip, expect, medians, microseconds_since
+
+_libc: Final = ctypes.CDLL(None) if os.name == "posix" else ctypes.CDLL("msvcrt")
 
 
 async def pending_tasks(bench: Bench) -> Figures:
     count = bench.size(100_000, 2000)
     async with bench.instant(max_pending=2 * count) as (sched, module):
-        y = sched.zeros(1, "float32")
+        y = sched.empty(1, "float32")
         return await _against_a_tenth(bench, sched, module["saxpy"], y, [y] * count, rounds=5)
 
 
 async def live_slices(bench: Bench) -> Figures:
     count = bench.size(10_000, 1000)
     async with bench.instant() as (sched, module):
-        y = sched.zeros(count, "float32")
+        y = sched.empty(count, "float32")
         slices = [y[index : index + 1] for index in range(count)]
         return await _against_a_tenth(bench, sched, module["saxpy"], y, slices, rounds=25)
 
 
 async def task_memory(bench: Bench) -> Figures:
+    """Python's allocator and C's are read in turn, since `tracemalloc` itself allocates."""
+    if not hasattr(_libc, "mallinfo2"):
+        raise Skip("native memory is read through glibc's mallinfo2")
     count = bench.size(20_000, 2000)
+    native = await _growth(bench, count, _allocated_by_c)
+    tracemalloc.start()
+    try:
+        python = await _growth(bench, count, lambda: tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    return Figures("bytes", python + native, details={"python": python, "native": native})
+
+
+async def _growth(bench: Bench, count: int, used: Callable[[], int]) -> float:
     async with bench.instant() as (sched, module):
-        saxpy, x, y = module["saxpy"], sched.zeros(1, "float32"), sched.zeros(1, "float32")
         tasks: list[Task[None] | None] = [None] * count
-        with _held(sched, y):
-            tracemalloc.start()
-            try:
+        with bench.executing():
+            x, y = sched.to_device(np.ones(1, "float32")), sched.zeros(1, "float32")
+            with _held(sched, y):
+                before = used()
                 for index in range(count):
                     # A scalar of its own, so that no two tasks can share their arguments.
-                    tasks[index] = sched.launch(saxpy, float(index), x, y, 1, grid=1, block=1)
-                used = tracemalloc.get_traced_memory()[0]
-            finally:
-                tracemalloc.stop()
-    return Figures("bytes", used / count)
+                    tasks[index] = sched.launch(
+                        module["saxpy"], index % 99, x, y, 1, grid=1, block=1
+                    )
+                growth = used() - before
+            expected = sum(index % 99 for index in range(count))
+            expect(await sched.to_host(y) == expected, "a backlog of launches")
+    return growth / count
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = (("figures", ctypes.c_size_t * 10),)
+
+
+def _allocated_by_c() -> int:
+    _libc.mallinfo2.restype = _MallocInfo
+    figures = _libc.mallinfo2().figures
+    return int(figures[4] + figures[7])  # Mapped, and in use on the heap.
 
 
 async def _against_a_tenth(
@@ -58,7 +89,7 @@ async def _against_a_tenth(
     rounds: int,
 ) -> Figures:
     """Time a task for each target, none of which can start until all have been submitted."""
-    x = sched.zeros(1, "float32")
+    x = sched.empty(1, "float32")
 
     async def cost(count: int) -> float:
         chosen = targets[:count]
@@ -70,6 +101,11 @@ async def _against_a_tenth(
         return microseconds_since(start) / count
 
     count = len(targets)
+    with bench.executing():
+        sched.fill(x, 1)
+        sched.fill(whole, 0)
+        await cost(count // 10)
+        expect((await sched.to_host(whole)).sum() == 2 * (count // 10), "a backlog of launches")
 
     async def tenths() -> float:
         # As much work in all as the other contender, so that both meet the same noise.

@@ -11,14 +11,13 @@ from typing import Final, NamedTuple
 
 import anyio
 
-from .._api.kernel import Kernel
-from .._api.scheduler import Scheduler
-from .._api.stream import Stream
-from .._api.task import Task
+from .._calls import Kernel
+from .._runtime import Stream, Task
+from .._scheduler import Scheduler
 from ..testing import CostModel, Simulator
 from . import workloads
 from .bench import Bench
-from .measure import Figures
+from .measure import Figures, expect
 
 _STREAMS: Final = 4
 _SOURCE: Final = "__global__ void work(double seconds) {}"
@@ -29,6 +28,11 @@ _SHAPES: Final[dict[str, Callable[[random.Random], workloads.Dag]]] = {
     "wavefront": lambda _: workloads.wavefront(),
     "fork-join": lambda _: workloads.fork_join(),
     "random layers": workloads.random_layers,
+}
+#: Graphs that start with many unrelated tasks, which we never queue behind one another.
+_WIDE_SHAPES: Final[dict[str, Callable[[random.Random], workloads.Dag]]] = {
+    "independent": lambda _: workloads.independent(),
+    "reduction tree": lambda _: workloads.reduction_tree(),
 }
 _SHORT_REQUEST: Final = 200e-6
 _LONG_REQUEST: Final = 20e-3
@@ -83,6 +87,7 @@ async def _makespan(rule: type[_Ours], dag: workloads.Dag, durations: Sequence[f
             for deps, seconds in zip(dag, durations, strict=True):
                 tasks.append(chooser.submit(seconds, [tasks[dep] for dep in deps]))
         await chooser.sched.join()
+        expect(sim.now >= sum(durations) / _STREAMS, "a task graph")
         return sim.now
 
 
@@ -100,7 +105,8 @@ async def _races(bench: Bench) -> dict[str, list[_Race]]:
     if cases:
         return cases
     rng = random.Random(0)
-    for (name, shape), micros, spread in itertools.product(_SHAPES.items(), (20, 1000), (0, 0.5)):
+    shapes = (_SHAPES | _WIDE_SHAPES).items()
+    for (name, shape), micros, spread in itertools.product(shapes, (20, 1000), (0, 0.5)):
         races = []
         for _ in range(bench.size(9, 1) if spread or shape is workloads.random_layers else 1):
             dag = shape(rng)
@@ -121,7 +127,8 @@ async def worst_makespan(bench: Bench) -> Figures:
 
 
 async def mean_makespan(bench: Bench) -> Figures:
-    typical = [races[len(races) // 2] for races in (await _races(bench)).values()]
+    cases = (await _races(bench)).items()
+    typical = [races[len(races) // 2] for name, races in cases if name.split(",")[0] in _SHAPES]
     ours = statistics.geometric_mean(race.ours for race in typical)
     return Figures("ms", ours, statistics.geometric_mean(race.rival for race in typical))
 
@@ -158,4 +165,5 @@ async def _short_p99(rule: type[_Ours], count: int) -> float:
                     await chooser.sched.record(timer)
                 seconds = _LONG_REQUEST if rng.random() < _LONG_SHARE else _SHORT_REQUEST
                 requests.start_soon(serve, due, seconds)
+    expect(min(latencies) >= _SHORT_REQUEST, "a request")
     return statistics.quantiles(latencies, n=100)[-1]

@@ -75,6 +75,7 @@ async def _wake(bench: Bench, load: AbstractAsyncContextManager[None], rounds: i
             await waiter.wait()
             return microseconds_since(end)
 
+        await bench.check_naps(sched, nap, _KERNEL)
         async with load:
             our_delay, peer_delay = await medians(rounds, ours, theirs)
     return Figures("us", our_delay, peer_delay)
@@ -91,6 +92,7 @@ async def short_await(bench: Bench) -> Figures:
             await task
             return microseconds_since(start)
 
+        await bench.check_naps(sched, nap, _KERNEL)
         try:
             peer = bench.peer
         except Skip as reason:
@@ -119,4 +121,5 @@ async def idle_cpu(bench: Bench) -> Figures:
             await task
             return 100 * (time.process_time() - used) / (time.perf_counter() - start)
 
+        await bench.check_naps(sched, module["nap"], _KERNEL)
         return Figures("%", (await medians(bench.size(3, 1), ours))[0])

@@ -59,3 +59,11 @@ def random_layers(rng: random.Random, layers: int = 20, width: int = 10) -> Dag:
         previous = range(len(dag) - width, len(dag))
         dag += [sorted(rng.sample(previous, rng.randint(1, 3))) for _ in range(width)]
     return dag
+
+
+def independent(count: int = 100) -> Dag:
+    return [[] for _ in range(count)]
+
+
+def reduction_tree(leaves: int = 64) -> Dag:
+    return independent(leaves) + [[2 * pair, 2 * pair + 1] for pair in range(leaves - 1)]

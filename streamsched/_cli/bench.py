@@ -7,7 +7,7 @@ import json
 
 import anyio
 
-from .._api.discovery import resolve
+from .._backends import resolve
 from .._bench import report
 from .._bench.bench import Bench
 from .._bench.rows import ROWS, Row

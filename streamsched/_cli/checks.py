@@ -7,9 +7,9 @@ from typing import Final
 
 import numpy as np
 
-from .._api.array import Array
-from .._api.kernel import Kernel
-from .._api.scheduler import Scheduler
+from .._arrays import Array
+from .._calls import Kernel
+from .._scheduler import Scheduler
 
 _N: Final = 1 << 16
 _SOURCE: Final = """

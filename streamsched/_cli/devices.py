@@ -7,7 +7,7 @@ import dataclasses
 import json
 from typing import Any
 
-from .._api.discovery import devices
+from .._backends import devices
 from .._backends.device import Device
 
 

@@ -13,10 +13,10 @@ from typing import Final
 import anyio
 
 from .. import __version__
-from .._api import discovery
-from .._api.scheduler import Scheduler
+from .._backends import discovery
 from .._backends.device import Device
 from .._errors import DeviceUnavailableError, Error
+from .._scheduler import Scheduler
 from .checks import CHECKS
 from .devices import describe
 

@@ -1,1 +1,1 @@
-"""Planning: byte ranges to dependencies to streams to edges. No threads and no driver."""
+"""Planning, in C++: bytes to dependencies to streams to edges. No threads and no driver."""

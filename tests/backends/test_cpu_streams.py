@@ -4,9 +4,9 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 
 import numpy as np
+import psutil
 import pytest
 
 from streamsched._backends.commands import HOST, Copy, Fill
@@ -58,14 +58,17 @@ def test_one_device_is_listed_and_any_index_exists():
 
 
 def test_a_stream_has_a_thread_only_from_its_first_use_to_its_end(cpu):
-    before = set(threading.enumerate())
+    def threads():
+        return {thread.id for thread in psutil.Process().threads()}
+
+    before = threads()
     stream = cpu.create_stream(0)
-    assert set(threading.enumerate()) <= before
+    assert threads() <= before
     finish(cpu, stream)
-    (thread,) = set(threading.enumerate()) - before
-    assert thread.daemon
+    (thread,) = threads() - before
     cpu.destroy_stream(stream)
-    assert not thread.is_alive()
+    while thread in threads():  # The kernel lists it for a moment after it has been joined.
+        os.sched_yield()
 
 
 def test_spinning_kernels_on_four_streams_run_at_once(cpu, kernels):

@@ -434,7 +434,9 @@ def test_a_fault_is_a_lost_device(control, platform):
 def test_a_launch_failure_ends_a_cuda_device_but_not_a_hip_one(vendor, control, rig):
     function = rig.compile(kernels.SOURCE, "add").functions["add"]
     command = add(function, rig.allocate(4), 1, 1)
-    control.fail_call(name=rig.backend.driver.calls.launch_kernel.__name__, code=719)
+    control.fail_call(
+        name="cuLaunchKernel" if vendor == "cuda" else "hipModuleLaunchKernel", code=719
+    )
     with pytest.raises(DeviceError) as caught:
         rig.backend.launch(rig.stream, command)
     assert isinstance(caught.value, DeviceLostError) == (vendor == "cuda")

@@ -1,5 +1,6 @@
 """`check=True`."""
 
+import anyio
 import numpy as np
 import pytest
 
@@ -51,3 +52,47 @@ async def test_changing_a_borrowed_host_array_is_caught(lab, sched, upload):
     gate.open()
     with pytest.raises(ss.HazardError, match="borrowed"):
         await copy
+
+
+async def test_a_hazard_fails_the_tasks_that_depend_on_it(lab, sched):
+    x, y, zeros, calls = await lab.ints(1), await lab.ints(), await lab.ints(0, 128), []
+    culprit = sched.launch(lab.module["assign"], x, zeros, 5, grid=1, block=128)
+    lab.assign(y, x)
+    for task in (
+        sched.to_host(y),
+        sched.run_on_host(calls.append, y),
+        lab.add(zeros, 0, after=culprit),
+    ):
+        with pytest.raises(ss.DependencyError):
+            await task
+    with pytest.raises(ss.HazardError):
+        await culprit
+    assert calls == []
+    sched.fill(y, 3)
+    assert await lab.values(y) == [3] * 4
+
+
+@pytest.mark.not_on("opencl")
+async def test_a_global_that_is_named_late_follows_a_checked_launch(lab, sched):
+    source = "__device__ int total;\n__global__ void bump(int* x) { total = 41 + x[0]; }"
+    module, x, gate = await sched.compile_module(source, ["bump"]), await lab.ints(), lab.gate()
+    gate.hold(x)
+    sched.launch(module["bump"], x, grid=1, block=1)
+    download = sched.to_host(module.symbol("total", "int32"))
+    gate.open()
+    assert (await download).tolist() == [42]
+
+
+@pytest.mark.on("cuda", "hip", "sim", "gpu")
+async def test_checked_tasks_are_handed_off_and_exported_while_the_device_is_held(rig, lab, sched):
+    x, y, gate = await lab.ints(), await lab.ints(), lab.gate()
+    gate.hold(x)
+    task = lab.assign(y, x)
+    with anyio.fail_after(4):
+        await task.handoff(sched.streams[-1])
+    if rig.sim is None:
+        assert y.__cuda_array_interface__["stream"] is not None
+        y.__dlpack__(stream=sched.streams[-1].handle)
+    assert not task.done()
+    gate.open()
+    assert await lab.values(y) == [1, 0, 0, 0]

@@ -65,7 +65,7 @@ async def test_queries_do_not_grow_with_waiters_and_stop_when_idle(rig, lab, sch
         await anyio.wait_all_tasks_blocked()
         assert sched.statistics().event_queries - before < 1000
         gate.open()
-    await until(lambda: not sched._context.engine.attended)
+    await until(lambda: not sched._context.engine.snapshot().attended)
     rig.driver.clear_counts()
     await anyio.sleep(0.03)  # There is no event for nothing happening.
     assert calls(rig, "Event") == 0

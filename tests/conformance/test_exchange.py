@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
-from streamsched._api import dlpack
+from streamsched._arrays import dlpack
 from tests.support import require_module
 
 pytestmark = pytest.mark.anyio

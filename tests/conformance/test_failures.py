@@ -198,3 +198,17 @@ async def test_closing_raises_a_fault_that_nobody_saw(rig):
             with rig.sim.hold():
                 lab.sched.zeros(4, "int32")
                 rig.sim.fail()
+
+
+@pytest.mark.on("cpu")
+@pytest.mark.one_loop
+async def test_an_image_is_mended_channel_by_channel(sched):
+    image = sched.empty((1080, 1920, 4), "uint8")
+    with pytest.raises(Boom):
+        await sched.run_on_host(boom, ss.overwrite(image))
+    for channel in (0, 2, 1, 3):
+        with pytest.raises(ss.DependencyError):
+            await sched.to_host(image)
+        sched.fill(image[..., channel], channel)
+        assert (await sched.to_host(image[-1, :, channel]) == channel).all()
+    assert (await sched.to_host(image) == np.arange(4)).all()

@@ -146,3 +146,31 @@ async def test_to_dot_shows_tasks_streams_and_edges(lab, sched):
     assert r'[label="say \"a\"\\ "]' in dot
     assert dot.count("subgraph") == 2
     assert (dot.count("->"), dot.count("dashed")) == (3, 1)
+
+
+async def test_tasks_captured_on_one_stream_run_in_order(lab, sched):
+    x, y, flags = await lab.ints(), await lab.ints(), await sched.pinned(4, "int32")
+    gate, flags[:] = lab.gate(), 0
+    with sched.capture() as graph, sched.on(sched.streams[0]):
+        gate.hold(x)
+        sched.copy(flags, y)
+    assert "t0 -> t1" in graph.to_dot()
+    sched.fill(y, 5)
+    replay = sched.replay(graph)
+    await anyio.sleep(0.02)  # There is no event for nothing happening.
+    assert not flags.any()
+    gate.open()
+    await replay
+    assert flags.tolist() == [5] * 4
+
+
+async def test_a_graph_of_many_writers_and_readers_has_few_edges(lab, sched):
+    rows, totals = await lab.ints(0, (60, 4)), await lab.ints(0, (60, 60, 4))
+    with sched.capture() as graph:
+        for row in range(60):
+            sched.fill(rows[row], row + 1)
+        for row in range(60):
+            sched.copy(totals[row], rows)
+    assert graph.to_dot().count("->") < 300
+    await sched.replay(graph)
+    assert (await sched.to_host(totals) == np.arange(1, 61)[:, None]).all()

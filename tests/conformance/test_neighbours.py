@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import streamsched as ss
-from streamsched._api import dlpack
-from streamsched._plan.tracker import Tracker
-from streamsched._run.views import View
+from streamsched._arrays import dlpack
+from streamsched._engine import Tracker
+from streamsched._memory import View
 from tests.raw import Raw
 from tests.rig import until
 from tests.support import require_module

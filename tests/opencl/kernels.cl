@@ -1,7 +1,7 @@
 // Twins of the kernels in tests/kernels.py.
 
 // A kernel argument cannot point into the middle of a buffer, so an offset follows each array.
-#define ARRAY(type, name) __global type* name, ulong name##_offset
+#define ARRAY(type, name) __global type *name, ulong name##_offset
 #define AT(name, i) name[name##_offset / sizeof *name + (i)]
 #define INDEX get_global_id(0)
 

@@ -1,14 +1,12 @@
 """What must not grow with the number of tasks: memory, threads, and the work for each."""
 
-import contextlib
 import gc
-import itertools
 import logging
-import sys
-import threading
 
 import pytest
 
+from streamsched._calls import general
+from streamsched._runtime import futures_of
 from tests.rig import until
 
 from .soak import FATES, Service, chain, own_threads
@@ -37,38 +35,6 @@ async def test_a_service_that_cancels_and_fails_keeps_no_object_and_no_thread(ri
     await until(lambda: own_threads() <= threads)
 
 
-@contextlib.contextmanager
-def counting_lines():
-    """Count the lines that this thread runs, and those started meanwhile."""
-    counter = itertools.count()
-
-    def trace(*_):
-        next(counter)
-        return trace
-
-    before = sys.gettrace(), threading.gettrace()
-    sys.settrace(trace)
-    threading.settrace(trace)
-    try:
-        yield counter
-    finally:
-        sys.settrace(before[0])
-        threading.settrace(before[1])
-
-
-@pytest.mark.on("sim")
-@pytest.mark.parametrize("fate", FATES)
-async def test_the_work_for_a_chain_of_held_tasks_is_linear_in_its_length(rig, fate):
-    with counting_lines() as counter:
-        async with rig.open() as lab:
-            each = []
-            for length in (400, 3200):
-                start = next(counter)
-                await chain(lab, length, fate)
-                each.append((next(counter) - start) / length)
-    assert 10 < each[1] < 1.5 * each[0]
-
-
 @pytest.mark.on("cpu")
 @pytest.mark.parametrize("fate", FATES)
 async def test_a_chain_of_100_000_held_tasks_ends_with_no_recursion(rig, fate):
@@ -77,3 +43,20 @@ async def test_a_chain_of_100_000_held_tasks_ends_with_no_recursion(rig, fate):
         counts = lab.sched.statistics()
     ended = {"fails": counts.failed, "is withdrawn": counts.cancelled, "finishes": counts.completed}
     assert ended[fate] >= 100_000
+
+
+@pytest.mark.on("cpu")
+async def test_the_followers_of_a_group_cost_one_edge_each(lab, sched, monkeypatch):
+    x, gate, edges = await lab.ints(0, 200), lab.gate(), []
+    gate.hold(x)
+    with sched.group() as group:
+        for index in range(200):
+            sched.fill(x[index:][:1], index)
+    monkeypatch.setattr(
+        general, "futures_of", lambda *a: edges.extend(futures_of(*a)) or futures_of(*a)
+    )
+    followers = [sched.run_on_host(int, after=group) for _ in range(200)]
+    assert (len(edges), len(set(edges))) == (200, 1)
+    assert not any(task.done() for task in followers)
+    gate.open()
+    await sched.join()

@@ -1,16 +1,21 @@
-"""An interrupt at each call that the engine makes, in turn, as Ctrl-C or `MemoryError` might."""
+"""An interrupt at each Python call in turn, as Ctrl-C or `MemoryError` might strike."""
 
 import contextlib
+import itertools
 import sys
 
+import anyio
 import numpy as np
 import pytest
 
 import streamsched as ss
-from streamsched._run import engine
 from streamsched.testing import Simulator
 
-pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
+pytestmark = [
+    pytest.mark.anyio,
+    # Python itself drops an interrupt that strikes in a finalizer.
+    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
+]
 
 
 class Interrupt(BaseException):
@@ -18,15 +23,13 @@ class Interrupt(BaseException):
 
 
 @contextlib.contextmanager
-def interrupt_somewhere_new(tried):
+def interrupt_at_call(number, struck):
+    calls = itertools.count()
+
     def trace(frame, event, argument):
-        caller = frame.f_back
-        if caller.f_globals is vars(engine):
-            counted = getattr(caller.f_locals.get("node"), "counted", False)
-            place = caller.f_code.co_name, caller.f_lineno, counted
-            if place not in tried:
-                tried.append(place)
-                raise Interrupt
+        if next(calls) == number and frame.f_code.co_name != "__exit__":
+            struck.append(frame.f_code.co_name)
+            raise Interrupt
 
     previous = sys.gettrace()
     sys.settrace(trace)
@@ -36,28 +39,53 @@ def interrupt_somewhere_new(tried):
         sys.settrace(previous)
 
 
-def program(sim, sched, tasks):
+def submit(sched, tasks):
     x, y = sched.empty(4, "int32"), sched.empty(4, "int32")
-    with sim.hold():
-        tasks += [sched.fill(x, 1), sched.fill(y, 2)]
-        tasks.append(sched.to_host(x))
-        tasks.append(sched.copy(x, y, after=tasks[-1]))
-        tasks.append(sched.copy(np.empty(4, "int32"), x))
-        assert tasks[-2].cancel()
+    tasks += [sched.fill(x, 1), sched.fill(y, 2)]
+    tasks.append(sched.to_host(x))
+    tasks.append(sched.copy(x, y, after=tasks[-1]))
+    tasks.append(sched.copy(np.empty(4, "int32"), x))
+
+
+def cancel_and_finish(sched, tasks):
+    tasks[-2].cancel()
     while not all(task.done() for task in tasks):
+        trace = sys.gettrace()
+        sys.settrace(None)  # This stands for a device, which no interrupt reaches.
         sched._context.runtime.backend.step()
+        sys.settrace(trace)
 
 
-async def test_every_task_ends_wherever_an_interrupt_strikes():
-    tried = []
-    while True:
-        sim, tasks = Simulator(), []
-        try:
-            async with ss.Scheduler(sim) as sched:
-                with interrupt_somewhere_new(tried):
-                    program(sim, sched, tasks)
-        except Interrupt:
-            assert all(task.done() for task in tasks), tried[-1]
-        else:
+async def wait_for(task):
+    with contextlib.suppress(ss.Error, Interrupt):
+        await task
+
+
+async def attempt(number, while_submitting):
+    """Return where the interrupt struck, once every task has ended and every waiter has woken."""
+    sim, tasks, struck = Simulator(), [], []
+    with contextlib.suppress(ss.Error, Interrupt), anyio.fail_after(20):
+        async with ss.Scheduler(sim) as sched, anyio.create_task_group() as waiters:
+            with contextlib.suppress(ss.Error, Interrupt):
+                with sim.hold():
+                    with interrupt_at_call(number if while_submitting else -1, struck):
+                        submit(sched, tasks)
+                    for task in tasks:
+                        waiters.start_soon(wait_for, task)
+                    await anyio.wait_all_tasks_blocked()
+                with interrupt_at_call(-1 if while_submitting else number, struck):
+                    cancel_and_finish(sched, tasks)
+    assert all(task.done() for task in tasks), struck
+    return struck
+
+
+@pytest.mark.parametrize("while_submitting", [True, False])
+async def test_every_task_ends_and_every_waiter_wakes_wherever_it_strikes(while_submitting):
+    places, misses = set(), 0
+    for number in itertools.count():
+        struck = await attempt(number, while_submitting)
+        places.update(struck)
+        misses = 0 if struck else misses + 1
+        if misses == 3:
             break
-    assert {"_add", "_issue", "_doom", "_retire"} <= {place[0] for place in tried}
+    assert ({"record", "fill"} if while_submitting else {"query", "cancel"}) <= places

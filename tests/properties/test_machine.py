@@ -51,7 +51,11 @@ class Machine(RuleBasedStateMachine):
             with anyio.fail_after(120):
                 return await function(*args)
 
-        return self.portal.call(bounded)
+        try:
+            return self.portal.call(bounded)
+        finally:
+            if self.open:
+                self.program.sched._context.engine.validate()
 
     @initialize(seed=SEEDS, devices=st.integers(1, 2), streams=st.sampled_from([None, 1]))
     def start(self, seed, devices, streams):

@@ -5,8 +5,7 @@ import random
 import pytest
 
 import streamsched as ss
-from streamsched._backends.gpu.backend import GpuBackend
-from streamsched._backends.simulator.backend import SimulatorBackend
+from tests.cuts import cut_waits
 
 from .memory import LARGE, MEDIUM, SMALL
 from .program import ARRAYS_A_DEVICE, Program
@@ -78,8 +77,7 @@ async def test_checking_raises_no_false_alarm(rig):
 
 @pytest.mark.on("sim", "cuda", "hip")
 async def test_a_back_end_that_drops_its_waits_is_caught(rig, monkeypatch):
-    for backend in (GpuBackend, SimulatorBackend):
-        monkeypatch.setattr(backend, "wait", lambda *_: None)
+    cut_waits(monkeypatch, rig.name)
     # The scheduler takes tasks for ended too soon, so nothing may be freed while they run.
     kind = without("replace", "pipeline", "capture", "replay")
     with pytest.raises((AssertionError, ss.HazardError), match=r"wrong bytes|no event orders"):

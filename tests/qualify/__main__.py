@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import ROOT, running, wheels
+from . import ROOT, engine, running, wheels
 from .report import Report
 from .stages import STAGES
 
@@ -79,8 +79,10 @@ def qualify(options, end, scratch):
     try:
         if installed := wheels.install_missing(options.wheels, scratch / "site"):
             print(f"Installed for this run: {', '.join(installed)}", flush=True)
+        if engine.build_missing(scratch / "build"):
+            print("Built the engine for this Python.", flush=True)
         setting = probe(options.device, min(max(left(), _LEAST), _PROBE_DEADLINE), scratch)
-    except (Unfit, wheels.NoWheels) as error:
+    except (Unfit, wheels.NoWheels, engine.NoEngine) as error:
         print(f"tests.qualify: {error}", file=sys.stderr)
         setting = {"device": {"device": options.device}, "versions": {}, "error": str(error)}
         report = Report(options.out, setting, STAGES)

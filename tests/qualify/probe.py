@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import streamsched as ss
-from streamsched._api.discovery import resolve
+from streamsched._backends import resolve
 from streamsched._bench import standin
 
 _PACKAGES = (

@@ -40,6 +40,8 @@ Settings, for `set(key=value)` and `reset`
     bandwidth         Timed: bytes a second for each copy engine (12e9); 30 times that on a device.
     kernel_seconds    Timed: the duration of a kernel (0). See also `time_kernel`.
     call_seconds      Timed: how long a call spins, unless it only reads or binds (5e-6).
+    command_seconds   Instant: how long a launch, a copy or a fill spins (0).
+    record_seconds    Instant: how long recording an event spins (0).
 
 The control (see `Control`)
     reset, set, get                   Settings.

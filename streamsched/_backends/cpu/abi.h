@@ -76,6 +76,7 @@ typedef struct streamsched_module {
     const streamsched_symbol* symbols; /* A list that ends in NULL. */
 } streamsched_module;
 
+#ifdef __GNUC__
 #pragma GCC visibility push(default)
 
 const streamsched_module* streamsched_describe(void);
@@ -118,6 +119,7 @@ __attribute__((noreturn)) void streamsched_fail(streamsched_block* block, int fa
 int streamsched_print(const char* format, ...);
 
 #pragma GCC visibility pop
+#endif
 
 #ifdef __cplusplus
 }

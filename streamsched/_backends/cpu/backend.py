@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import platform
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..._errors import DeviceError
 from ..base import Backend, Platform
-from ..commands import Copy, Fill, Launch
+from ..compiled import CompiledBackend
 from ..device import Device, Limits
+from ..native import CpuDriver
 from ..program import Library, Program
 from .build import build
 from .library import HostLibrary, refuse_image
 from .memory import Heap, total_memory
-from .stream import Event, Health, Stream, Wait
 
 
 class CpuPlatform(Platform):
@@ -35,8 +35,13 @@ class CpuPlatform(Platform):
         return Device("cpu", index, _model(), machine, total_memory(), None, None, limits, self)
 
 
-class CpuBackend(Backend):
-    """Its streams, heaps and `Health` each guard their own state. One fault ends all devices."""
+class Stream(NamedTuple):
+    handle: int
+    device: int
+
+
+class CpuBackend(CompiledBackend):
+    """Its driver and its heaps each guard their own state. One fault ends all devices."""
 
     hardware_queues = 64
     copies_pageable = True
@@ -45,52 +50,19 @@ class CpuBackend(Backend):
 
     def __init__(self, devices: Sequence[Device]) -> None:
         self.devices = tuple(devices)
-        self._health = Health()
+        self.native = self._driver = CpuDriver()
         self._heaps = [Heap(str(device), device.total_memory) for device in devices]
         self._pinned = Heap("pinned host memory", total_memory())
         self._streams: set[Stream] = set()
 
     def create_stream(self, device: int) -> Stream:
-        stream = Stream(self._health, f"streamsched {self.devices[device]} stream")
+        stream = Stream(self._driver.create_stream(), device)
         self._streams.add(stream)
         return stream
 
     def destroy_stream(self, stream: Stream) -> None:
-        self._streams.discard(stream)
-        stream.finish()
-
-    def record(self, stream: Stream, timed: bool = False) -> Event:
-        event = Event()
-        stream.put(event)
-        return event
-
-    def wait(self, stream: Stream, event: Event) -> None:
-        if event.time is None:
-            stream.put(Wait(event))
-
-    def query(self, event: Event) -> bool:
-        if event.time is not None:
-            return True
-        self._health.check()
-        return False
-
-    def block_on(self, event: Event) -> None:
-        event.block()
-
-    def elapsed(self, start: Event, end: Event) -> float:
-        if start.time is None or end.time is None:
-            self._health.check()
-            raise DeviceError("elapsed time needs two complete events")
-        return end.time - start.time
-
-    def launch(self, stream: Stream, command: Launch) -> None:
-        stream.put(command)
-
-    def copy(self, stream: Stream, command: Copy) -> None:
-        stream.put(command)
-
-    def fill(self, stream: Stream, command: Fill) -> None:
-        stream.put(command)
+        self._streams.remove(stream)
+        self._driver.destroy_stream(stream)
 
     def connect(self, device: int, peer: int) -> bool:
         return True
@@ -118,9 +90,9 @@ class CpuBackend(Backend):
         raise refuse_image(self.devices[device])
 
     def quiesce(self) -> None:
-        self._health.fail("the device was stopped")
+        self._driver.fail("the device was stopped")
         for stream in tuple(self._streams):
-            stream.finish()
+            self._driver.finish(stream)
 
     def close(self) -> None:
         if self._streams:

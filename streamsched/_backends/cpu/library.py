@@ -9,6 +9,7 @@ import struct
 
 from ..._errors import CompileError, DeviceLostError
 from ..commands import Launch
+from ..native import Kernel
 from ..program import CacheConfig, Function, Library, Parameter
 from ..signature import decode
 from . import abi
@@ -33,6 +34,7 @@ class HostFunction(Function):
         self.may_wait = bool(kernel.may_wait)
         #: The address of its C entry point, `streamsched_kernel.launch` in abi.h.
         self.entry: int = kernel.launch
+        self.native = Kernel(self.entry, self.name, self.parameters)
         self._launch = abi.LaunchFunction(kernel.launch)
         if self.static_shared_memory > _MAX_STATIC_SHARED:
             raise CompileError(

@@ -7,13 +7,8 @@ import mmap
 import os
 import threading
 from ctypes import c_int, c_long, c_size_t, c_void_p
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ..._errors import DeviceError, OutOfMemoryError
-from ..commands import Copy, Fill
 
 # Garbage shows up reads of memory that was never written. Filling all of a large block would
 # commit pages that may never be used.
@@ -85,36 +80,3 @@ def is_mapped(address: int, nbytes: int) -> bool:
     """Return whether the process has all of these pages."""
     offset = address % mmap.PAGESIZE
     return not _libc.msync(address - offset, offset + nbytes, _MS_ASYNC)
-
-
-def run_copy(copy: Copy) -> None:
-    width, height = copy.width, copy.height
-    if height == 1 or width == copy.dst_pitch == copy.src_pitch:
-        ctypes.memmove(copy.dst, copy.src, width * height)
-    elif width and height:
-        _rows(copy.dst, width, height, copy.dst_pitch)[...] = _rows(
-            copy.src, width, height, copy.src_pitch
-        )
-
-
-def run_fill(fill: Fill) -> None:
-    size = fill.element_size
-    pattern = fill.value.to_bytes(size, "little")
-    if len(set(pattern)) == 1:
-        ctypes.memset(fill.address, pattern[0], size * fill.count)
-    else:
-        np.frombuffer(_bytes(fill.address, size * fill.count), f"u{size}").fill(fill.value)
-
-
-def _rows(address: int, width: int, height: int, pitch: int) -> NDArray[Any]:
-    # One element per row makes NumPy's inner loop run over the rows, however narrow they are.
-    memory = _bytes(address, (height - 1) * pitch + width)
-    return np.ndarray((height,), f"V{width}", memory, strides=(pitch,))
-
-
-# ctypes keeps a class for each array length, so one length serves for all.
-_Everything = ctypes.c_char * (1 << 56)
-
-
-def _bytes(address: int, nbytes: int) -> memoryview:
-    return memoryview(_Everything.from_address(address))[:nbytes]

@@ -1,40 +1,20 @@
-"""What only CUDA does: contexts, sleeping on an event, and its ways to describe a copy."""
+"""What only CUDA does: contexts, and its ways to describe the nodes of a graph."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from ..commands import HOST, Copy, Fill, Launch
+from ..commands import Copy, Fill, Launch
 from ..device import Device
 from ..gpu.backend import DEFAULT_STREAMS, GpuBackend
 from ..gpu.driver import INVALID_VALUE, Driver
 from ..gpu.graph import Graph
 from ..gpu.library import Frame
-from ..gpu.streams import Event, Stream
 from ..program import Library, Program
 from .compiler import Nvrtc
 from .images import read_image
 from .library import CudaLibrary
-
-
-def _describe_copy(description: Any, command: Copy, memory_type: Any) -> Any:
-    """Fill in a `CUDA_MEMCPY3D` or its peer twin.
-
-    `cuMemcpy2DAsync` may refuse a copy within a device unless `cuMemAllocPitch` chose the pitches.
-    The 3-D calls take any pitch.
-    """
-    description.srcMemoryType = description.dstMemoryType = memory_type
-    description.srcDevice = command.src
-    description.dstDevice = command.dst
-    description.WidthInBytes = command.width
-    description.Height = command.height
-    description.Depth = 1
-    if command.height > 1:
-        description.srcPitch = command.src_pitch
-        description.dstPitch = command.dst_pitch
-        description.srcHeight = description.dstHeight = command.height
-    return description
 
 
 class CudaGraph(Graph):
@@ -54,7 +34,13 @@ class CudaGraph(Graph):
 
     def _add_copy(self, command: Copy, after: list[Any]) -> Any:
         api = self._driver.api
-        node = _describe_copy(api.CUDA_MEMCPY3D(), command, api.CUmemorytype.CU_MEMORYTYPE_UNIFIED)
+        node = api.CUDA_MEMCPY3D()
+        node.srcMemoryType = node.dstMemoryType = api.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+        node.srcDevice, node.dstDevice = command.src, command.dst
+        node.WidthInBytes, node.Height, node.Depth = command.width, command.height, 1
+        if command.height > 1:
+            node.srcPitch, node.dstPitch = command.src_pitch, command.dst_pitch
+            node.srcHeight = node.dstHeight = command.height
         return self._add_node(api.cuGraphAddMemcpyNode, after, node, self._context)
 
     def _add_fill(self, command: Fill, after: list[Any]) -> Any:
@@ -73,8 +59,6 @@ class CudaBackend(GpuBackend):
 
     def __init__(self, driver: Driver, devices: Sequence[Device]) -> None:
         self._api = driver.api
-        self._push_context = driver.api.cuCtxPushCurrent
-        self._pop_context = driver.api.cuCtxPopCurrent
         super().__init__(driver, devices)
 
     def _retain(self, device: Device) -> Any:
@@ -82,17 +66,6 @@ class CudaBackend(GpuBackend):
 
     def _release(self, device: Device) -> None:
         self._relaxed_call(self._api.cuDevicePrimaryCtxRelease, device.index)
-
-    def bind(self, device: int) -> None:
-        # Two calls in all. Reading the current context, setting ours and restoring it takes three.
-        status = self._push_context(self.contexts[device])[0]
-        if status:
-            raise self.driver.error(status, self._push_context)
-
-    def unbind(self, previous: Any) -> None:
-        status = self._pop_context()[0]
-        if status:
-            raise self.driver.error(status, self._pop_context)
 
     def current_device(self) -> int | None:
         return self._device_of_context(self.driver.call(self._api.cuCtxGetCurrent))
@@ -112,36 +85,6 @@ class CudaBackend(GpuBackend):
     def _device_of_context(self, context: Any) -> int | None:
         ours = [int(one) for one in self.contexts]
         return ours.index(int(context)) if int(context) in ours else None
-
-    def block_on(self, event: Event) -> None:
-        # Every microsecond after this call delays a waiter.
-        call = self.driver.call if self.driver.thread.relaxed else self._relaxed_call
-        call(self._api.cuEventSynchronize, event.handle)
-
-    def copy(self, stream: Stream, command: Copy) -> None:
-        api, call = self._api, self.driver.call
-        dst, src = command.dst_device, command.src_device
-        if dst != src and dst != HOST and src != HOST:
-            self._copy_between_peers(stream, command)
-        elif command.height == 1:
-            # Addresses are unified, so the driver can tell the direction.
-            call(api.cuMemcpyAsync, command.dst, command.src, command.width, stream.handle)
-        else:
-            unified = api.CUmemorytype.CU_MEMORYTYPE_UNIFIED
-            description = _describe_copy(api.CUDA_MEMCPY3D(), command, unified)
-            call(api.cuMemcpy3DAsync, description, stream.handle)
-
-    def _copy_between_peers(self, stream: Stream, command: Copy) -> None:
-        api, call = self._api, self.driver.call
-        dst, src = self.contexts[command.dst_device], self.contexts[command.src_device]
-        if command.height == 1:
-            ends = command.dst, dst, command.src, src
-            call(api.cuMemcpyPeerAsync, *ends, command.width, stream.handle)
-        else:
-            on_device = api.CUmemorytype.CU_MEMORYTYPE_DEVICE
-            description = _describe_copy(api.CUDA_MEMCPY3D_PEER(), command, on_device)
-            description.dstContext, description.srcContext = dst, src
-            call(api.cuMemcpy3DPeerAsync, description, stream.handle)
 
     def device_of_address(self, address: int) -> int | None:
         api = self._api

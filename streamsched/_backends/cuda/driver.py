@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._errors import DeviceError, DeviceUnavailableError
 from ..gpu.driver import Call, Calls, Driver
+from ..native import Table
 
 INSTALL = "pip install 'streamsched[cuda]' (or 'streamsched[cuda12]' for a CUDA 12 driver)"
 
@@ -17,31 +18,46 @@ _NO_DEVICE = 100
 #: The statuses that every later call repeats until the process ends.
 _STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 
+_ENTRY_POINTS = {
+    "push_context": "cuCtxPushCurrent",
+    "pop_context": "cuCtxPopCurrent",
+    "exchange_capture_mode": "cuThreadExchangeStreamCaptureMode",
+    "launch_kernel": "cuLaunchKernel",
+    "graph_launch": "cuGraphLaunch",
+    "memset8": "cuMemsetD8Async",
+    "memset16": "cuMemsetD16Async",
+    "memset32": "cuMemsetD32Async",
+    "copy": "cuMemcpyAsync",
+    "copy_rows": "cuMemcpy3DAsync",
+    "copy_peer": "cuMemcpyPeerAsync",
+    "copy_peer_rows": "cuMemcpy3DPeerAsync",
+    "event_create": "cuEventCreate",
+    "event_record": "cuEventRecord",
+    "event_query": "cuEventQuery",
+    "event_synchronize": "cuEventSynchronize",
+    "event_elapsed_time": "cuEventElapsedTime",
+    "stream_wait_event": "cuStreamWaitEvent",
+}
+
 
 class CudaDriver(Driver):
     legacy_stream = 1
-    no_extra = 0
 
-    def __init__(self, api: Any) -> None:
+    def __init__(self, api: Any, c_api: Any) -> None:
         super().__init__()
         self.api = api
         self.stream_type = api.CUstream
+        self.status_type = api.CUresult
+        self.table = Table(c_api, _ENTRY_POINTS, _STICKY)
         self.relaxed_mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._exchange = api.cuThreadExchangeStreamCaptureMode
         self.calls = Calls(
             stream_create=api.cuStreamCreate,
             stream_destroy=api.cuStreamDestroy,
             stream_query=api.cuStreamQuery,
-            stream_wait_event=api.cuStreamWaitEvent,
             stream_is_capturing=api.cuStreamIsCapturing,
             stream_end_capture=api.cuStreamEndCapture,
-            event_create=api.cuEventCreate,
             event_destroy=api.cuEventDestroy,
-            event_record=api.cuEventRecord,
-            event_query=api.cuEventQuery,
-            event_elapsed_time=api.cuEventElapsedTime,
-            launch_kernel=api.cuLaunchKernel,
-            memset={1: api.cuMemsetD8Async, 2: api.cuMemsetD16Async, 4: api.cuMemsetD32Async},
             allocate=api.cuMemAlloc,
             free=api.cuMemFree,
             allocate_host=api.cuMemHostAlloc,
@@ -54,8 +70,8 @@ class CudaDriver(Driver):
             module_unload=api.cuModuleUnload,
             function_get_attribute=api.cuFuncGetAttribute,
             graph_create=api.cuGraphCreate,
+            graph_add_empty_node=api.cuGraphAddEmptyNode,
             graph_instantiate=api.cuGraphInstantiate,
-            graph_launch=api.cuGraphLaunch,
             graph_destroy=api.cuGraphDestroy,
             graph_exec_destroy=api.cuGraphExecDestroy,
         )
@@ -84,13 +100,14 @@ def load_driver() -> CudaDriver:
     """Initialise the driver, which creates no context, or raise `DeviceUnavailableError`."""
     try:
         from cuda.bindings import __version__ as release
+        from cuda.bindings import cydriver
         from cuda.bindings import driver as api
     except ImportError as error:
         raise DeviceUnavailableError(f"CUDA needs the cuda-python package: {INSTALL}") from error
     bindings = tuple(map(int, re.findall(r"\d+", release)[:3]))
     if bindings < _OLDEST_BINDINGS:
         raise DeviceUnavailableError(f"cuda-bindings {release} is older than 12.9.2: {INSTALL}")
-    driver = CudaDriver(api)
+    driver = CudaDriver(api, cydriver)
     try:
         major, minor = driver.version()
         if major < bindings[0]:

@@ -1,8 +1,4 @@
-"""The part of a GPU back end that CUDA and HIP have in common.
-
-`launch`, `record`, `wait` and `query` run for every task, so they call the bindings directly and
-build nothing. The rest goes through `Driver.call`.
-"""
+"""The part of a GPU back end that CUDA and HIP have in common."""
 
 from __future__ import annotations
 
@@ -15,9 +11,10 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ..._errors import DeviceError, Error, OutOfMemoryError
-from ..base import Backend
-from ..commands import Command, Fill, Launch
+from ..commands import GraphNode, Replay
+from ..compiled import CompiledBackend
 from ..device import Device
+from ..native import GpuDriver
 from .driver import (
     CAPTURE_IMPLICIT,
     CAPTURE_NOT_ENDED,
@@ -29,13 +26,9 @@ from .driver import (
     rollback,
 )
 from .graph import Graph
-from .library import Frame
-from .streams import Event, EventPool, Stream
 
 # Flags, whose values are the same in both drivers.
 _STREAM_NON_BLOCKING = 1
-_EVENT_BLOCKING_SYNC = 1
-_EVENT_DISABLE_TIMING = 2
 _HOST_PORTABLE_AND_MAPPED = 1 | 2
 
 #: The default, legacy and per-thread streams, which belong to whichever device is bound.
@@ -45,7 +38,16 @@ _UNTIMED_EVENTS_AT_OPEN = 32
 _TIMED_EVENTS_AT_OPEN = 4
 
 
-class GpuBackend(Backend):
+class Stream:
+    __slots__ = ("device", "handle", "lent")
+
+    def __init__(self, handle: Any, device: int, lent: bool = False) -> None:
+        self.handle = handle
+        self.device = device
+        self.lent = lent
+
+
+class GpuBackend(CompiledBackend):
     """Any thread may use it. It takes no lock: each change to its lists and sets is atomic."""
 
     has_graphs = True
@@ -56,27 +58,21 @@ class GpuBackend(Backend):
         self.devices = tuple(devices)
         self.driver = driver
         self._calls = driver.calls
-        self._launch_kernel, self._no_extra = driver.calls.launch_kernel, driver.no_extra
-        self._event_record = driver.calls.event_record
         #: What each driver calls a device when it binds one: a context or an ordinal.
         self.contexts: list[Any] = []
-        self._pools: list[tuple[EventPool, EventPool]] = []
         self._streams: set[Stream] = set()
-        with rollback() as undo:
+        self._events: GpuDriver | None = None
+        with rollback() as undo, driver.relaxed():
             undo.append(self.close)
-            for position in range(len(self.devices)):
-                self._open(position)
-
-    def _open(self, device: int) -> None:
-        sleeps = _EVENT_BLOCKING_SYNC if self.can_block else 0
-        untimed = EventPool(self.driver, sleeps | _EVENT_DISABLE_TIMING)
-        timed = EventPool(self.driver, sleeps)
-        with self.driver.relaxed():
-            self.contexts.append(self._retain(self.devices[device]))
-            self._pools.append((untimed, timed))
-            with self.bound(device):
-                untimed.prefill(_UNTIMED_EVENTS_AT_OPEN)
-                timed.prefill(_TIMED_EVENTS_AT_OPEN)
+            for device in self.devices:
+                self.contexts.append(self._retain(device))
+            contexts = [int(context) for context in self.contexts]
+            events = GpuDriver(self.devices[0].backend, driver.table, contexts, driver.named_error)
+            self.native = self._events = events
+            for position in range(len(contexts)):
+                with self.bound(position):
+                    events.stock(position, False, _UNTIMED_EVENTS_AT_OPEN)
+                    events.stock(position, True, _TIMED_EVENTS_AT_OPEN)
 
     @abstractmethod
     def _retain(self, device: Device) -> Any:
@@ -94,7 +90,7 @@ class GpuBackend(Backend):
             return self.driver.call(call, *args)
 
     def adopt_thread(self) -> None:
-        self.driver.exchange_capture_mode(self.driver.relaxed_mode)
+        self.native.adopt_thread()
         self.driver.thread.relaxed = True
 
     # Streams and events
@@ -106,8 +102,7 @@ class GpuBackend(Backend):
             except IndexError:
                 create = self._calls.stream_create
                 handle, lent = self.driver.call(create, _STREAM_NON_BLOCKING), False
-            stream = Stream(handle, device, *self._pools[device])
-            stream.lent = lent
+            stream = Stream(handle, device, lent)
             undo.append(partial(self.destroy_stream, stream))
             if lent:
                 self._release(self.devices[device])
@@ -149,75 +144,9 @@ class GpuBackend(Backend):
         # ordered against all of them, so it stands in.
         if handle in DEFAULT_STREAMS:
             handle = self.driver.legacy_stream
-        return Stream(self.driver.stream_type(handle), device, *self._pools[device])
-
-    def record(self, stream: Stream, timed: bool = False) -> Event:
-        pool = stream.timed if timed else stream.untimed
-        try:
-            event = pool.idle.pop()
-        except IndexError:
-            with self.driver.relaxed():
-                event = pool.create()
-        status = self._event_record(event.handle, stream.handle)[0]
-        if status:
-            pool.idle.append(event)
-            raise self.driver.error(status, self._calls.event_record)
-        return event
-
-    def wait(self, stream: Stream, event: Event) -> None:
-        status = self._calls.stream_wait_event(stream.handle, event.handle, 0)[0]
-        if status:
-            raise self.driver.error(status, self._calls.stream_wait_event)
-
-    def query(self, event: Event) -> bool:
-        driver = self.driver
-        if driver.thread.relaxed:
-            status = self._calls.event_query(event.handle)[0]
-        else:
-            # `Driver.relaxed`, without the cost of a generator.
-            mode = driver.exchange_capture_mode(driver.relaxed_mode)
-            try:
-                status = self._calls.event_query(event.handle)[0]
-            finally:
-                driver.exchange_capture_mode(mode)
-        if not status:
-            return True
-        if status != NOT_READY:
-            raise driver.error(status, self._calls.event_query)
-        driver.dismiss(status)
-        return False
-
-    def recycle(self, event: Event) -> None:
-        event.pool.idle.append(event)
-
-    def elapsed(self, start: Event, end: Event) -> float:
-        call = self._calls.event_elapsed_time
-        return float(self._relaxed_call(call, start.handle, end.handle)) / 1000
+        return Stream(self.driver.stream_type(handle), device)
 
     # Commands
-
-    def launch(self, stream: Stream, command: Launch) -> None:
-        function: Any = command.function
-        frames = function.frames
-        try:
-            frame = frames.pop()
-        except IndexError:
-            frame = Frame(self.driver, function.parameters)
-        frame.values[:] = command.parameters
-        grid_x, grid_y, grid_z = command.grid
-        block_x, block_y, block_z = command.block
-        status = self._launch_kernel(
-            function.handle, grid_x, grid_y, grid_z, block_x, block_y, block_z,
-            command.shared_memory, stream.handle, frame.pointers, self._no_extra,
-        )[0]  # fmt: skip
-        # The driver has copied the arguments by now.
-        frames.append(frame)
-        if status:
-            raise self.driver.error(status, self._calls.launch_kernel)
-
-    def fill(self, stream: Stream, command: Fill) -> None:
-        memset = self._calls.memset[command.element_size]
-        self.driver.call(memset, command.address, command.value, command.count, stream.handle)
 
     def connect(self, device: int, peer: int) -> bool:
         if device == peer:
@@ -235,14 +164,14 @@ class GpuBackend(Backend):
             raise self.driver.error(status, enable)
         return bool(status != TOO_MANY_PEERS)
 
-    def create_graph(self, device: int, nodes: Sequence[tuple[Command, Sequence[int]]]) -> Graph:
+    def create_graph(self, device: int, nodes: Sequence[GraphNode]) -> Graph:
         with rollback() as undo, self.driver.relaxed():
             graph = self._graph_type(self.driver, self.contexts[device], nodes)
             undo.append(graph.destroy)
         return graph
 
     def launch_graph(self, stream: Stream, graph: Graph) -> None:
-        graph.launch(stream.handle)
+        self.enqueue(stream, Replay(graph))
 
     def destroy_graph(self, graph: Graph) -> None:
         with self.driver.relaxed():
@@ -303,13 +232,14 @@ class GpuBackend(Backend):
             except Error as error:
                 errors.append(error)
 
-        while self._pools:
-            device = len(self._pools) - 1
-            events = [event for pool in self._pools.pop() for event in pool.created]
-            with noting(), self.bound_to_release(device):
-                for event in events:
-                    with noting():
-                        self._relaxed_call(self._calls.event_destroy, event.handle)
+        while self.contexts:
+            device = len(self.contexts) - 1
+            if self._events is not None:
+                with noting(), self.bound_to_release(device):
+                    for event in self._events.surrender(device):
+                        with noting():
+                            self._relaxed_call(self._calls.event_destroy, event)
+            self.contexts.pop()
             with noting():
                 self._release(self.devices[device])
         if errors:

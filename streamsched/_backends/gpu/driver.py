@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from ..._errors import DeviceError, DeviceLostError, Error, OutOfMemoryError
+from ..native import Table
 
 # Where HIP has one of these statuses, it has CUDA's number for it.
 INVALID_VALUE: Final = 1
@@ -29,22 +30,14 @@ Call = Callable[..., tuple[Any, ...]]
 
 @dataclass(frozen=True, slots=True)
 class Calls:
-    """The entry points that take the same arguments in both drivers."""
+    """The entry points that Python calls, and that take the same arguments in both drivers."""
 
     stream_create: Call
     stream_destroy: Call
     stream_query: Call
-    stream_wait_event: Call
     stream_is_capturing: Call
     stream_end_capture: Call
-    event_create: Call
     event_destroy: Call
-    event_record: Call
-    event_query: Call
-    event_elapsed_time: Call
-    launch_kernel: Call
-    #: By the size of an element.
-    memset: dict[int, Call]
     allocate: Call
     free: Call
     allocate_host: Call
@@ -57,8 +50,8 @@ class Calls:
     module_unload: Call
     function_get_attribute: Call
     graph_create: Call
+    graph_add_empty_node: Call
     graph_instantiate: Call
-    graph_launch: Call
     graph_destroy: Call
     graph_exec_destroy: Call
 
@@ -93,8 +86,9 @@ class Driver(ABC):
     legacy_stream: int
     #: What `exchange_capture_mode` takes to lift a capture's restrictions.
     relaxed_mode: Any
-    #: `launch_kernel`'s last argument when there are no extras.
-    no_extra: Any
+    status_type: Callable[[int], Any]
+    #: The entry points that C++ calls.
+    table: Table
 
     def __init__(self) -> None:
         self.thread = _ThreadState()
@@ -143,6 +137,14 @@ class Driver(ABC):
             self.dismiss(result[0])
             return None
         raise self.error(result[0], call)
+
+    def named_error(self, code: int, call: str) -> Error:
+        """Return the error of a call that C++ made."""
+        try:
+            status = self.status_type(code)
+        except ValueError:
+            return DeviceError(f"{call} failed with status {code}, which its bindings do not know")
+        return self.error(status, getattr(self.api, call))
 
     def error(self, status: Any, call: Call) -> Error:
         text = f"{self.describe(status)} ({status.name}, {int(status)})"

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ..commands import Command, Copy, Fill, Launch
+from ..commands import Command, Copy, Fill, GraphNode, Launch
 from .driver import Driver, rollback
 from .library import Frame
 
 
 class Graph(ABC):
-    """An executable graph. The driver's graphs are not thread-safe, so `_lock` guards them."""
+    """An executable graph. It is not thread-safe, so only one engine launches it."""
 
-    def __init__(
-        self, driver: Driver, context: Any, nodes: Sequence[tuple[Command, Sequence[int]]]
-    ) -> None:
+    def __init__(self, driver: Driver, context: Any, nodes: Sequence[GraphNode]) -> None:
         self._driver = driver
         self._context = context
-        self._lock = threading.Lock()
         # Some HIP releases read the template again at launch, so it lives as long as we do.
         self._template = driver.call(driver.calls.graph_create, 0)
         with rollback() as undo:
@@ -31,15 +27,21 @@ class Graph(ABC):
                 # The drivers refuse an edge that is named twice.
                 added.append(self._add(command, [added[at] for at in sorted(set(predecessors))]))
             self._executable = driver.call(driver.calls.graph_instantiate, self._template, 0)
+        self.handle = int(self._executable)
 
-    def _add(self, command: Command, after: list[Any]) -> Any:
+    def _add(self, command: Command | None, after: list[Any]) -> Any:
         if isinstance(command, Copy):
             return self._add_copy(command, after)
         if isinstance(command, Fill):
             return self._add_fill(command, after)
+        if not isinstance(command, Launch):
+            return self._add_node(self._driver.calls.graph_add_empty_node, after)
         frame = Frame(self._driver, command.function.parameters)
         frame.values[:] = command.parameters
         return self._add_launch(command, frame, after)
+
+    @abstractmethod
+    def _add_node(self, call: Any, after: list[Any], *description: Any) -> Any: ...
 
     @abstractmethod
     def _add_launch(self, command: Launch, frame: Frame, after: list[Any]) -> Any: ...
@@ -60,14 +62,9 @@ class Graph(ABC):
         node.height = 1
         return node
 
-    def launch(self, stream: Any) -> None:
-        with self._lock:
-            self._driver.call(self._driver.calls.graph_launch, self._executable, stream)
-
     def destroy(self) -> None:
         calls = self._driver.calls
-        with self._lock:
-            try:
-                self._driver.call(calls.graph_exec_destroy, self._executable)
-            finally:
-                self._driver.call(calls.graph_destroy, self._template)
+        try:
+            self._driver.call(calls.graph_exec_destroy, self._executable)
+        finally:
+            self._driver.call(calls.graph_destroy, self._template)

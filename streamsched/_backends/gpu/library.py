@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._errors import CompileError, Error
 from ..mangling import demangle
+from ..native import Kernel
 from ..program import CacheConfig, Function, Library, Parameter
 from .driver import NOT_FOUND, Call, Driver, rollback
 from .image import Entry, Image
@@ -33,7 +34,7 @@ _BAD_IMAGE = {
 
 
 class Frame:
-    """A buffer for one launch's arguments, and the `void*[]` that points into it."""
+    """A buffer for a graph node's arguments, and the `void*[]` that points into it."""
 
     __slots__ = ("_table", "pointers", "values")
 
@@ -49,15 +50,13 @@ class Frame:
 
 
 class GpuFunction(Function):
-    """Any thread may launch it: each launch pops a frame of its own from `frames`."""
-
     def __init__(
         self, library: GpuLibrary, name: str, handle: Any, parameters: tuple[Parameter, ...]
     ) -> None:
         self.name = name
         self.handle = handle
         self.parameters = parameters
-        self.frames: list[Frame] = []
+        self.native = Kernel(int(handle), name, parameters)
         self._library = library
         driver = library.driver
         self.max_threads_per_block, self.static_shared_memory, self.registers = (

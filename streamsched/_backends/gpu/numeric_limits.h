@@ -1,7 +1,7 @@
 // <limits>, for the built-in arithmetic types.
 #pragma once
 
-#define STREAMSCHED_CONSTANT(_Tp, name, value)                                           \
+#define STREAMSCHED_CONSTANT(_Tp, name, value)                                                     \
     __host__ __device__ static constexpr _Tp name() { return value; }
 
 namespace std {
@@ -15,16 +15,16 @@ template <class _Tp> struct numeric_limits {
     STREAMSCHED_CONSTANT(_Tp, lowest, min())
 };
 
-#define STREAMSCHED_FLOAT_LIMITS(_Tp, PREFIX, DIGITS)                                    \
-    template <> struct numeric_limits<_Tp> {                                             \
-        static constexpr bool is_integer = false, has_infinity = true, is_signed = true; \
-        static constexpr int digits = DIGITS;                                            \
-        STREAMSCHED_CONSTANT(_Tp, max, PREFIX##_MAX)                                     \
-        STREAMSCHED_CONSTANT(_Tp, min, PREFIX##_MIN)                                     \
-        STREAMSCHED_CONSTANT(_Tp, lowest, -PREFIX##_MAX)                                 \
-        STREAMSCHED_CONSTANT(_Tp, epsilon, PREFIX##_EPSILON)                             \
-        STREAMSCHED_CONSTANT(_Tp, infinity, INFINITY)                                    \
-        STREAMSCHED_CONSTANT(_Tp, quiet_NaN, NAN)                                        \
+#define STREAMSCHED_FLOAT_LIMITS(_Tp, PREFIX, DIGITS)                                              \
+    template <> struct numeric_limits<_Tp> {                                                       \
+        static constexpr bool is_integer = false, has_infinity = true, is_signed = true;           \
+        static constexpr int digits = DIGITS;                                                      \
+        STREAMSCHED_CONSTANT(_Tp, max, PREFIX##_MAX)                                               \
+        STREAMSCHED_CONSTANT(_Tp, min, PREFIX##_MIN)                                               \
+        STREAMSCHED_CONSTANT(_Tp, lowest, -PREFIX##_MAX)                                           \
+        STREAMSCHED_CONSTANT(_Tp, epsilon, PREFIX##_EPSILON)                                       \
+        STREAMSCHED_CONSTANT(_Tp, infinity, INFINITY)                                              \
+        STREAMSCHED_CONSTANT(_Tp, quiet_NaN, NAN)                                                  \
     };
 STREAMSCHED_FLOAT_LIMITS(float, FLT, 24)
 STREAMSCHED_FLOAT_LIMITS(double, DBL, 53)

@@ -1,4 +1,4 @@
-"""What only HIP does: a current device in place of contexts, and its ways to describe a copy."""
+"""What only HIP does: a current device in place of contexts, and its graphs' nodes."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from ..commands import HOST, Copy, Fill, Launch
+from ..commands import Copy, Fill, Launch
 from ..device import Device
 from ..gpu.backend import DEFAULT_STREAMS, GpuBackend
 from ..gpu.driver import INVALID_VALUE, Driver
 from ..gpu.graph import Graph
 from ..gpu.image import Entry, Image
 from ..gpu.library import Frame, GpuLibrary
-from ..gpu.streams import Stream
 from ..program import Library, Program
 from .compiler import Hiprtc
 from .images import read_entries, read_image
@@ -93,30 +92,10 @@ class HipBackend(GpuBackend):
     def __init__(self, driver: Driver, devices: Sequence[Device]) -> None:
         self._api = driver.api
         self._get_device = driver.api.hipGetDevice
-        self._set_device = driver.api.hipSetDevice
-        # Addresses are unified, so the runtime can tell a copy's direction.
-        self._any_direction = driver.api.hipMemcpyKind.hipMemcpyDefault
         super().__init__(driver, devices)
 
     def _retain(self, device: Device) -> int:
         return device.index
-
-    def bind(self, device: int) -> Any:
-        status, previous = self._get_device()
-        if status:
-            raise self.driver.error(status, self._get_device)
-        if previous == self.contexts[device]:
-            return None
-        status = self._set_device(self.contexts[device])[0]
-        if status:
-            raise self.driver.error(status, self._set_device)
-        return previous
-
-    def unbind(self, previous: Any) -> None:
-        if previous is not None:
-            status = self._set_device(previous)[0]
-            if status:
-                raise self.driver.error(status, self._set_device)
 
     def current_device(self) -> int | None:
         return self._position(self.driver.call(self._get_device))
@@ -132,20 +111,6 @@ class HipBackend(GpuBackend):
                 f"create it on {' or '.join(map(str, self.devices))}"
             )
         return position
-
-    def copy(self, stream: Stream, command: Copy) -> None:
-        api, call = self._api, self.driver.call
-        dst, src = command.dst_device, command.src_device
-        if command.height > 1:
-            sides = command.dst, command.dst_pitch, command.src, command.src_pitch
-            extent = command.width, command.height
-            call(api.hipMemcpy2DAsync, *sides, *extent, self._any_direction, stream.handle)
-        elif dst != src and dst != HOST and src != HOST:
-            sides = command.dst, self.contexts[dst], command.src, self.contexts[src]
-            call(api.hipMemcpyPeerAsync, *sides, command.width, stream.handle)
-        else:
-            span = command.dst, command.src, command.width
-            call(api.hipMemcpyAsync, *span, self._any_direction, stream.handle)
 
     def device_of_address(self, address: int) -> int | None:
         kinds = self._api.hipMemoryType

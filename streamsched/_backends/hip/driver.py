@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from ..._errors import DeviceError, DeviceUnavailableError
 from ..gpu.driver import Call, Calls, Driver
+from ..native import Table
 from .libraries import sharing_runtime
 
 INSTALL = "pip install 'streamsched[hip]'"
@@ -19,6 +19,27 @@ _LAUNCH_FAILURE = 719
 #: An illegal address, a time-out, a failed assertion and any other exception in a kernel.
 _FAULTS = frozenset({700, 702, 710, _LAUNCH_FAILURE})
 
+_ENTRY_POINTS = {
+    "get_device": "hipGetDevice",
+    "set_device": "hipSetDevice",
+    "last_error": "hipPeekAtLastError",
+    "take_error": "hipGetLastError",
+    "exchange_capture_mode": "hipThreadExchangeStreamCaptureMode",
+    "launch_kernel": "hipModuleLaunchKernel",
+    "graph_launch": "hipGraphLaunch",
+    "memset8": "hipMemsetD8Async",
+    "memset16": "hipMemsetD16Async",
+    "memset32": "hipMemsetD32Async",
+    "copy": "hipMemcpyAsync",
+    "copy_rows": "hipMemcpy2DAsync",
+    "copy_peer": "hipMemcpyPeerAsync",
+    "event_create": "hipEventCreateWithFlags",
+    "event_record": "hipEventRecord",
+    "event_query": "hipEventQuery",
+    "event_elapsed_time": "hipEventElapsedTime",
+    "stream_wait_event": "hipStreamWaitEvent",
+}
+
 
 class HipDriver(Driver):
     legacy_stream = 0
@@ -26,34 +47,25 @@ class HipDriver(Driver):
 
     def __init__(self) -> None:
         # hip-python 10 moved the bindings here. Older ones hold the GIL in every call.
-        from rocm.bindings import _hip_helpers, cyhip, hip
+        from rocm.bindings import cyhip, hip
         from rocm.bindings.util.types import ListOfPointer
 
         super().__init__()
         self.api = hip
         self.stream_type = hip.ihipStream_t.fromObj
-        self.no_extra = _hip_helpers.HipModuleLaunchKernel_extra(None)
+        self.status_type = hip.hipError_t
+        self.table = Table(cyhip, _ENTRY_POINTS, _FAULTS)
         self._pointer_array = ListOfPointer
-        self._exchange = _capture_mode_exchange(cyhip)
-
-        def hipMemsetD32Async(address: int, value: int, count: int, stream: Any) -> Any:
-            # Unlike its siblings, it takes a signed value.
-            return self.api.hipMemsetD32Async(address, ctypes.c_int(value).value, count, stream)
-
+        # Its Python wrapper takes no mode, and passes the runtime an uninitialised one.
+        exchange = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int))
+        self._exchange = exchange(self.table.get("exchange_capture_mode"))
         self.calls = Calls(
             stream_create=hip.hipStreamCreateWithFlags,
             stream_destroy=hip.hipStreamDestroy,
             stream_query=hip.hipStreamQuery,
-            stream_wait_event=hip.hipStreamWaitEvent,
             stream_is_capturing=hip.hipStreamIsCapturing,
             stream_end_capture=hip.hipStreamEndCapture,
-            event_create=hip.hipEventCreateWithFlags,
             event_destroy=hip.hipEventDestroy,
-            event_record=hip.hipEventRecord,
-            event_query=hip.hipEventQuery,
-            event_elapsed_time=hip.hipEventElapsedTime,
-            launch_kernel=hip.hipModuleLaunchKernel,
-            memset={1: hip.hipMemsetD8Async, 2: hip.hipMemsetD16Async, 4: hipMemsetD32Async},
             allocate=hip.hipMalloc,
             free=hip.hipFree,
             allocate_host=hip.hipHostMalloc,
@@ -66,8 +78,8 @@ class HipDriver(Driver):
             module_unload=hip.hipModuleUnload,
             function_get_attribute=hip.hipFuncGetAttribute,
             graph_create=hip.hipGraphCreate,
+            graph_add_empty_node=hip.hipGraphAddEmptyNode,
             graph_instantiate=hip.hipGraphInstantiateWithFlags,
-            graph_launch=hip.hipGraphLaunch,
             graph_destroy=hip.hipGraphDestroy,
             graph_exec_destroy=hip.hipGraphExecDestroy,
         )
@@ -75,7 +87,7 @@ class HipDriver(Driver):
     def is_fatal(self, status: int, call: Call) -> bool:
         # From a launch, this status may only mean that the launch was not valid. If the device did
         # fault, the next event query says so.
-        launches = self.calls.launch_kernel, self.api.hipGraphAddKernelNode
+        launches = self.api.hipModuleLaunchKernel, self.api.hipGraphAddKernelNode
         return status in _FAULTS and not (status == _LAUNCH_FAILURE and call in launches)
 
     def describe(self, status: Any) -> str:
@@ -98,19 +110,6 @@ class HipDriver(Driver):
         # may be waiting there, so only ours is cleared.
         if self.api.hipPeekAtLastError()[0] == status:
             self.api.hipGetLastError()
-
-
-def _capture_mode_exchange(cyhip: Any) -> Callable[[ctypes.c_int], int]:
-    """Return `hipThreadExchangeStreamCaptureMode` from the bindings' C interface.
-
-    Their Python wrapper takes no mode, and passes the runtime an uninitialised one.
-    """
-    capsule = cyhip.__pyx_capi__["hipThreadExchangeStreamCaptureMode"]
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
-    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int))(address)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..._errors import DeviceError, HazardError
 from ..base import Backend, Platform
-from ..commands import HOST, Command, Copy, Fill, Launch
+from ..commands import HOST, Copy, Fill, Launch
 from ..cpu.build import build
 from ..cpu.library import HostLibrary, refuse_image
 from ..device import Device, Limits
@@ -220,7 +220,7 @@ class SimulatorBackend(Backend):
     def _issue(
         self,
         stream: Stream,
-        command: Command,
+        command: Launch | Copy | Fill,
         name: str,
         accesses: Sequence[tuple[Access, Owners]],
     ) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..commands import HOST, Command, Copy, Launch
+from ..commands import HOST, Copy, Fill, Launch
 from ..program import Parameter
 
 Extent = tuple[int, int, int]
@@ -62,7 +62,9 @@ class Timing:
         self.launch_latency = cost.launch_latency
         self.wake_latency = cost.wake_latency
 
-    def engine(self, command: Command, device: int) -> tuple[tuple[str, int], int] | None:
+    def engine(
+        self, command: Launch | Copy | Fill, device: int
+    ) -> tuple[tuple[str, int], int] | None:
         """Return the engine that a command occupies and how many fit in it, if it needs one."""
         if isinstance(command, Launch):
             return ("compute", device), self._cost.compute_streams
@@ -78,7 +80,7 @@ class Timing:
         """Return whether a step goes on past the event that it has just completed."""
         return False
 
-    def duration(self, command: Command) -> float:
+    def duration(self, command: Launch | Copy | Fill) -> float:
         cost = self._cost
         if isinstance(command, Launch):
             if not callable(cost.kernel_duration):
@@ -106,7 +108,7 @@ class UnkindTiming(Timing):
         super().__init__(CostModel(launch_latency=0, wake_latency=0, kernel_duration=1e-6))
         self._random = random.Random(seed).random
 
-    def engine(self, command: Command, device: int) -> None:
+    def engine(self, command: Launch | Copy | Fill, device: int) -> None:
         return None
 
     def hesitation(self) -> float:

@@ -11,17 +11,36 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
 from ..._errors import DeviceLostError
-from ..commands import Command, Copy, Fill, Launch
+from ..commands import Copy, Fill, Launch
 from ..cpu import abi
 from ..cpu.library import HostFunction
-from ..cpu.memory import run_copy, run_fill
-from ..cpu.stream import Health
+from ..native import run_on_host
 from . import kernels
 from .audit import Clock, History
 from .cost import Timing
 
 # A stuck kernel is tried again when nothing else can run, and after this many other commands.
 _RETRY_INTERVAL = 256
+
+
+class Health:
+    """Whether a machine has faulted. Shared by its threads; `_lock` guards the first fault."""
+
+    def __init__(self) -> None:
+        self.fault: str | None = None
+        #: Running kernels watch this.
+        self.stop = ctypes.c_int(0)
+        self._lock = threading.Lock()
+
+    def fail(self, cause: str) -> None:
+        with self._lock:
+            if self.fault is None:
+                self.fault = cause
+        self.stop.value = 1
+
+    def check(self) -> None:
+        if self.fault is not None:
+            raise DeviceLostError(self.fault)
 
 
 class Event:
@@ -46,7 +65,7 @@ class Foreign(NamedTuple):
     call: Callable[[], object] | None
 
 
-Work = Command | Foreign
+Work = Launch | Copy | Fill | Foreign
 
 
 class Engine:
@@ -227,10 +246,8 @@ class Machine:
             if work.call is not None:
                 work.call()
             return work.duration
-        if isinstance(work, Copy):
-            run_copy(work)
-        elif isinstance(work, Fill):
-            run_fill(work)
+        if not isinstance(work, Launch):
+            run_on_host(work)
         elif not cast(HostFunction, work.function).may_wait:
             slept = kernels.run(work, self._control)
         else:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamsched._api.discovery import resolve
+from streamsched._backends import resolve
 from streamsched._bench import report
 from streamsched._bench.bench import Bench
 from streamsched._bench.rows import ROWS

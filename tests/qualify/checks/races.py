@@ -6,9 +6,8 @@ import time
 import pytest
 
 import streamsched as ss
-from streamsched._backends.cpu.backend import CpuBackend
-from streamsched._backends.gpu.backend import GpuBackend
 from tests import standin
+from tests.cuts import cut_waits
 from tests.properties.memory import LARGE, SMALL
 from tests.properties.test_programs import run, without
 
@@ -36,8 +35,7 @@ async def test_programs_equal_serial_numpy(rig, nbytes, streams, seconds, record
 
 
 async def test_without_their_edges_they_go_wrong(rig, monkeypatch):
-    for backend in (GpuBackend, CpuBackend):
-        monkeypatch.setattr(backend, "wait", lambda *_: None)
+    cut_waits(monkeypatch, rig.name)
     # The scheduler takes tasks for ended too soon, so nothing may be freed while they run.
     kind = without("replace", "pipeline", "capture", "replay")
     with pytest.raises((AssertionError, ss.HazardError), match="wrong bytes"):

@@ -5,7 +5,7 @@ import ctypes
 import os
 import subprocess
 
-from streamsched._api.discovery import resolve
+from streamsched._backends import resolve
 from tests import kernels, standin
 from tests.qualify import ROOT
 from tests.raw import Raw

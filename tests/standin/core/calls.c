@@ -23,10 +23,17 @@ static Thread* threads;
 static __thread Thread* self;
 static __thread const Call* active;
 
-static struct { int name, thread; } log_entries[MAX_LOGGED];
+static struct {
+    int name, thread;
+} log_entries[MAX_LOGGED];
 static long logged;
 
-static struct { long countdown; Status status; char name[64]; const char* hit; } failure;
+static struct {
+    long countdown;
+    Status status;
+    char name[64];
+    const char* hit;
+} failure;
 static char breaches[1 << 16];
 static size_t breaches_size;
 static bool forked;
@@ -56,8 +63,10 @@ void init_condition(pthread_cond_t* condition) {
 void sleep_until(pthread_cond_t* condition, int64_t deadline) {
     int64_t real = deadline - skipped;
     struct timespec time = {real / 1000000000, real % 1000000000};
-    if (deadline) pthread_cond_timedwait(condition, &lock, &time);
-    else pthread_cond_wait(condition, &lock);
+    if (deadline)
+        pthread_cond_timedwait(condition, &lock, &time);
+    else
+        pthread_cond_wait(condition, &lock);
 }
 
 uint64_t next_random(uint64_t* state) {  // splitmix64
@@ -121,11 +130,23 @@ static Status count(Call* call) {
     return failure.status;
 }
 
+static double duration(const Call* call) {
+    if (call->flags & (LOCAL | UNCOUNTED)) return 0;
+    if (settings.mode == TIMED) return settings.call_seconds;
+    if (settings.mode != INSTANT || !settings.command_seconds) return 0;
+    if (strstr(call->name, "EventRecord")) return settings.record_seconds;
+    bool command = strstr(call->name, "Launch") || strstr(call->name, "Memcpy") ||
+                   strstr(call->name, "Memset");
+    return command ? settings.command_seconds : 0;
+}
+
 // Returns whether the call is to take effect. A nonzero `status` is its result in any case.
 bool enter(Call* call, Status* status) {
     unsigned flags = call->flags;
-    if (settings.mode == TIMED && !(flags & (LOCAL | UNCOUNTED)))
-        for (int64_t end = now() + settings.call_seconds * 1e9; now() < end;) {}
+    double seconds = duration(call);
+    if (seconds)
+        for (int64_t end = now() + seconds * 1e9; now() < end;) {
+        }
     pthread_mutex_lock(&lock);
     active = call;
     *status = OK;

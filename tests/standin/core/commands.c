@@ -19,8 +19,10 @@ static Status pack(char* packed, const Function* function, void** arguments, voi
     const char* buffer = NULL;
     size_t given = 0;
     for (; extra && (*extra == (void*)1 || *extra == (void*)2); extra += 2) {
-        if (*extra == (void*)1) buffer = extra[1];
-        else given = *(size_t*)extra[1];
+        if (*extra == (void*)1)
+            buffer = extra[1];
+        else
+            given = *(size_t*)extra[1];
     }
     if (!buffer || given < size || (!vendor.hip && given > size))
         return breach(INVALID_VALUE, "launch", "%s takes %zu bytes of arguments and got %zu",
@@ -47,8 +49,8 @@ Status prepare_launch(Command* command, void** arguments, void** extra) {
         }
     }
     if (threads > function->max_threads)
-        return breach(OUT_OF_RESOURCES, "launch", "%s allows %u threads in a block",
-                      function->name, function->max_threads);
+        return breach(OUT_OF_RESOURCES, "launch", "%s allows %u threads in a block", function->name,
+                      function->max_threads);
     if (launch->shared > function->max_dynamic_shared)
         return breach(INVALID_VALUE, "shared memory", "%s asks for %u bytes and is allowed %u",
                       function->name, launch->shared, function->max_dynamic_shared);
@@ -100,9 +102,12 @@ static Status check_pitch(size_t width, size_t height, size_t pitch) {
 static bool overlaps(const Copy* copy) {
     for (size_t i = 0, j = 0; i < copy->height && j < copy->height;) {
         const char *dst = copy->dst + i * copy->dst_pitch, *src = copy->src + j * copy->src_pitch;
-        if (dst + copy->width <= src) i++;
-        else if (src + copy->width <= dst) j++;
-        else return true;
+        if (dst + copy->width <= src)
+            i++;
+        else if (src + copy->width <= dst)
+            j++;
+        else
+            return true;
     }
     return false;
 }
@@ -173,7 +178,8 @@ static Status check_arguments(const Launch* launch, int device) {
 }
 
 static void fill_row(char* row, const Fill* fill) {
-    if (fill->element == 1) memset(row, fill->value, fill->count);
+    if (fill->element == 1)
+        memset(row, fill->value, fill->count);
     else if (fill->element == 2)
         for (size_t i = 0; i < fill->count; i++) ((uint16_t*)row)[i] = fill->value;
     else

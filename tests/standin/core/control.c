@@ -7,18 +7,43 @@ Settings settings;
 unsigned generation;
 
 #define SETTING(name) {#name, &settings.name}
-static const struct { const char* name; double* value; } table[] = {
-    SETTING(mode), SETTING(seed), SETTING(memory_size), SETTING(peer_access), SETTING(arch),
-    SETTING(driver_version), SETTING(queue_limit), SETTING(hardware_queues), SETTING(hidden_waits),
-    SETTING(patience), SETTING(bandwidth), SETTING(kernel_seconds), SETTING(call_seconds),
-    SETTING(move_bytes), SETTING(run_kernels), SETTING(mig),
+static const struct {
+    const char* name;
+    double* value;
+} table[] = {
+    SETTING(mode),
+    SETTING(seed),
+    SETTING(memory_size),
+    SETTING(peer_access),
+    SETTING(arch),
+    SETTING(driver_version),
+    SETTING(queue_limit),
+    SETTING(hardware_queues),
+    SETTING(hidden_waits),
+    SETTING(patience),
+    SETTING(bandwidth),
+    SETTING(kernel_seconds),
+    SETTING(call_seconds),
+    SETTING(move_bytes),
+    SETTING(run_kernels),
+    SETTING(mig),
+    SETTING(command_seconds),
+    SETTING(record_seconds),
 };
 
 __attribute__((constructor)) static void restore_defaults(void) {
     settings = (Settings){
-        .mode = ASYNC, .memory_size = 4.0 * (1 << 30), .peer_access = 1, .arch = vendor.arch,
-        .driver_version = vendor.driver_version, .queue_limit = 1000, .hidden_waits = 1,
-        .patience = 30, .bandwidth = 12e9, .call_seconds = 5e-6, .move_bytes = 1,
+        .mode = ASYNC,
+        .memory_size = 4.0 * (1 << 30),
+        .peer_access = 1,
+        .arch = vendor.arch,
+        .driver_version = vendor.driver_version,
+        .queue_limit = 1000,
+        .hidden_waits = 1,
+        .patience = 30,
+        .bandwidth = 12e9,
+        .call_seconds = 5e-6,
+        .move_bytes = 1,
     };
 }
 

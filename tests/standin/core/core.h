@@ -16,19 +16,41 @@
 #define UNUSED __attribute__((unused))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
-#define TRY(expression) do { Status failed = (expression); if (failed) return failed; } while (0)
+#define TRY(expression)                                                                            \
+    do {                                                                                           \
+        Status failed = (expression);                                                              \
+        if (failed) return failed;                                                                 \
+    } while (0)
 
 enum { DEVICES = 2, HOST = -1, ANY = -2, MAX_PARAMETER_BYTES = 4096, MAX_PITCH = INT32_MAX };
 
 // CUDA and HIP give these the same numbers.
 typedef int Status;
 enum {
-    OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_DEVICE = 101,
-    INVALID_CONTEXT = 201, PEER_UNSUPPORTED = 217, INVALID_HANDLE = 400, ILLEGAL_STATE = 401,
-    NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700, OUT_OF_RESOURCES = 701,
-    PEER_ALREADY_ENABLED = 704, PEER_NOT_ENABLED = 705, ASSERTION_FAILED = 710, LAUNCH_FAILED = 719,
-    NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901,
-    CAPTURE_UNMATCHED = 903, CAPTURE_ISOLATION = 905, CAPTURED_EVENT = 907, UNKNOWN = 999,
+    OK = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NOT_INITIALIZED = 3,
+    INVALID_DEVICE = 101,
+    INVALID_CONTEXT = 201,
+    PEER_UNSUPPORTED = 217,
+    INVALID_HANDLE = 400,
+    ILLEGAL_STATE = 401,
+    NOT_FOUND = 500,
+    NOT_READY = 600,
+    ILLEGAL_ADDRESS = 700,
+    OUT_OF_RESOURCES = 701,
+    PEER_ALREADY_ENABLED = 704,
+    PEER_NOT_ENABLED = 705,
+    ASSERTION_FAILED = 710,
+    LAUNCH_FAILED = 719,
+    NOT_SUPPORTED = 801,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
+    CAPTURE_UNMATCHED = 903,
+    CAPTURE_ISOLATION = 905,
+    CAPTURED_EVENT = 907,
+    UNKNOWN = 999,
 };
 
 // What differs between the two drivers. Each set of entry points defines it.
@@ -45,8 +67,8 @@ extern const Vendor vendor;
 enum { ASYNC, UNKIND, INSTANT, TIMED };
 typedef struct {
     double mode, seed, memory_size, peer_access, arch, driver_version, queue_limit, hardware_queues,
-        hidden_waits, patience, bandwidth, kernel_seconds, call_seconds, move_bytes, run_kernels,
-        mig;
+        hidden_waits, patience, bandwidth, kernel_seconds, call_seconds, command_seconds,
+        record_seconds, move_bytes, run_kernels, mig;
 } Settings;
 extern Settings settings;
 extern unsigned generation;  // counts resets
@@ -70,26 +92,38 @@ enum {
     UNSAFE = 64,    // breaks a global-mode capture
     WORK = BOUND | STICKY,
 };
-typedef struct { const char* name; unsigned flags; int id; } Call;
+typedef struct {
+    const char* name;
+    unsigned flags;
+    int id;
+} Call;
 bool enter(Call* call, Status* status);
 Status leave(Status status);
 
 // The body of an entry point. The statements after `flags` must return a Status.
-#define ENTRY(flags, ...)                        \
-    static Call call = {__func__, flags, -1};    \
-    Status early, status = OK;                   \
-    if (enter(&call, &early)) status = (__VA_ARGS__); \
+#define ENTRY(flags, ...)                                                                          \
+    static Call call = {__func__, flags, -1};                                                      \
+    Status early, status = OK;                                                                     \
+    if (enter(&call, &early)) status = (__VA_ARGS__);                                              \
     return leave(early ? early : status)
 
 // Stores a result through an output parameter, as an expression.
-#define PUT(out, value) \
-    ({ __auto_type put_ = (out); if (put_) *put_ = (value); put_ ? OK : INVALID_VALUE; })
+#define PUT(out, value)                                                                            \
+    ({                                                                                             \
+        __auto_type put_ = (out);                                                                  \
+        if (put_) *put_ = (value);                                                                 \
+        put_ ? OK : INVALID_VALUE;                                                                 \
+    })
 // The second step runs only if the first succeeded.
-#define THEN(first, second) ({ Status first_ = (first); first_ ? first_ : (Status)(second); })
+#define THEN(first, second)                                                                        \
+    ({                                                                                             \
+        Status first_ = (first);                                                                   \
+        first_ ? first_ : (Status)(second);                                                        \
+    })
 
 // Records a broken rule, and returns `status`.
-__attribute__((format(printf, 3, 4)))
-Status breach(Status status, const char* kind, const char* format, ...);
+__attribute__((format(printf, 3, 4))) Status breach(Status status, const char* kind,
+                                                    const char* format, ...);
 void reset_calls(void);
 int64_t now(void);  // nanoseconds
 void sleep_until(pthread_cond_t* condition, int64_t deadline);
@@ -99,8 +133,17 @@ uint64_t next_random(uint64_t* state);
 // handles.c
 
 typedef enum {
-    DESTROYED, CONTEXT, STREAM, EVENT, DEVICE_MEMORY, HOST_MEMORY, MODULE, GRAPH, GRAPH_EXEC,
-    FUNCTION, KINDS
+    DESTROYED,
+    CONTEXT,
+    STREAM,
+    EVENT,
+    DEVICE_MEMORY,
+    HOST_MEMORY,
+    MODULE,
+    GRAPH,
+    GRAPH_EXEC,
+    FUNCTION,
+    KINDS
 } Kind;
 typedef struct Handle {
     Kind kind;

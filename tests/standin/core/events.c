@@ -38,8 +38,10 @@ Status record_event(void* handle, void* stream_handle) {
         return breach(INVALID_HANDLE, "context", "an event of device %d on a stream of device %d",
                       event->handle.device, stream->handle.device);
     if ((event->capture = stream->capture)) return OK;
-    if (threaded()) push(stream, (Op){.type = MARK, .event = event});
-    else if (event->timed) event->time = MAX(stream->busy_until, now());
+    if (threaded())
+        push(stream, (Op){.type = MARK, .event = event});
+    else if (event->timed)
+        event->time = MAX(stream->busy_until, now());
     event->point = tail_of(stream);
     return OK;
 }
@@ -72,7 +74,8 @@ Status synchronize_event(void* handle) {
     if (!event->sleeps && !reached(point)) {
         if (settings.mode != TIMED) breach(OK, "spin", "the event was made without blocking sync");
         pthread_mutex_unlock(&lock);
-        while (now() < point.time) {}
+        while (now() < point.time) {
+        }
         pthread_mutex_lock(&lock);
     }
     event->syncing++;

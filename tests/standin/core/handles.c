@@ -13,8 +13,12 @@ static Handle *free_head, *free_tail;
 static uint64_t serials;
 
 static const char* const kind_names[KINDS] = {
-    [STREAM] = "stream", [EVENT] = "event", [MODULE] = "module", [GRAPH] = "graph",
-    [GRAPH_EXEC] = "executable graph", [FUNCTION] = "function",
+    [STREAM] = "stream",
+    [EVENT] = "event",
+    [MODULE] = "module",
+    [GRAPH] = "graph",
+    [GRAPH_EXEC] = "executable graph",
+    [FUNCTION] = "function",
 };
 
 _Static_assert(sizeof(Stream) <= HANDLE_SIZE && sizeof(Function) <= HANDLE_SIZE, "slots are small");

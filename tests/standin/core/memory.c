@@ -21,8 +21,10 @@ static size_t rank(const void* address) {
     size_t low = 0, high = region_count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (regions[middle]->base <= (const char*)address) low = middle + 1;
-        else high = middle;
+        if (regions[middle]->base <= (const char*)address)
+            low = middle + 1;
+        else
+            high = middle;
     }
     return low;
 }

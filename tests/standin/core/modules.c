@@ -7,8 +7,16 @@ static Hook* hook;
 
 // The numbers of CUfunction_attribute and hipFunction_attribute.
 enum {
-    MAX_THREADS, SHARED_BYTES, CONST_BYTES, LOCAL_BYTES, REGISTERS, PTX_VERSION, BINARY_VERSION,
-    CACHE_MODE, MAX_DYNAMIC_SHARED, CARVEOUT,
+    MAX_THREADS,
+    SHARED_BYTES,
+    CONST_BYTES,
+    LOCAL_BYTES,
+    REGISTERS,
+    PTX_VERSION,
+    BINARY_VERSION,
+    CACHE_MODE,
+    MAX_DYNAMIC_SHARED,
+    CARVEOUT,
 };
 
 EXPORT void standin_set_hook(Hook* python) {
@@ -38,9 +46,20 @@ EXPORT void standin_add_function(Module* module, const char* symbol, const char*
     Function* function = new_handle(FUNCTION, module->handle.device);
     unsigned plain = vendor.plain_shared_memory;
     *function = (Function){
-        function->handle, module, strdup(symbol), strdup(name), twin, strdup(why_no_twin), count,
-        copy_of(offsets, count), copy_of(sizes, count), registers, static_shared, max_threads,
-        stack, .max_dynamic_shared = static_shared < plain ? plain - static_shared : 0,
+        function->handle,
+        module,
+        strdup(symbol),
+        strdup(name),
+        twin,
+        strdup(why_no_twin),
+        count,
+        copy_of(offsets, count),
+        copy_of(sizes, count),
+        registers,
+        static_shared,
+        max_threads,
+        stack,
+        .max_dynamic_shared = static_shared < plain ? plain - static_shared : 0,
     };
     module->functions = realloc(module->functions, (module->function_count + 1) * sizeof function);
     module->functions[module->function_count++] = function;
@@ -146,7 +165,8 @@ Status function_attribute(int* out, int attribute, void* handle) {
         case LOCAL_BYTES: return PUT(out, function->stack);
         case REGISTERS: return PUT(out, function->registers);
         case MAX_DYNAMIC_SHARED: return PUT(out, function->max_dynamic_shared);
-        case PTX_VERSION: case BINARY_VERSION: return PUT(out, settings.arch);
+        case PTX_VERSION:
+        case BINARY_VERSION: return PUT(out, settings.arch);
         default: return PUT(out, 0);
     }
 }

@@ -123,8 +123,10 @@ uint64_t push(Stream* stream, Op contents) {
     *op = contents;
     op->ticket = ++tickets;
     stream->queued += op->type == RUN || op->type == RUN_GRAPH;
-    if (!stream->has_worker) start_worker(stream);
-    else if (!stream->head) pthread_cond_signal(&stream->wake);
+    if (!stream->has_worker)
+        start_worker(stream);
+    else if (!stream->head)
+        pthread_cond_signal(&stream->wake);
     *(stream->head ? &stream->tail->next : &stream->head) = op;
     stream->tail = op;
     return op->ticket;

@@ -74,8 +74,10 @@ Status find_stream(Stream** out, void* handle) {
 Point tail_of(Stream* stream) { return (Point){stream, last_ticket(), stream->busy_until}; }
 
 void order_after(Stream* stream, Point point) {
-    if (!threaded()) stream->busy_until = MAX(stream->busy_until, point.time);
-    else if (!reached(point)) push(stream, (Op){.type = WAIT, .point = point});
+    if (!threaded())
+        stream->busy_until = MAX(stream->busy_until, point.time);
+    else if (!reached(point))
+        push(stream, (Op){.type = WAIT, .point = point});
 }
 
 Status stream_for_work(Stream** out, void* handle) {
@@ -195,13 +197,17 @@ void reset_streams(void) {
 EXPORT Status standin_hold(intptr_t handle, int device, bool held) {
     pthread_mutex_lock(&lock);
     Status status = check_device(device);
-    if (handle == -1) hold_all(held);
-    else if (!status && handle <= 1) default_stream(&devices[device].legacy, device)->held = held;
+    if (handle == -1)
+        hold_all(held);
+    else if (!status && handle <= 1)
+        default_stream(&devices[device].legacy, device)->held = held;
     else if (!status) {
         Stream* stream = streams;
         while (stream && stream != (Stream*)handle) stream = stream->next;
-        if (stream) stream->held = held;
-        else if (held) status = INVALID_HANDLE;
+        if (stream)
+            stream->held = held;
+        else if (held)
+            status = INVALID_HANDLE;
     }
     pthread_cond_broadcast(&progress);
     pthread_mutex_unlock(&lock);

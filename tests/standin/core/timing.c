@@ -2,12 +2,21 @@
 // an order that is always legal, and in timed mode its end is worked out rather than waited for.
 #include "core.h"
 
-typedef struct { char name[128]; bool by_argument; double value; } Rule;
+typedef struct {
+    char name[128];
+    bool by_argument;
+    double value;
+} Rule;
 static Rule rules[64];
 static size_t rule_count;
 
-typedef struct { int64_t start, end; } Interval;
-typedef struct { Interval* busy; size_t count; } Engine;  // sorted, disjoint
+typedef struct {
+    int64_t start, end;
+} Interval;
+typedef struct {
+    Interval* busy;
+    size_t count;
+} Engine;  // sorted, disjoint
 static Engine engines[DEVICES][2];
 
 void reset_timing(void) {

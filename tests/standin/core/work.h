@@ -18,7 +18,10 @@ typedef struct {
     bool loaded;
 } Function;
 
-typedef struct { char* name; Region* region; } Global;
+typedef struct {
+    char* name;
+    Region* region;
+} Global;
 
 typedef struct Module {
     Handle handle;
@@ -56,23 +59,31 @@ typedef struct {
     size_t width, height, dst_pitch, src_pitch;
 } Copy;
 
-typedef struct { char* dst; unsigned value, element; size_t count, height, pitch; } Fill;
+typedef struct {
+    char* dst;
+    unsigned value, element;
+    size_t count, height, pitch;
+} Fill;
 
 typedef struct {
     enum { NOTHING, LAUNCH, COPY, FILL } type;
-    union { Launch launch; Copy copy; Fill fill; };
+    union {
+        Launch launch;
+        Copy copy;
+        Fill fill;
+    };
 } Command;
 
-#define COPY_2D(dst, dst_side, dst_pitch, src, src_side, src_pitch, width, height)      \
-    (&(Command){COPY, .copy = {(char*)(dst), (const char*)(src), dst_side, src_side, \
-                               width, height, dst_pitch, src_pitch}})
-#define COPY_1D(dst, dst_side, src, src_side, size) \
+#define COPY_2D(dst, dst_side, dst_pitch, src, src_side, src_pitch, width, height)                 \
+    (&(Command){COPY, .copy = {(char*)(dst), (const char*)(src), dst_side, src_side, width,        \
+                               height, dst_pitch, src_pitch}})
+#define COPY_1D(dst, dst_side, src, src_side, size)                                                \
     COPY_2D(dst, dst_side, 0, src, src_side, 0, size, 1)
-#define FILL_2D(dst, pitch, value, element, count, height) \
+#define FILL_2D(dst, pitch, value, element, count, height)                                         \
     (&(Command){FILL, .fill = {(char*)(dst), value, element, count, height, pitch}})
 #define FILL_1D(dst, value, element, count) FILL_2D(dst, 0, value, element, count, 1)
-#define KERNEL(function, gx, gy, gz, bx, by, bz, shared) \
-    (&(Command){LAUNCH,                                  \
+#define KERNEL(function, gx, gy, gz, bx, by, bz, shared)                                           \
+    (&(Command){LAUNCH,                                                                            \
                 .launch = {(Function*)(function), 0, {gx, gy, gz}, {bx, by, bz}, shared, 0}})
 
 // Packs a launch's arguments into a buffer of the calling thread, and checks its sizes.
@@ -85,7 +96,11 @@ void run_command(const Command* command, int device);
 
 // streams.c
 
-typedef struct { struct Stream* stream; uint64_t ticket; int64_t time; } Point;
+typedef struct {
+    struct Stream* stream;
+    uint64_t ticket;
+    int64_t time;
+} Point;
 
 typedef struct Op {
     struct Op* next;
@@ -158,7 +173,7 @@ typedef struct Event {
     Handle handle;
     bool timed, sleeps;
     int syncing;
-    Point point;  // no stream until it is recorded
+    Point point;            // no stream until it is recorded
     struct Graph* capture;  // of its latest record
     int64_t time;
 } Event;
@@ -173,7 +188,11 @@ Status elapsed_time(float* milliseconds, void* start, void* end);
 
 // graphs.c
 
-typedef struct { Command command; unsigned count, *after; int64_t end; } Node;
+typedef struct {
+    Command command;
+    unsigned count, *after;
+    int64_t end;
+} Node;
 
 typedef struct Graph {
     Handle handle;

@@ -12,25 +12,27 @@ int device_of(CUcontext context) {
 static int attribute(CUdevice_attribute which, int device) {
 #define A(name) case CU_DEVICE_ATTRIBUTE_##name
     switch (which) {
-        A(MAX_THREADS_PER_BLOCK): A(MAX_BLOCK_DIM_X): A(MAX_BLOCK_DIM_Y): return 1024;
-        A(MAX_BLOCK_DIM_Z): return 64;
-        A(MAX_GRID_DIM_X): return INT32_MAX;
-        A(MAX_GRID_DIM_Y): A(MAX_GRID_DIM_Z): return 65535;
-        A(MAX_SHARED_MEMORY_PER_BLOCK): return vendor.plain_shared_memory;
-        A(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN): return vendor.max_shared_memory;
-        A(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR): return vendor.max_shared_memory + 1024;
-        A(TOTAL_CONSTANT_MEMORY): A(MAX_REGISTERS_PER_BLOCK): return 65536;
-        A(WARP_SIZE): return 32;
-        A(MAX_PITCH): return MAX_PITCH;
-        A(MULTIPROCESSOR_COUNT): return 16;
-        A(MAX_THREADS_PER_MULTIPROCESSOR): return 1536;
-        A(CLOCK_RATE): A(MEMORY_CLOCK_RATE): return 1000000;
-        A(ASYNC_ENGINE_COUNT): return 2;
-        A(PCI_BUS_ID): return device + 1;
-        A(COMPUTE_CAPABILITY_MAJOR): return (int)settings.arch / 10;
-        A(COMPUTE_CAPABILITY_MINOR): return (int)settings.arch % 10;
-        A(UNIFIED_ADDRESSING): A(CONCURRENT_KERNELS): A(CAN_MAP_HOST_MEMORY):
-        A(STREAM_PRIORITIES_SUPPORTED): A(HOST_REGISTER_SUPPORTED): return 1;
+        A(MAX_THREADS_PER_BLOCK) : A(MAX_BLOCK_DIM_X) : A(MAX_BLOCK_DIM_Y) : return 1024;
+        A(MAX_BLOCK_DIM_Z) : return 64;
+        A(MAX_GRID_DIM_X) : return INT32_MAX;
+        A(MAX_GRID_DIM_Y) : A(MAX_GRID_DIM_Z) : return 65535;
+        A(MAX_SHARED_MEMORY_PER_BLOCK) : return vendor.plain_shared_memory;
+        A(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) : return vendor.max_shared_memory;
+        A(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) : return vendor.max_shared_memory + 1024;
+        A(TOTAL_CONSTANT_MEMORY) : A(MAX_REGISTERS_PER_BLOCK) : return 65536;
+        A(WARP_SIZE) : return 32;
+        A(MAX_PITCH) : return MAX_PITCH;
+        A(MULTIPROCESSOR_COUNT) : return 16;
+        A(MAX_THREADS_PER_MULTIPROCESSOR) : return 1536;
+        A(CLOCK_RATE) : A(MEMORY_CLOCK_RATE) : return 1000000;
+        A(ASYNC_ENGINE_COUNT) : return 2;
+        A(PCI_BUS_ID) : return device + 1;
+        A(COMPUTE_CAPABILITY_MAJOR) : return (int)settings.arch / 10;
+        A(COMPUTE_CAPABILITY_MINOR) : return (int)settings.arch % 10;
+        A(UNIFIED_ADDRESSING)
+            : A(CONCURRENT_KERNELS)
+            : A(CAN_MAP_HOST_MEMORY)
+            : A(STREAM_PRIORITIES_SUPPORTED) : A(HOST_REGISTER_SUPPORTED) : return 1;
         default: return 0;
     }
 }

@@ -42,14 +42,14 @@ static Status describe(void* out, CUpointer_attribute which, CUdeviceptr address
     unsigned type = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
 #define A(name) case CU_POINTER_ATTRIBUTE_##name
     switch (which) {
-        A(CONTEXT): return PUT((CUcontext*)out, context_of(device));
-        A(DEVICE_ORDINAL): return PUT((int*)out, device);
-        A(MEMORY_TYPE): return PUT((unsigned*)out, region ? type : 0);
-        A(DEVICE_POINTER): return PUT((CUdeviceptr*)out, region ? address : 0);
-        A(HOST_POINTER): return PUT((CUdeviceptr*)out, host ? address : 0);
-        A(RANGE_START_ADDR): return PUT((char**)out, region ? region->base : NULL);
-        A(RANGE_SIZE): return PUT((size_t*)out, region ? region->size : 0);
-        A(IS_MANAGED): return PUT((bool*)out, false);
+        A(CONTEXT) : return PUT((CUcontext*)out, context_of(device));
+        A(DEVICE_ORDINAL) : return PUT((int*)out, device);
+        A(MEMORY_TYPE) : return PUT((unsigned*)out, region ? type : 0);
+        A(DEVICE_POINTER) : return PUT((CUdeviceptr*)out, region ? address : 0);
+        A(HOST_POINTER) : return PUT((CUdeviceptr*)out, host ? address : 0);
+        A(RANGE_START_ADDR) : return PUT((char**)out, region ? region->base : NULL);
+        A(RANGE_SIZE) : return PUT((size_t*)out, region ? region->size : 0);
+        A(IS_MANAGED) : return PUT((bool*)out, false);
         default: return breach(NOT_SUPPORTED, "unsupported", "pointer attribute %d", which);
     }
 }
@@ -86,8 +86,8 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstre
 
 CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from,
                            size_t size, CUstream stream) {
-    ENTRY(WORK, submit_peer_copy(stream, POINTER(dst), device_of(to), POINTER(src),
-                                 device_of(from), size));
+    ENTRY(WORK, submit_peer_copy(stream, POINTER(dst), device_of(to), POINTER(src), device_of(from),
+                                 size));
 }
 
 CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t size) {
@@ -107,12 +107,12 @@ static int side_of(CUmemorytype type) {
 }
 
 // The 2-D and 3-D descriptions name their fields alike.
-#define START(c, side)                                                         \
-    (((c)->side##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)(c)->side##Host \
-                                                  : (c)->side##Device) +       \
+#define START(c, side)                                                                             \
+    (((c)->side##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)(c)->side##Host                     \
+                                                  : (c)->side##Device) +                           \
      (c)->side##Y * (c)->side##Pitch + (c)->side##XInBytes)
-#define DESCRIBED_COPY(c)                                                                  \
-    COPY_2D(START(c, dst), side_of((c)->dstMemoryType), (c)->dstPitch, START(c, src), \
+#define DESCRIBED_COPY(c)                                                                          \
+    COPY_2D(START(c, dst), side_of((c)->dstMemoryType), (c)->dstPitch, START(c, src),              \
             side_of((c)->srcMemoryType), (c)->srcPitch, (c)->WidthInBytes, (c)->Height)
 #define IS_FLAT(c) ((c)->Depth == 1 && !(c)->srcZ && !(c)->dstZ)
 

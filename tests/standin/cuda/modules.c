@@ -31,7 +31,7 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* size, CUmodule module, 
     ENTRY(WORK, get_global(address, size, module, name));
 }
 
-#define ASK(function, out, field) \
+#define ASK(function, out, field)                                                                  \
     ENTRY(STICKY, THEN(check_handle(function, FUNCTION), PUT(out, ((Function*)function)->field)))
 
 CUresult cuFuncLoad(CUfunction function) { ENTRY(WORK, load_function(function)); }

@@ -15,8 +15,9 @@ CUresult cuStreamSynchronize(CUstream stream) {
     ENTRY(STICKY | UNSAFE, synchronize_stream(stream));
 }
 
-#define ASK(out, value) \
-    Stream s; ENTRY(LOCAL, THEN(describe_stream(&s, stream), PUT(out, value)))
+#define ASK(out, value)                                                                            \
+    Stream s;                                                                                      \
+    ENTRY(LOCAL, THEN(describe_stream(&s, stream), PUT(out, value)))
 
 CUresult cuStreamGetFlags(CUstream stream, unsigned* out) { ASK(out, !s.blocking); }
 CUresult cuStreamGetPriority(CUstream stream, int* out) { ASK(out, s.priority); }

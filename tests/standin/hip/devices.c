@@ -2,12 +2,17 @@
 #include "api.h"
 
 const Vendor vendor = {
-    .hip = true, .device_name = "HIP stand-in", .arch = 0x90a, .driver_version = HIP_VERSION,
-    .plain_shared_memory = 64 << 10, .max_shared_memory = 64 << 10,
+    .hip = true,
+    .device_name = "HIP stand-in",
+    .arch = 0x90a,
+    .driver_version = HIP_VERSION,
+    .plain_shared_memory = 64 << 10,
+    .max_shared_memory = 64 << 10,
 };
 
 const char* hipGetErrorName(hipError_t error) {
-#define ERROR(name) if (error == name) return #name;
+#define ERROR(name)                                                                                \
+    if (error == name) return #name;
 #include "errors.inc"  // written from the header by the build
     return "hipErrorUnknown";
 }
@@ -28,29 +33,39 @@ static int warp_size(void) { return settings.arch < 0x1000 ? 64 : 32; }
 static int attribute(hipDeviceAttribute_t which, int device) {
 #define A(name) case hipDeviceAttribute##name
     switch (which) {
-        A(MaxThreadsPerBlock): A(MaxBlockDimX): A(MaxBlockDimY): A(MaxBlockDimZ): return 1024;
-        A(MaxGridDimX): return INT32_MAX;
-        A(MaxGridDimY): A(MaxGridDimZ): return 65535;
-        A(MaxSharedMemoryPerBlock): A(SharedMemPerBlockOptin): return vendor.max_shared_memory;
-        A(WarpSize): return warp_size();
-        A(MaxPitch): return MAX_PITCH;
-        A(MultiprocessorCount): return 16;
-        A(ClockRate): A(MemoryClockRate): return 1000000;
-        A(PciBusId): return device + 1;
-        A(ConcurrentKernels): A(CanMapHostMemory): A(UnifiedAddressing): return 1;
+        A(MaxThreadsPerBlock) : A(MaxBlockDimX) : A(MaxBlockDimY) : A(MaxBlockDimZ) : return 1024;
+        A(MaxGridDimX) : return INT32_MAX;
+        A(MaxGridDimY) : A(MaxGridDimZ) : return 65535;
+        A(MaxSharedMemoryPerBlock) : A(SharedMemPerBlockOptin) : return vendor.max_shared_memory;
+        A(WarpSize) : return warp_size();
+        A(MaxPitch) : return MAX_PITCH;
+        A(MultiprocessorCount) : return 16;
+        A(ClockRate) : A(MemoryClockRate) : return 1000000;
+        A(PciBusId) : return device + 1;
+        A(ConcurrentKernels) : A(CanMapHostMemory) : A(UnifiedAddressing) : return 1;
         default: return 0;
     }
 }
 
 static Status describe(hipDeviceProp_t* out, int device) {
     *out = (hipDeviceProp_t){
-        .totalGlobalMem = settings.memory_size, .sharedMemPerBlock = vendor.max_shared_memory,
-        .sharedMemPerBlockOptin = vendor.max_shared_memory, .regsPerBlock = 65536,
-        .warpSize = warp_size(), .memPitch = MAX_PITCH, .maxThreadsPerBlock = 1024,
-        .maxThreadsDim = {1024, 1024, 1024}, .maxGridSize = {INT32_MAX, 65535, 65535},
-        .clockRate = 1000000, .memoryClockRate = 1000000, .multiProcessorCount = 16,
-        .major = (int)settings.arch >> 8, .pciBusID = device + 1, .concurrentKernels = 1,
-        .canMapHostMemory = 1, .unifiedAddressing = 1,
+        .totalGlobalMem = settings.memory_size,
+        .sharedMemPerBlock = vendor.max_shared_memory,
+        .sharedMemPerBlockOptin = vendor.max_shared_memory,
+        .regsPerBlock = 65536,
+        .warpSize = warp_size(),
+        .memPitch = MAX_PITCH,
+        .maxThreadsPerBlock = 1024,
+        .maxThreadsDim = {1024, 1024, 1024},
+        .maxGridSize = {INT32_MAX, 65535, 65535},
+        .clockRate = 1000000,
+        .memoryClockRate = 1000000,
+        .multiProcessorCount = 16,
+        .major = (int)settings.arch >> 8,
+        .pciBusID = device + 1,
+        .concurrentKernels = 1,
+        .canMapHostMemory = 1,
+        .unifiedAddressing = 1,
     };
     snprintf(out->name, sizeof out->name, "%s", vendor.device_name);
     snprintf(out->gcnArchName, sizeof out->gcnArchName, "gfx%x%s", (int)settings.arch,

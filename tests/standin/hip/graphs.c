@@ -12,7 +12,7 @@ hipError_t hipGraphExecDestroy(hipGraphExec_t graph) {
     ENTRY(WORK | RELEASES, destroy_graph(graph, GRAPH_EXEC));
 }
 
-#define NODE hipGraphNode_t* out, hipGraph_t graph, const hipGraphNode_t* after, size_t count
+#define NODE hipGraphNode_t *out, hipGraph_t graph, const hipGraphNode_t *after, size_t count
 
 hipError_t hipGraphAddEmptyNode(NODE) {
     ENTRY(WORK, add_node(out, graph, after, count, &(Command){.type = NOTHING}));
@@ -36,8 +36,8 @@ static char* start_of(hipPitchedPtr memory, hipPos at) {
 
 hipError_t hipGraphAddMemcpyNode(NODE, const hipMemcpy3DParms* p) {
     Command command = copy_of_kind(start_of(p->dstPtr, p->dstPos), p->dstPtr.pitch,
-                                   start_of(p->srcPtr, p->srcPos), p->srcPtr.pitch,
-                                   p->extent.width, p->extent.height, p->kind);
+                                   start_of(p->srcPtr, p->srcPos), p->srcPtr.pitch, p->extent.width,
+                                   p->extent.height, p->kind);
     ENTRY(WORK, p->extent.depth == 1
                     ? add_node(out, graph, after, count, &command)
                     : breach(NOT_SUPPORTED, "unsupported", "a copy whose depth is not 1"));

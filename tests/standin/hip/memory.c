@@ -35,8 +35,10 @@ static hipPointerAttribute_t describe(const void* address) {
     if (!region) return (hipPointerAttribute_t){.type = hipMemoryTypeUnregistered, .device = ANY};
     bool host = region->handle.kind == HOST_MEMORY;
     return (hipPointerAttribute_t){
-        .type = host ? hipMemoryTypeHost : hipMemoryTypeDevice, .device = region->handle.device,
-        .devicePointer = (void*)address, .hostPointer = host ? (void*)address : NULL,
+        .type = host ? hipMemoryTypeHost : hipMemoryTypeDevice,
+        .device = region->handle.device,
+        .devicePointer = (void*)address,
+        .hostPointer = host ? (void*)address : NULL,
     };
 }
 
@@ -111,11 +113,11 @@ static int side_of(hipMemoryType type) {
 }
 
 // The 2-D and 3-D descriptions name their fields alike.
-#define START(c, side)                                                                      \
-    ((char*)((c)->side##MemoryType == hipMemoryTypeHost ? (c)->side##Host : (c)->side##Device) + \
+#define START(c, side)                                                                             \
+    ((char*)((c)->side##MemoryType == hipMemoryTypeHost ? (c)->side##Host : (c)->side##Device) +   \
      (c)->side##Y * (c)->side##Pitch + (c)->side##XInBytes)
-#define DESCRIBED_COPY(c)                                                                  \
-    COPY_2D(START(c, dst), side_of((c)->dstMemoryType), (c)->dstPitch, START(c, src), \
+#define DESCRIBED_COPY(c)                                                                          \
+    COPY_2D(START(c, dst), side_of((c)->dstMemoryType), (c)->dstPitch, START(c, src),              \
             side_of((c)->srcMemoryType), (c)->srcPitch, (c)->WidthInBytes, (c)->Height)
 
 Status convert_copy_3d(Command* out, const HIP_MEMCPY3D* copy) {

@@ -18,8 +18,9 @@ hipError_t hipStreamSynchronize(hipStream_t stream) {
     ENTRY(WORK | UNSAFE, synchronize_stream(stream));
 }
 
-#define ASK(out, value) \
-    Stream s; ENTRY(LOCAL, THEN(describe_stream(&s, stream), PUT(out, value)))
+#define ASK(out, value)                                                                            \
+    Stream s;                                                                                      \
+    ENTRY(LOCAL, THEN(describe_stream(&s, stream), PUT(out, value)))
 
 hipError_t hipStreamGetFlags(hipStream_t stream, unsigned* out) { ASK(out, !s.blocking); }
 hipError_t hipStreamGetPriority(hipStream_t stream, int* out) { ASK(out, s.priority); }

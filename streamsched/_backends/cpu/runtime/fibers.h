@@ -51,7 +51,7 @@ static void release_barrier(Worker& worker) {
     worker.votes = worker.at_barrier = 0;
 }
 
-#define EACH_LANE(lane, mask) \
+#define EACH_LANE(lane, mask)                                                                      \
     for (u64 rest = (mask), lane; rest && (lane = __builtin_ctzll(rest), true); rest &= rest - 1)
 
 static void exchange(Fiber* lanes, u64 group) {
@@ -83,8 +83,8 @@ static void release_warp(Worker& worker, unsigned base, unsigned width) {
         const Fiber& leader = lanes[__builtin_ctzll(waiting)];
         u64 group = 0;
         EACH_LANE(lane, waiting)
-            group |= u64(lanes[lane].mask == leader.mask && lanes[lane].exchange == leader.exchange)
-                     << lane;
+        group |= u64(lanes[lane].mask == leader.mask && lanes[lane].exchange == leader.exchange)
+                 << lane;
         waiting &= ~group;
         if (group != (leader.mask & live)) continue;
         exchange(lanes, group);
@@ -112,8 +112,10 @@ static void pass_baton(Worker& worker) {
     int baton = worker.job->control->baton;
     char byte = 0;
     ssize_t done;
-    do done = write(baton, &byte, 1); while (done < 0 && errno == EINTR);
-    do done = read(baton, &byte, 1); while (done < 0 && errno == EINTR);
+    do done = write(baton, &byte, 1);
+    while (done < 0 && errno == EINTR);
+    do done = read(baton, &byte, 1);
+    while (done < 0 && errno == EINTR);
     if (done != 1) streamsched_fail(&worker, STREAMSCHED_STOPPED, "stopped");
     worker.waits = 0;
 }
@@ -141,8 +143,10 @@ static void wake_sleepers(Worker& worker, u64 time) {
     const streamsched_control& control = *worker.job->control;
     u64 interval = time - worker.clock;
     worker.clock = time;
-    if (!control.simulated) sleep_for(worker, interval);
-    else if (control.patience && ++worker.waits >= control.patience) pass_baton(worker);
+    if (!control.simulated)
+        sleep_for(worker, interval);
+    else if (control.patience && ++worker.waits >= control.patience)
+        pass_baton(worker);
     release(worker, ASLEEP, time, control.simulated ? time : nanoseconds());
 }
 
@@ -158,7 +162,8 @@ static __attribute__((noinline)) void start_round(Worker& worker) {
     if (u64 time = earliest(worker, ASLEEP); time != NONE) return wake_sleepers(worker, time);
     streamsched_fail(&worker, STREAMSCHED_DEADLOCK,
                      "%u threads wait in a warp function for lanes that never call it; "
-                     "name in its mask only the lanes that do", worker.at_warp);
+                     "name in its mask only the lanes that do",
+                     worker.at_warp);
 }
 
 // Callers end with this, so that the switch goes straight back into the kernel.
@@ -180,7 +185,8 @@ static inline u64 hand_over(Worker& worker, unsigned thread) {
 // Returns only to the first thread, on the host thread's stack, once the whole block has exited.
 static void exit_thread(Worker& worker, unsigned thread) {
     worker.fibers[thread].state = EXITED;
-    if (--worker.live) hand_over(worker, thread);
+    if (--worker.live)
+        hand_over(worker, thread);
     else if (thread != worker.first)
         streamsched_switch(&worker.fibers[thread].stack_pointer,
                            worker.fibers[worker.first].stack_pointer, &worker, 0);

@@ -30,7 +30,8 @@ static void* help(void*) {
         timespec deadline;
         clock_gettime(CLOCK_REALTIME, &deadline);
         deadline.tv_sec += IDLE_SECONDS;
-        while (!pool.wanted && !pthread_cond_timedwait(&pool.posted, &pool.lock, &deadline)) {}
+        while (!pool.wanted && !pthread_cond_timedwait(&pool.posted, &pool.lock, &deadline)) {
+        }
         --pool.idle;
         if (!pool.wanted) break;
         Job* job = pool.jobs;

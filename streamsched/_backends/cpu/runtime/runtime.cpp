@@ -65,7 +65,8 @@ static __attribute__((noinline)) void claim_blocks(Worker& worker, Job& job) {
         if (shared[job.shared_bytes + offset] != GARBAGE)
             streamsched_fail(&worker, STREAMSCHED_BAD_ADDRESS,
                              "wrote past its %u bytes of dynamic shared memory; launch it with a "
-                             "larger shared_memory", job.shared_bytes);
+                             "larger shared_memory",
+                             job.shared_bytes);
 }
 
 static void run_blocks(Job& job) {

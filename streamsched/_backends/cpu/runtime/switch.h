@@ -13,8 +13,8 @@ extern "C" u64 streamsched_switch(void** save, void* resume, Worker* worker, u64
 #ifdef __APPLE__
 #define SWITCH_LABEL ".text\n.p2align 4\n.globl _streamsched_switch\n_streamsched_switch:\n"
 #else
-#define SWITCH_LABEL \
-    ".text\n.p2align 4\n.globl streamsched_switch\n.hidden streamsched_switch\n" \
+#define SWITCH_LABEL                                                                               \
+    ".text\n.p2align 4\n.globl streamsched_switch\n.hidden streamsched_switch\n"                   \
     "streamsched_switch:\n"
 #endif
 

@@ -13,7 +13,8 @@ namespace streamsched {
 inline const streamsched_symbol* symbols;
 
 struct Symbol : streamsched_symbol {
-    template <class T> Symbol(const char* name, T* address)
+    template <class T>
+    Symbol(const char* name, T* address)
         : streamsched_symbol{name, (void*)address, sizeof(T),
                              !streamsched_traits::Element<T>::constant, symbols} {
         symbols = this;
@@ -26,7 +27,9 @@ struct Shared {
     unsigned declaration, bytes;
     const Shared* next = all;
     Shared(const void* scope, unsigned declaration, unsigned bytes)
-        : scope(scope), declaration(declaration), bytes(bytes) { all = this; }
+        : scope(scope), declaration(declaration), bytes(bytes) {
+        all = this;
+    }
 };
 
 template <class Scope> inline char identity;
@@ -43,8 +46,9 @@ STREAMSCHED_STATE thread_local bool describing;
 STREAMSCHED_STATE const void* described_scope;
 STREAMSCHED_STATE unsigned described_bounds;
 
-template <class Scope> STREAMSCHED_INLINE void describe(unsigned bounds = STREAMSCHED_MAX_THREADS,
-                                                        unsigned = 0, unsigned = 0) {
+template <class Scope>
+STREAMSCHED_INLINE void describe(unsigned bounds = STREAMSCHED_MAX_THREADS, unsigned = 0,
+                                 unsigned = 0) {
     described_scope = &identity<Scope>;
     described_bounds =
         bounds && bounds < STREAMSCHED_MAX_THREADS ? bounds : STREAMSCHED_MAX_THREADS;
@@ -76,14 +80,18 @@ template <class... P> struct Layout {
 
 // Holds an argument that was copied as bytes, with no constructor run.
 template <unsigned Index, class T> struct Argument {
-    union { T value; };
+    union {
+        T value;
+    };
     Argument(const char* bytes) { __builtin_memcpy((void*)&value, bytes, sizeof(T)); }
     ~Argument() {}
 };
 
 template <unsigned...> struct Indices {};
 template <unsigned N, unsigned... I> struct Count : Count<N - 1, N - 1, I...> {};
-template <unsigned... I> struct Count<0, I...> { using type = Indices<I...>; };
+template <unsigned... I> struct Count<0, I...> {
+    using type = Indices<I...>;
+};
 
 template <auto Kernel, class Indices, class... P> struct Entry;
 template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I...>, P...> {
@@ -155,8 +163,10 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
     static int launch(const unsigned* grid, const unsigned* size, unsigned shared,
                       const void* parameters, streamsched_control* control) {
         constexpr auto all_threads = [] {
-            if constexpr (Waits) return &each_thread;
-            else return &vectorised<Counter>;
+            if constexpr (Waits)
+                return &each_thread;
+            else
+                return &vectorised<Counter>;
         }();
         static streamsched_code code = {all_threads, one_thread, warpSize, 0};
         return streamsched_launch(&code, grid, size, shared, parameters, control);
@@ -170,18 +180,23 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
         Call call(zeros);
         describing = true;
         call();
-        return {name, launch<Waits, Counter>, sizeof...(P), layout.offsets, layout.sizes,
-                shared_bytes(shared), described_bounds, may_wait, probe};
+        return {name,         launch<Waits, Counter>, sizeof...(P),     layout.offsets,
+                layout.sizes, shared_bytes(shared),   described_bounds, may_wait,
+                probe};
     }
 };
 
 // A reference is refused later, from the signature, with a better message than a compiler's.
-template <class T> struct Value { using type = T; };
-template <class T> struct Value<T&> { using type = T; };
+template <class T> struct Value {
+    using type = T;
+};
+template <class T> struct Value<T&> {
+    using type = T;
+};
 
 template <auto Kernel, class... P>
-Entry<Kernel, typename Count<sizeof...(P)>::type, typename Value<P>::type...> entry_for(
-    void (*)(P...));
+Entry<Kernel, typename Count<sizeof...(P)>::type, typename Value<P>::type...>
+entry_for(void (*)(P...));
 
 template <auto Kernel> using EntryOf = decltype(entry_for<Kernel>(Kernel));
 

@@ -32,6 +32,6 @@
 #ifdef NDEBUG
 #define assert(...) ((void)0)
 #else
-#define assert(...) \
+#define assert(...)                                                                                \
     ((__VA_ARGS__) ? (void)0 : ::streamsched::failed(#__VA_ARGS__, __FILE__, __LINE__))
 #endif

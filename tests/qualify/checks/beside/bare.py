@@ -7,9 +7,9 @@ import threading
 import numpy as np
 import pytest
 
-from streamsched._api import dlpack
-from streamsched._plan.tracker import Tracker
-from streamsched._run.views import View
+from streamsched._arrays import dlpack
+from streamsched._engine import Tracker
+from streamsched._memory import View
 
 from . import edges
 from .edges import SIZE

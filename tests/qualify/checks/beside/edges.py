@@ -25,8 +25,8 @@ import numpy as np
 import pytest
 
 import streamsched as ss
-from streamsched._backends.gpu.backend import GpuBackend
 from tests import standin
+from tests.cuts import cut_waits
 
 from ..support import Driver
 
@@ -103,7 +103,7 @@ class Scene:
 
     def cut_our_waits(self):
         if self.cut:
-            self._monkeypatch.setattr(GpuBackend, "wait", lambda *_: None)
+            cut_waits(self._monkeypatch, self.lab.rig.name)
 
     async def race(self, later):
         """Give the later work every chance to go first, then release the earlier."""

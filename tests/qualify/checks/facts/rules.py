@@ -7,7 +7,7 @@ from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 
 import pytest
 
-from streamsched._api.discovery import resolve
+from streamsched._backends import resolve
 from streamsched._backends.cuda.driver import _STICKY
 from tests import standin
 from tests.raw import UNTIMED, Raw, peek

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from ctypes import byref, c_void_p
 
-from streamsched._run.issuer import MAX_WEIGHT, WINDOW
+from streamsched._engine import MAX_WEIGHT, WINDOW
 from tests import standin
 from tests.raw import PORTABLE, SLEEPS, UNTIMED
 

@@ -1,0 +1,92 @@
+cmake_minimum_required(VERSION 3.26)
+project(streamsched LANGUAGES CXX)
+
+option(STREAMSCHED_MODULES "Build the Cython modules" ON)
+option(STREAMSCHED_TESTS "Build tests/native" OFF)
+option(STREAMSCHED_STRICT "Treat warnings in our C++ as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# One unit for all the C++ compiles faster, and lets the compiler inline across files.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_compile_options(-ffunction-sections -fno-plt)
+  add_link_options(-Wl,--gc-sections)
+endif()
+find_package(Threads REQUIRED)
+
+set(package ${PROJECT_SOURCE_DIR}/streamsched)
+
+# Each module takes what it needs from this library, so the library has no global state to share.
+file(GLOB sources CONFIGURE_DEPENDS ${package}/_*/*.cpp ${package}/_backends/*/driver.cpp)
+add_library(engine STATIC ${sources})
+set_target_properties(engine PROPERTIES UNITY_BUILD ON)
+target_include_directories(engine PUBLIC ${package})
+target_link_libraries(engine PUBLIC Threads::Threads)
+set(strict $<$<BOOL:${STREAMSCHED_STRICT}>:-Wall -Wextra -Wpedantic -Wshadow -Werror>)
+target_compile_options(engine PRIVATE ${strict})
+
+if(STREAMSCHED_TESTS)
+  file(GLOB tests CONFIGURE_DEPENDS tests/native/*.cpp)
+  add_executable(native_tests ${tests})
+  set_target_properties(native_tests PROPERTIES UNITY_BUILD ON)
+  set_source_files_properties(tests/native/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_link_libraries(native_tests PRIVATE engine)
+  target_compile_options(native_tests PRIVATE ${strict})
+endif()
+
+if(NOT STREAMSCHED_MODULES)
+  return()
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${package}/_*/*.pyx)
+
+# pip gives each install a new folder, so adding an extra would otherwise compile everything again.
+if(SKBUILD AND SKBUILD_STATE STREQUAL "editable")
+  file(GLOB_RECURSE inputs ${package}/*.cpp ${package}/*.h ${package}/*.pyx ${package}/*.pxd)
+  set(fresh ON)
+  foreach(module ${modules})
+    string(REPLACE ".pyx" ".${Python_SOABI}.so" built ${PROJECT_SOURCE_DIR}/${module})
+    foreach(input ${inputs} ${CMAKE_CURRENT_LIST_FILE})
+      if(${input} IS_NEWER_THAN ${built})
+        set(fresh OFF)
+      endif()
+    endforeach()
+  endforeach()
+  if(fresh)
+    set_target_properties(engine PROPERTIES EXCLUDE_FROM_ALL ON)
+    return()
+  endif()
+endif()
+
+foreach(module ${modules})
+  cmake_path(GET module STEM name)
+  cmake_path(GET module PARENT_PATH folder)
+  set(generated ${PROJECT_BINARY_DIR}/${name}.cpp)
+  add_custom_command(
+    OUTPUT ${generated}
+    COMMAND Python::Interpreter -m cython --cplus -3 --depfile --warning-errors
+            -X auto_pickle=False,nonecheck=True -I ${PROJECT_SOURCE_DIR} -o ${generated} ${PROJECT_SOURCE_DIR}/${module}
+    DEPENDS ${module}
+    DEPFILE ${generated}.dep
+    VERBATIM)
+  python_add_library(module_${name} MODULE WITH_SOABI ${generated})
+  set_target_properties(module_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(module_${name} PRIVATE engine Python::NumPy)
+  target_compile_definitions(module_${name} PRIVATE
+    NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION CYTHON_CLINE_IN_TRACEBACK=0)
+  target_compile_options(module_${name} PRIVATE $<$<BOOL:${STREAMSCHED_STRICT}>:-Wall -Werror>)
+  if(SKBUILD_STATE STREQUAL "editable")
+    # Beside the source, so that the checkout imports in any interpreter of this version.
+    set_target_properties(module_${name} PROPERTIES
+      LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_SOURCE_DIR}/${folder}>)
+  else()
+    install(TARGETS module_${name} LIBRARY DESTINATION ${folder})
+  endif()
+endforeach()

@@ -1,0 +1,140 @@
+"""DLPack capsules. NumPy builds and frees them, so no Python callback has to survive exit."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from .._memory import Shape, View, ndarray_at
+
+CPU: Final = 1
+CUDA: Final = 2
+ROCM: Final = 10
+CUDA_MANAGED: Final = 13
+#: Ordinary memory, and what CUDA and ROCm have pinned.
+ON_HOST: Final = (CPU, 3, 11)
+
+_READ_ONLY: Final = 1
+_KINDS: Final = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+#: Type codes of the dtypes that `ml_dtypes` adds to NumPy.
+_EXTRA: Final = {
+    "bfloat16": 4,
+    "float8_e3m4": 7,
+    "float8_e4m3": 8,
+    "float8_e4m3b11fnuz": 9,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+    "float8_e8m0fnu": 14,
+}
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Description(NamedTuple):
+    address: int
+    shape: Shape
+    strides: Shape | None
+    dtype: np.dtype[Any]
+    readonly: bool
+
+
+def make_capsule(
+    view: View, owner: object, device: tuple[int, int], versioned: bool, readonly: bool
+) -> Any:
+    code = _EXTRA.get(view.dtype.name)
+    if code is None and view.dtype.kind not in _KINDS.values():
+        raise BufferError(f"DLPack has no dtype {view.dtype}; export array.view('uint8')")
+    typestr = view.dtype.str if code is None else f"=u{view.dtype.itemsize}"
+    # It lies about where the memory is, but nothing reads through it. The old form has no flags.
+    carrier = ndarray_at(
+        view.address, view.shape, view.strides, typestr, owner, readonly and versioned
+    )
+    capsule = carrier.__dlpack__(max_version=(1, 0) if versioned else None)
+    del carrier
+    tensor, _ = _open(capsule)
+    tensor.device_type, tensor.device_id = device
+    if code is not None:
+        tensor.code = code
+    if not view.nbytes and device[0] != CPU:
+        tensor.data = 0
+    return capsule
+
+
+def describe(capsule: Any) -> Description:
+    """Read a capsule without consuming it, so that it frees the memory when it goes."""
+    tensor, flags = _open(capsule)
+    dtype = _dtype(tensor)
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = None
+    if tensor.strides:
+        # CuPy has divided negative strides as unsigned numbers. Wrapping around undoes that.
+        steps = tensor.strides[: tensor.ndim]
+        strides = tuple(ctypes.c_int64(step * dtype.itemsize).value for step in steps)
+    return Description(
+        tensor.data + tensor.byte_offset, shape, strides, dtype, bool(flags & _READ_ONLY)
+    )
+
+
+def _open(capsule: Any) -> tuple[_Tensor, int]:
+    name = _name_of(capsule)
+    if name == b"dltensor":
+        return _Tensor.from_address(_pointer_of(capsule, name)), 0
+    if name != b"dltensor_versioned":
+        raise ValueError(f"__dlpack__ returned a capsule named {name!r}, not an unused tensor")
+    managed = _Versioned.from_address(_pointer_of(capsule, name))
+    if managed.major != 1:
+        raise ValueError(f"version {managed.major} of DLPack is unknown")
+    return managed.tensor, managed.flags
+
+
+def _dtype(tensor: _Tensor) -> np.dtype[Any]:
+    extra = next((name for name, code in _EXTRA.items() if code == tensor.code), None)
+    if tensor.lanes != 1 or tensor.bits % 8 or (extra is None and tensor.code not in _KINDS):
+        raise TypeError(
+            f"NumPy has no dtype for DLPack's code {tensor.code} with {tensor.bits} bits "
+            f"and {tensor.lanes} lanes"
+        )
+    if extra is None:
+        return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
+    try:
+        dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), extra))
+    except ImportError:
+        raise TypeError(f"{extra} arrays need ml_dtypes: pip install ml_dtypes") from None
+    return dtype

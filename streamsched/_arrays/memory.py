@@ -1,0 +1,70 @@
+"""Pinned arrays, and what the pools hold."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._memory import Export, Shape, ndarray_at
+from .._runtime import Context
+
+
+@dataclass(frozen=True)
+class MemoryStatistics:
+    """Bytes, of one device except for `pinned`."""
+
+    #: In arrays, and in dropped arrays that unfinished tasks still use.
+    allocated: int
+    #: Taken from the driver: `allocated` and the cache.
+    reserved: int
+    #: The most that `allocated` has been.
+    peak: int
+    #: Page-locked host memory: staging buffers, pinned arrays and their cache.
+    pinned: int
+    #: As the driver reports them.
+    free: int
+    total: int
+
+
+def statistics(context: Context) -> MemoryStatistics:
+    runtime, state = context.runtime, context.scope.state
+    free, total = 0, state.device.total_memory
+    if not context.closed and context.engine.fault is None:
+        with runtime.backend.bound(state.number):
+            free, total = runtime.backend.memory_info(state.number)
+        context.engine.poll()
+        context.engine.poisons.release_frames()
+        runtime.collect()
+    pool, pinned = state.allocator, runtime.pinned.reserved
+    return MemoryStatistics(pool.allocated, pool.reserved, pool.peak, pinned, free, total)
+
+
+async def pinned(context: Context, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    pool = context.runtime.pinned
+    nbytes = math.prod(shape) * dtype.itemsize
+
+    def allocate() -> NDArray[Any]:
+        return array_in(pool.export(pool.allocate(max(nbytes, 1))), shape, dtype)
+
+    return await context.run_chore("pinned", allocate)
+
+
+def array_in(export: Export, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    block = export.allocation
+    return np.ndarray(shape, dtype, ndarray_at(block.address, (block.size,), None, "|u1", export))
+
+
+async def empty_cache(context: Context) -> None:
+    runtime = context.runtime
+
+    def free() -> None:
+        runtime.engine.poll()
+        runtime.engine.poisons.release_frames()
+        for pool in runtime.pools:
+            pool.free(pool.shed())
+
+    await context.run_chore("empty_cache", free)

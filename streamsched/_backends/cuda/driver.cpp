@@ -1,0 +1,84 @@
+// What only CUDA does: contexts, sleeping on an event, and its ways to describe a copy.
+#include "_backends/gpu/driver.h"
+
+namespace streamsched {
+namespace {
+
+constexpr int device_memory = 2;
+constexpr int unified_memory = 4;
+
+/// `CUDA_MEMCPY3D` and `CUDA_MEMCPY3D_PEER`, which are laid out alike.
+///
+/// `cuMemcpy2DAsync` may refuse a copy within a device unless `cuMemAllocPitch` chose the pitches.
+/// The 3-D calls take any pitch.
+struct Copy3d {
+    struct Side {
+        std::size_t x = 0, y = 0, z = 0, level = 0;
+        int memory_type = 0;
+        void* host_address = nullptr;
+        std::uint64_t address = 0;
+        void* array = nullptr;
+        /// Reserved, and so 0, in the first of the two.
+        std::uintptr_t context = 0;
+        std::size_t pitch = 0, height = 0;
+    };
+    Side src, dst;
+    std::size_t width, height, depth = 1;
+
+    Copy3d(const Copy& copy, int memory_type) : width(copy.width), height(copy.height) {
+        src.memory_type = dst.memory_type = memory_type;
+        src.height = dst.height = copy.height;
+        src.address = copy.src;
+        dst.address = copy.dst;
+        src.pitch = copy.src_pitch;
+        dst.pitch = copy.dst_pitch;
+    }
+};
+
+static_assert(sizeof(Copy3d) == 200);
+
+class CudaDriver final : public GpuDriver {
+public:
+    using GpuDriver::GpuDriver;
+
+    bool can_block() const override { return true; }
+
+    // Two calls in all. Reading the current context, setting ours and restoring it takes three.
+    Status bind(int device, int& /*previous*/) override {
+        return call(table().push_context, context(device));
+    }
+
+    Status unbind(int /*previous*/) override {
+        void* popped = nullptr;
+        return call(table().pop_context, &popped);
+    }
+
+private:
+    Status copy(void* stream, const Copy& copy) const override {
+        if (is_between_peers(copy)) return copy_between_peers(stream, copy);
+        // Addresses are unified, so the driver can tell the direction.
+        if (copy.height == 1) return call(table().copy, copy.dst, copy.src, copy.width, stream);
+        const Copy3d description(copy, unified_memory);
+        return call(table().copy_rows, &description, stream);
+    }
+
+    Status copy_between_peers(void* stream, const Copy& copy) const {
+        const std::uintptr_t dst = context(copy.dst_device);
+        const std::uintptr_t src = context(copy.src_device);
+        if (copy.height == 1) {
+            return call(table().copy_peer, copy.dst, dst, copy.src, src, copy.width, stream);
+        }
+        Copy3d description(copy, device_memory);
+        description.dst.context = dst;
+        description.src.context = src;
+        return call(table().copy_peer_rows, &description, stream);
+    }
+};
+
+}  // namespace
+
+std::shared_ptr<GpuDriver> open_cuda(const Table& table, std::vector<std::uintptr_t> contexts) {
+    return std::make_shared<CudaDriver>(table, std::move(contexts));
+}
+
+}  // namespace streamsched

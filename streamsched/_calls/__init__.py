@@ -1,0 +1,28 @@
+"""Turns a launch, a copy or a function into steps."""
+
+from . import general, values
+from .binder import Launcher, overwrite, read
+from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module
+from .operands import copyable, operand
+from .submission import Capture, Captured, submit
+from .submitter import Recording, Submitter
+
+__all__ = [
+    "Capture",
+    "Captured",
+    "Kernel",
+    "KernelAttributes",
+    "Launcher",
+    "Module",
+    "Recording",
+    "Submitter",
+    "compile_module",
+    "copyable",
+    "general",
+    "load_module",
+    "operand",
+    "overwrite",
+    "read",
+    "submit",
+    "values",
+]

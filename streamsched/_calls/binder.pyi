@@ -1,0 +1,47 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+from typing_extensions import disjoint_base
+
+from .._arrays import Operand
+from .._backends import Function
+from .._engine import Access, Step
+from .._engine.future import Payload
+from .._runtime import Context, DeviceState
+
+@final
+class Declared:
+    value: Any
+    mode: int
+
+def read(array: Any) -> Any:
+    """Declare that a task only reads an array, or each array in a list or tuple."""
+
+def overwrite(array: Any) -> Any:
+    """Declare that a task writes all of an array, and does not need what it held."""
+
+@final
+class Loan(Payload): ...
+
+@final
+class Launcher(Payload):
+    context: Context
+    name: str
+    module: object
+    def __init__(
+        self,
+        context: Context,
+        name: str,
+        functions: Sequence[Function],
+        globals: Sequence[list[Access]],
+        module: object,
+    ) -> None: ...
+    def globals(self) -> tuple[Access, ...]: ...
+    def step(
+        self, args: tuple[Any, ...], grid: Any, block: Any, shared: Any, state: DeviceState
+    ) -> tuple[Step, list[Operand]]: ...
+
+@disjoint_base
+class KernelBase:
+    _launcher: Launcher
+    def __init__(self, launcher: Launcher) -> None: ...

@@ -1,0 +1,174 @@
+"""Each kind of task, whatever its arguments: checks them, plans its steps and submits those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Array, Operand, allocate, checked_shape, is_foreign_device_array
+from .._engine import OVERWRITE, READ, Future, Step, Tracker, Work
+from .._memory import View, host_view
+from .._runtime import Context, Scope, Task, futures_of, handle_of
+from . import functions, values
+from .operands import Arguments, copyable
+from .refusals import not_an_array
+from .submission import name_of, submit
+
+if TYPE_CHECKING:
+    from .binder import Launcher
+
+
+def launch(
+    context: Context,
+    scope: Scope,
+    launcher: Launcher,
+    args: tuple[Any, ...],
+    sizes: tuple[Any, Any, Any],
+    after: Any,
+    name: Any,
+) -> Task[None]:
+    step, operands = launcher.step(args, *sizes, scope.state)
+    name, earlier = name_of(name, launcher.name), futures_of(context, after)
+    return submit(context, scope, name, [step], earlier, operands, arrays=(launcher, *args))
+
+
+def copy(context: Context, scope: Scope, dst: Any, src: Any, after: Any, name: Any) -> Task[None]:
+    earlier, name = futures_of(context, after), name_of(name, "copy")
+    if isinstance(dst, list | tuple) and isinstance(src, list | tuple):
+        if len(dst) != len(src):
+            raise ValueError(f"{name}: {len(dst)} destinations for {len(src)} sources")
+        given = [(f"destination {n}", f"source {n}", dst[n], src[n]) for n in range(len(dst))]
+    else:
+        given = [("the destination", "the source", dst, src)]
+    steps, borrowed = plan_copy(context, scope, given, name)
+    return submit(context, scope, name, steps, earlier, borrowed, arrays=given)
+
+
+def plan_copy(
+    context: Context, scope: Scope, given: Sequence[tuple[str, str, Any, Any]], name: str
+) -> tuple[list[Step], list[Operand]]:
+    """Return the steps for labelled pairs of arrays, and the host arrays that they borrow."""
+    pairs: list[tuple[View, View]] = []
+    borrowed: list[Operand] = []
+    for dst_label, src_label, dst, src in given:
+        to = copyable(context, name, dst_label, dst, OVERWRITE)
+        of = copyable(context, name, src_label, src, READ)
+        if to.view.shape != of.view.shape:
+            raise ValueError(
+                f"{name}: {dst_label} has shape {to.view.shape}, and {src_label} {of.view.shape}"
+            )
+        if to.view.dtype != of.view.dtype:
+            raise TypeError(
+                f"{name}: {dst_label} has dtype {to.view.dtype}, and {src_label} {of.view.dtype}; "
+                f"a copy converts nothing"
+            )
+        pairs.append((to.view, of.view))
+        borrowed += [one for one in (to, of) if isinstance(one.view.owner, np.ndarray)]
+    reusable = scope.capture is not None or (context.check and bool(borrowed))
+    return context.runtime.copier.plan_copy(pairs, name, scope.state.number, reusable), borrowed
+
+
+def fill(context: Context, scope: Scope, dst: Any, value: Any, after: Any, name: Any) -> Task[None]:
+    earlier = futures_of(context, after)
+    view = copyable(context, "fill", "the destination", dst, OVERWRITE).view
+    element, name = values.element(value, view.dtype), name_of(name, "fill")
+    step = context.runtime.copier.plan_fill(view, element, name, scope.state.number)
+    return submit(context, scope, name, [step], earlier, arrays=[dst])
+
+
+def empty(scope: Scope, shape: Any, dtype: np.dtype[Any]) -> Array:
+    return allocate(scope.state, checked_shape(shape, dtype), dtype)
+
+
+def clear(context: Context, scope: Scope, array: Array) -> None:
+    zero = bytes(array.dtype.itemsize)
+    step = context.runtime.copier.plan_fill(array._view, zero, "zeros", scope.state.number)
+    submit(context, scope, "zeros", [step], (), arrays=[array])
+
+
+def to_host(
+    context: Context, scope: Scope, array: Any, after: Any, name: Any
+) -> Task[NDArray[Any]]:
+    earlier, name = futures_of(context, after), name_of(name, "to_host")
+    steps, result = plan_download(context, array, name)
+    return submit(context, scope, name, steps, earlier, value=result)
+
+
+def plan_download(context: Context, array: Any, name: str) -> tuple[list[Step], NDArray[Any]]:
+    if isinstance(array, np.ndarray):
+        raise TypeError(f"{name}: the array is on the host already")
+    src = copyable(context, name, "the array", array, READ).view
+    result = np.empty(src.shape, src.dtype)
+    pair = host_view(result, Tracker()), src  # No other task knows the result.
+    return context.runtime.copier.plan_copy([pair], name, max(src.device, 0)), result
+
+
+def to_device(context: Context, scope: Scope, host: Any) -> Array:
+    if isinstance(host, Array):
+        raise TypeError("to_device: the array is on a device already; use sched.copy")
+    if is_foreign_device_array(host):
+        raise not_an_array("to_device: the array", host)
+    src = copyable(context, "to_device", "the array", np.asanyarray(host), READ).view
+    earlier = _failed_writers(context, src)
+    array = allocate(scope.state, src.shape, src.dtype)
+    step = context.runtime.copier.plan_snapshot(array._view, src, "to_device")
+    submit(context, scope, "to_device", [step], earlier)
+    return array
+
+
+def _failed_writers(context: Context, view: View) -> tuple[Future, ...]:
+    """A snapshot reads poisoned bytes now, and its upload never will, so that must follow these."""
+    for access in view.accesses(READ):
+        for twin in (access, access.shadow()) if context.check else (access,):
+            writers, failure = context.engine.writers(twin)
+            futures = [writer.future for writer in writers]
+            if not all(future is not None and future._finished for future in futures):
+                raise ValueError(
+                    "to_device: an unfinished task writes the array; await it, or use sched.copy"
+                )
+            if futures:  # They will never run, but poison their bytes only when they are done.
+                failure = max(filter(None, futures), key=lambda one: one._number)._failure
+            if failure is not None:
+                return (Future(failure.name, failure=failure),)
+    return ()
+
+
+def replay(context: Context, scope: Scope, steps: list[Step], after: Any, name: Any) -> Task[None]:
+    earlier = futures_of(context, after)
+    return submit(context, scope, name_of(name, "replay"), steps, earlier)
+
+
+def run_on_host(
+    context: Context, fn: Callable[..., Any], args: tuple[Any, ...], after: Any, name: Any
+) -> Task[Any]:
+    scope = context.admit("run_on_host").off_stream()
+    name = name_of(name, functions.function_name("run_on_host", fn))
+    arguments = Arguments(context, name, args)
+    step = functions.host_function(context, fn, arguments)
+    return submit(context, scope, name, [step], futures_of(context, after), arguments.operands)
+
+
+def run_on_stream(
+    context: Context, fn: Callable[..., Any], args: tuple[Any, ...], after: Any, name: Any
+) -> Task[Any]:
+    scope = context.admit("run_on_stream")
+    name = name_of(name, functions.function_name("run_on_stream", fn))
+    arguments = Arguments(context, name, args)
+    step = functions.stream_function(context, scope, name, fn, arguments)
+    return submit(context, scope, name, [step], futures_of(context, after), arguments.operands)
+
+
+def record(context: Context, stream: Any, after: Any, name: Any) -> Task[None]:
+    scope = context.admit("record").off_stream()
+    earlier, name = futures_of(context, after), name_of(name, "record")
+    external, handle = context.runtime.external, handle_of(stream)
+    devices = context.devices_of(stream, scope.state.number)
+    steps = [external.record(handle, device, stream) for device in devices]
+    if earlier or len(steps) > 1:
+        # The other library's stream itself must not be made to wait for them.
+        earlier = (*[context.engine.submit(name, [step]) for step in steps], *earlier)
+        steps = [Step(Work.JOIN, after_completion=True)]
+    return submit(context, scope, name, steps, earlier)

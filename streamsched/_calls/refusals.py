@@ -1,0 +1,22 @@
+"""Why an argument is no array that a task can use."""
+
+from __future__ import annotations
+
+from .._arrays import Array, is_foreign_device_array
+from .._engine import WRITES
+from .._runtime import Context
+
+
+def not_an_array(label: str, value: object) -> TypeError:
+    kind = type(value).__name__
+    if hasattr(type(value), "__dlpack__") or is_foreign_device_array(value):
+        return TypeError(f"{label} is another library's {kind}; pass sched.wrap(array)")
+    return TypeError(f"{label} must be an Array or a NumPy array, not {kind}")
+
+
+def refuse_array(context: Context, label: str, array: Array, mode: int) -> None:
+    """Raise if a task of this scheduler cannot use a device array in this way."""
+    if array._state.context is not context:
+        raise ValueError(f"{label} belongs to another scheduler")
+    if mode & WRITES and array._readonly:
+        raise ValueError(f"{label} is read-only")

@@ -1,0 +1,62 @@
+"""Converts and checks the sizes of a launch. `binder` skips this for the usual cases."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from .._backends import Function, Limits
+
+_Dim3 = tuple[int, int, int]
+
+
+def extents(
+    name: str, grid: Any, block: Any, function: Function, limits: Limits
+) -> tuple[_Dim3, _Dim3]:
+    blocks = _dim3(name, "grid", grid, 0, limits.max_grid)
+    threads = _dim3(name, "block", block, 1, limits.max_block)
+    count = threads[0] * threads[1] * threads[2]
+    most = min(limits.max_threads_per_block, function.max_threads_per_block)
+    if count > most:
+        whose = "the device's" if most == limits.max_threads_per_block else "this kernel's"
+        raise ValueError(
+            f"{name}: a block of {count} threads is past {whose} limit, "
+            f"max_threads_per_block={most}"
+        )
+    bound = limits.max_threads_per_dimension
+    if bound is not None and max(map(operator.mul, blocks, threads)) > bound:
+        raise ValueError(
+            f"{name}: grid {blocks} times block {threads} is past the device's limit, "
+            f"max_threads_per_dimension={bound}"
+        )
+    return blocks, threads
+
+
+def shared_memory(name: str, given: Any, function: Function, limits: Limits) -> int:
+    nbytes = _count(name, "shared_memory", given)
+    static = function.static_shared_memory
+    if nbytes < 0 or nbytes + static > limits.max_shared_memory:
+        raise ValueError(
+            f"{name}: shared_memory={nbytes}, with {static} static bytes, is outside the "
+            f"device's limit, max_shared_memory={limits.max_shared_memory}"
+        )
+    return nbytes
+
+
+def _count(name: str, what: str, given: Any) -> int:
+    if type(given) is bool or not hasattr(type(given), "__index__"):
+        raise TypeError(f"{name}: {what} takes integers, not {type(given).__name__}")
+    return operator.index(given)
+
+
+def _dim3(name: str, what: str, given: Any, least: int, most: _Dim3) -> _Dim3:
+    several = isinstance(given, tuple | list) or getattr(given, "ndim", 0) == 1
+    sizes = [_count(name, what, size) for size in (given if several else [given])]
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"{name}: {what} has one to three dimensions, not {len(sizes)}")
+    sizes += [1] * (3 - len(sizes))
+    if min(sizes) < least:
+        raise ValueError(f"{name}: {what}={given} has a size below {least}")
+    if any(map(operator.gt, sizes, most)):
+        raise ValueError(f"{name}: {what}={given} is past the device's limit, max_{what}={most}")
+    return sizes[0], sizes[1], sizes[2]

@@ -1,0 +1,58 @@
+"""Runs steps as if in order. It knows no arrays and no event loop. Start at machine.h."""
+
+from .books import ABORTED
+from .engine import Engine, Writer
+from .failures import log_failure, report
+from .future import Failure, Future, Members
+from .row import (
+    FENCE,
+    MAX_WEIGHT,
+    OBSERVE,
+    OVERWRITE,
+    PROVISIONAL,
+    READ,
+    READS,
+    UPDATE,
+    WINDOW,
+    WRITES,
+    Access,
+    Program,
+    Row,
+    Tracker,
+)
+from .step import ANY_STREAM, NO_WORKER, Route, Step, Work, host_step
+from .threads import SerialWorker, start_thread, start_thread_soon
+
+__all__ = [
+    "ABORTED",
+    "ANY_STREAM",
+    "FENCE",
+    "MAX_WEIGHT",
+    "NO_WORKER",
+    "OBSERVE",
+    "OVERWRITE",
+    "PROVISIONAL",
+    "READ",
+    "READS",
+    "UPDATE",
+    "WINDOW",
+    "WRITES",
+    "Access",
+    "Engine",
+    "Failure",
+    "Future",
+    "Members",
+    "Program",
+    "Route",
+    "Row",
+    "SerialWorker",
+    "Step",
+    "Tracker",
+    "Work",
+    "Writer",
+    "host_step",
+    "log_failure",
+    "report",
+    "start_thread",
+    "start_thread_soon",
+]

@@ -1,0 +1,146 @@
+from libc.stdint cimport int16_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libcpp cimport bool as cbool
+from libcpp.memory cimport shared_ptr
+from libcpp.vector cimport vector
+
+from streamsched._backends.native cimport CDriver, Command, Commands, Status
+from streamsched._plan cimport Accesses, CAccess, Cause, CTracker, Place, Ref, Role, Route
+
+
+cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
+    const int any_stream
+    const uint8_t no_worker
+
+    enum class Work(uint8_t):
+        commands, enqueue, host, join, signal
+
+    enum class Verb "streamsched::Program::Instruction::Verb"(uint8_t):
+        pass
+
+    struct Target "streamsched::Program::Target":
+        int device
+        void* handle
+
+    struct Instruction "streamsched::Program::Instruction":
+        Verb verb
+        int stream, operand
+
+    cppclass CProgram "streamsched::Program":
+        vector[Target] streams
+        vector[Command] commands
+        vector[Instruction] instructions
+
+    cppclass CStep "streamsched::Step":
+        Commands commands
+        Accesses accesses
+        const CProgram* program
+        int stream
+        int16_t device
+        uint16_t weight
+        Work work
+        Route route
+        uint8_t limiter
+        cbool after_completion, harmless, unordered, gives_back, verdict
+
+    cppclass Node:
+        pass
+
+    cppclass Ticket:
+        uint64_t number
+        double elapsed
+        cbool finished, failed, withdrawn, on_device
+
+    enum class Kind "streamsched::Notice::Kind":
+        refused, raised, withdrawn, inherited, forgotten, finished, done, job, hire, fault
+
+    cppclass Notice:
+        Kind kind
+        cbool at_fault
+        int stream
+        Ticket* ticket
+        uint64_t cause
+        Node* node
+        Status status
+
+    cppclass Span:
+        Ticket* ticket
+        uint64_t number
+        int stream
+        double start, end
+        vector[uint64_t] waited
+
+    cppclass Counts:
+        uint64_t records, waits, queries
+
+    cppclass Snapshot:
+        Counts counts
+        size_t live, waiting, working
+        uint64_t activity
+        cbool in_flight, attended
+
+    cppclass Writer:
+        Ticket* ticket
+        int stream
+        cbool external
+
+    cppclass Writers:
+        vector[Writer] tasks
+        Ref[Cause] poison
+
+    cppclass Job:
+        Node* node
+        Ticket* ticket
+        uint32_t index
+        int stream, device
+        cbool hire
+
+    cppclass Worker:
+        int stream
+
+    cppclass Bell:
+        void ring()
+
+    cppclass Interpreter:
+        void* (*release)() noexcept nogil
+        void (*acquire)(void*) noexcept nogil
+
+    cppclass CEngine "streamsched::Engine":
+        CEngine(shared_ptr[CDriver], Interpreter) except +
+        int add_stream(int, Role, void*) except +
+        uint8_t add_limiter(int, cbool) except +
+        int use_external(int, void*) except +
+        cbool submit(Ticket&, CStep*, size_t, const vector[Ticket*]&) except +
+        size_t cancel(const vector[Ticket*]&) except +
+        cbool poll() except +
+        cbool has_notices()
+        void take(vector[Notice]&, vector[Span]&) except +
+        Writers writers(const CAccess&) except +
+        cbool is_idle(CTracker&) except +
+        void fence(const Place&, const Ticket&) except +
+        void expire(const Place&, uint64_t) except +
+        Status handoff(const Ticket&, int, void*) except +
+        Status handoff(const Place&, int, void*) except +
+        int borrow(int) except +
+        void give_back(int) except +
+        cbool watch(Ticket&, shared_ptr[Bell]) except +
+        void unwatch(Ticket&) except +
+        void signal(Ticket&) except +
+        cbool relieve_with(Ticket&) except +
+        void lie_down(Ticket&) except +
+        void sleep_on(const Ticket&) except +
+        void drain() except +
+        cbool take_job(Worker&, Job&) except +
+        Job job_of(Node&)
+        void record_job(const Job&) except +
+        void end_job(const Job&, cbool) except +
+        cbool rest(Worker&) except +
+        void excuse() except +
+        cbool pause() except +
+        void attend() except +
+        Snapshot snapshot() except +
+        void trace(cbool, void (*)(Ticket*, cbool) noexcept nogil) except +
+        double clock_offset(int) except +
+        void validate() except +
+        void abandon(double) except +
+        void stop(cbool) except +
+        void bury() except +

@@ -1,0 +1,256 @@
+// The engine's calls. progress.cpp has those for its threads.
+#include "_engine/engine.h"
+
+namespace streamsched {
+
+Engine::Engine(std::shared_ptr<Driver> driver, Interpreter interpreter)
+    : driver_(std::move(driver)), lock_(interpreter), machine_(*driver_, outbox_) {
+    host_crew_.call();  // The owner starts the first worker.
+}
+
+Engine::~Engine() {
+    // A watcher shares the engine, so any that is left has ended, or is running this.
+    for (auto& [stream, watcher] : watchers_) {
+        if (watcher.thread.joinable()) watcher.thread.detach();
+    }
+}
+
+int Engine::add_stream(int device, Role role, void* handle) {
+    const Guard guard(lock_);
+    return machine_.add_stream(device, role, handle);
+}
+
+std::uint8_t Engine::add_limiter(int workers, bool traced) {
+    const Guard guard(lock_);
+    return machine_.add_limiter(workers, traced);
+}
+
+int Engine::use_external(int device, void* handle) {
+    const Guard guard(lock_);
+    return machine_.use_external(device, handle);
+}
+
+bool Engine::submit(Ticket& ticket, Step* steps, std::size_t count,
+                    const std::vector<Ticket*>& after) {
+    bool taken = false;
+    transact([&] {
+        taken = true;
+        machine_.submit(ticket, steps, count, after);
+    });
+    return taken;
+}
+
+std::size_t Engine::cancel(const std::vector<Ticket*>& tickets) {
+    std::size_t count = 0;
+    if (lock_.is_mine()) return count;
+    transact([&] {
+        // Last first, so that each is withdrawn in its own right.
+        for (auto ticket = tickets.rbegin(); ticket != tickets.rend(); ++ticket) {
+            if (machine_.withdraw(**ticket)) ++count;
+        }
+    });
+    return count;
+}
+
+bool Engine::poll() {
+    bool moved = false;
+    if (!lock_.is_mine()) transact([&] { moved = machine_.poll(); });
+    return moved;
+}
+
+void Engine::take(std::vector<Notice>& notices, std::vector<Span>& spans) {
+    if (lock_.is_mine()) return;
+    const Guard guard(lock_);
+    outbox_.take(notices);
+    taken_ = true;
+    machine_.issuer.tracer.spans.swap(spans);
+    has_notices_.store(false, std::memory_order_relaxed);
+}
+
+Writers Engine::writers(const Access& access) {
+    Writers found;
+    const Place& place = *access.place;
+    transact([&] {
+        found.tasks = machine_.writers(place);
+        const std::unique_ptr<Poison>& poison = place.tracker->poison;
+        if (poison) found.poison = Ref<Cause>(poison->find(place.region, nullptr));
+    });
+    return found;
+}
+
+bool Engine::is_idle(Tracker& tracker) {
+    const Guard guard(lock_);
+    return tracker.is_idle();
+}
+
+void Engine::fence(const Place& place, const Ticket& ticket) {
+    transact([&] {
+        const Handle step = Machine::end_of(ticket);
+        if (step.get()) place.tracker->impose(step, place.region);
+    });
+}
+
+void Engine::expire(const Place& place, std::uint64_t task) {
+    transact([&] {
+        std::unique_ptr<Poison>& poison = place.tracker->poison;
+        if (poison) poison->expire(place.region, task);
+        if (poison && poison->empty()) poison.reset();
+    });
+}
+
+Status Engine::handoff(const Ticket& ticket, int device, void* stream) {
+    Status status;
+    transact([&] {
+        Handles steps;
+        steps.push_back(Machine::end_of(ticket));
+        status = machine_.issuer.order(device, stream, Machine::events_of(steps));
+    });
+    return status;
+}
+
+Status Engine::handoff(const Place& place, int device, void* stream) {
+    Status status;
+    transact([&] {
+        const Handles steps = place.tracker->writers(place.region);
+        status = machine_.issuer.order(device, stream, Machine::events_of(steps));
+    });
+    return status;
+}
+
+int Engine::borrow(int device) {
+    int stream = any_stream;
+    transact([&] { stream = machine_.borrow(device); });
+    return stream;
+}
+
+void Engine::give_back(int stream) {
+    transact([&] { machine_.give_back(machine_.stream(stream)); });
+}
+
+bool Engine::watch(Ticket& ticket, std::shared_ptr<Bell> bell) {
+    const Guard guard(lock_);
+    if (ticket.finished) return false;
+    apply([&] {
+        bell_ = std::move(bell);
+        ++ticket.waiters;
+        ++outbox_.waiting;
+        ++outbox_.activity;
+    });
+    return true;
+}
+
+void Engine::unwatch(Ticket& ticket) {
+    if (lock_.is_mine()) return;
+    transact([&] {
+        if (ticket.waiters == 0) return;
+        --ticket.waiters;
+        --outbox_.waiting;
+    });
+}
+
+void Engine::signal(Ticket& ticket) {
+    transact([&] { outbox_.finish(ticket, nullptr); });
+}
+
+bool Engine::relieve_with(Ticket& ticket) {
+    bool taken = false;
+    transact([&] {
+        // Else something has ended since the caller looked.
+        taken = machine_.live() > 0 && outbox_.empty();
+        if (taken) machine_.relieve_with(ticket);
+    });
+    return taken;
+}
+
+void Engine::lie_down(Ticket& ticket) {
+    transact([&] {
+        if (ticket.finished) return;
+        ++ticket.waiters;
+        ++ticket.sleepers;
+        ++outbox_.waiting;
+        --outbox_.working;
+        ++outbox_.activity;
+    });
+}
+
+void Engine::sleep_on(const Ticket& ticket) {
+    Guard guard(lock_);
+    sleepers_.wait(guard, [&] { return ticket.finished || dead_; });
+}
+
+void Engine::drain() {
+    Guard guard(lock_);
+    apply([&] {
+        draining_ = true;
+        ++outbox_.waiting;
+        ++outbox_.activity;
+    });
+    sleepers_.wait(guard, [&] { return machine_.live() == 0 || dead_; });
+    apply([&] {
+        draining_ = false;
+        --outbox_.waiting;
+    });
+}
+
+Snapshot Engine::snapshot() {
+    const Guard guard(lock_);
+    const bool in_flight = !dead_ && !machine_.issuer.busy.empty();
+    return {machine_.issuer.counts,
+            dead_ ? 0 : machine_.live(),
+            outbox_.waiting,
+            outbox_.working,
+            outbox_.activity,
+            in_flight,
+            attended_};
+}
+
+void Engine::trace(bool active, Annotator annotate) {
+    const Guard guard(lock_);
+    machine_.issuer.tracer.active = active;
+    if (annotate) machine_.issuer.tracer.annotate = annotate;
+}
+
+double Engine::clock_offset(int stream) {
+    const Guard guard(lock_);
+    return machine_.issuer.tracer.offset(machine_.stream(stream).device);
+}
+
+void Engine::validate() {
+    const Guard guard(lock_);
+    if (!dead_) machine_.validate();
+}
+
+void Engine::fail(const Status& status) {
+    if (std::exchange(dead_, true)) return;
+    try {
+        machine_.issuer.unbind();
+    } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): it only repeats the first.
+    }
+    outbox_.press({Notice::Kind::fault, false, any_stream, nullptr, 0, nullptr, status});
+    has_notices_.store(true, std::memory_order_release);
+    sleepers_.notify_all();
+    if (bell_) bell_->ring();
+    call_courier();
+}
+
+void Engine::abandon(double patience) {
+    const auto deadline =
+        std::chrono::steady_clock::now() + std::chrono::duration<double>(patience);
+    while (patience >= 0 && !lock_.try_lock()) {
+        if (std::chrono::steady_clock::now() > deadline) return;
+        std::this_thread::yield();
+    }
+    if (patience < 0) lock_.lock();
+    const Guard guard(lock_, std::adopt_lock);
+    dead_ = true;
+    sleepers_.notify_all();
+}
+
+void Engine::bury() {
+    const Guard guard(lock_);
+    dead_ = true;
+    bell_.reset();
+    machine_.bury();
+}
+
+}  // namespace streamsched

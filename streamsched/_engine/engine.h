@@ -1,0 +1,212 @@
+// The engine: runs steps as if one by one, in the order in which they were submitted.
+#pragma once
+
+#include <set>
+
+#include "_engine/crew.h"
+#include "_engine/machine.h"
+
+namespace streamsched {
+
+/// Wakes an event loop, so that it takes the notices. It must not block.
+class Bell {
+public:
+    virtual ~Bell() = default;
+    virtual void ring() = 0;
+};
+
+/// A function to run. With no node, the worker is only to take the notices.
+struct Job {
+    Node* node = nullptr;
+    Ticket* ticket = nullptr;
+    std::uint32_t index = 0;
+    /// The stream that is reserved for it, if it enqueues.
+    int stream = any_stream;
+    int device = 0;
+    /// When it was taken, if it is traced.
+    double started = -1;
+    /// Whether to start another worker first, so that one is always spare.
+    bool hire = false;
+};
+
+/// Who writes some bytes, and what has poisoned them.
+struct Writers {
+    std::vector<Writer> tasks;
+    Ref<Cause> poison;
+};
+
+struct Snapshot {
+    Counts counts;
+    std::size_t live = 0, waiting = 0, working = 0;
+    std::uint64_t activity = 0;
+    bool in_flight = false;
+    /// Whether some thread will poll again without being told.
+    bool attended = false;
+};
+
+/// Any thread may call it, and does whatever work its call sets free. The lock is private, and
+/// nothing waits for the device or runs a user's function under it. After a fault, and after
+/// `abandon`, calls change nothing. It is owned through a `shared_ptr`, which its threads share.
+class Engine : public std::enable_shared_from_this<Engine> {
+public:
+    Engine(std::shared_ptr<Driver> driver, Interpreter interpreter);
+    ~Engine();
+
+    int add_stream(int device, Role role, void* handle);
+    std::uint8_t add_limiter(int workers, bool traced);
+    /// Names another library's stream for one step.
+    int use_external(int device, void* handle);
+
+    // Tasks
+
+    /// Moves from the steps, of which there is at least one. False if nothing can run any more.
+    bool submit(Ticket& ticket, Step* steps, std::size_t count, const std::vector<Ticket*>& after);
+    /// Withdraws those that have not been issued, last first. Returns how many it did.
+    std::size_t cancel(const std::vector<Ticket*>& tickets);
+    /// Retires what has completed, and returns whether anything had.
+    bool poll();
+    bool has_notices() const { return has_notices_.load(std::memory_order_acquire); }
+    /// Swaps the notices and the spans for empty lists.
+    void take(std::vector<Notice>& notices, std::vector<Span>& spans);
+
+    // Memory
+
+    Writers writers(const Access& access);
+    bool is_idle(Tracker& tracker);
+    /// Makes later users of some bytes follow a task.
+    void fence(const Place& place, const Ticket& ticket);
+    /// Takes a task's poison off memory that is gone.
+    void expire(const Place& place, std::uint64_t task);
+
+    // Other libraries' streams
+
+    /// Makes a stream wait for a task that is issued or done, or for the writers of some bytes.
+    Status handoff(const Ticket& ticket, int device, void* stream);
+    Status handoff(const Place& place, int device, void* stream);
+    /// Keeps steps off one of a device's streams, until `give_back` or a step that `gives_back`.
+    int borrow(int device);
+    void give_back(int stream);
+
+    // Waiting
+
+    /// Rings when a ticket finishes; a null bell calls a worker. False if it already has finished.
+    bool watch(Ticket& ticket, std::shared_ptr<Bell> bell);
+    void unwatch(Ticket& ticket);
+    /// For a ticket without steps: finishes it now, with no notice, or when any other finishes.
+    void signal(Ticket& ticket);
+    bool relieve_with(Ticket& ticket);
+    /// On a worker: counts it as waiting for a ticket, and then sleeps until that finishes.
+    void lie_down(Ticket& ticket);
+    void sleep_on(const Ticket& ticket);
+    /// Sleeps until no step is left.
+    void drain();
+
+    // Threads
+
+    /// False if there is nothing to do.
+    bool take_job(Worker& worker, Job& job);
+    /// For a job of a notice.
+    static Job job_of(Node& node);
+    /// For a job that enqueues, with its device bound, before `end_job`. This can block.
+    void record_job(const Job& job);
+    void end_job(const Job& job, bool raised);
+    /// Sleeps until there is something to do. False if the thread should end.
+    bool rest(Worker& worker);
+    /// Notes that a worker that was to be hired could not be started.
+    void excuse();
+    /// Sleeps until a poll is due. False once the engine has stopped.
+    bool pause();
+    /// Polls for as long as the engine runs, so that work advances with no waiter.
+    void attend();
+
+    // Looking in
+
+    Snapshot snapshot();
+    void trace(bool active, Annotator annotate);
+    double clock_offset(int stream);
+    void validate();
+
+    // The end
+
+    /// Runs nothing more. With `patience >= 0`, gives up on the lock after so many seconds.
+    void abandon(double patience);
+    /// Ends `attend`, the watchers and the workers. Without `wait`, watchers end when they can.
+    void stop(bool wait);
+    void bury();
+
+private:
+    using Guard = std::unique_lock<Lock>;
+    using Time = std::chrono::steady_clock::time_point;
+
+    struct Watcher {
+        std::thread thread;
+        std::condition_variable_any bell;
+        bool wanted = false;
+    };
+
+    template <class Change> void transact(Change change);
+    template <class Change> void apply(Change change);
+    void fail(const Status& status);
+    void dispatch();
+    void call_courier();
+    void summon_pollers();
+    void watch_stream(StreamState& stream, Watcher& watcher);
+    void tick();
+    Crew& crew_of(int stream) { return stream == any_stream ? host_crew_ : stream_crews_[stream]; }
+
+    std::shared_ptr<Driver> driver_;
+    /// Guards all that follows.
+    Lock lock_;
+    Outbox outbox_;
+    Machine machine_;
+    std::atomic<bool> has_notices_{false};
+    bool dead_ = false;
+    bool stopped_ = false;
+
+    std::shared_ptr<Bell> bell_;
+    std::condition_variable_any sleepers_;
+    bool draining_ = false;
+
+    Crew host_crew_;
+    /// One lasting thread for each stream's functions: cuBLAS keeps a workspace for each pair of
+    /// thread and stream, and torch.compile keeps state for each thread.
+    std::map<int, Crew> stream_crews_;
+    std::set<int> staffed_;
+    /// Whether a worker has been called to take the notices.
+    bool courier_ = false;
+
+    std::map<int, Watcher> watchers_;
+    std::condition_variable_any monitor_;
+    bool attended_ = false;
+    bool hurried_ = false;
+    std::chrono::duration<double> delay_{0};
+    /// When work last moved, or began to be waited for.
+    Time since_;
+    /// Whether the notices have been taken since the last tick.
+    bool taken_ = false;
+    std::uint64_t seen_activity_ = 0;
+};
+
+/// Makes a change under the lock, which the caller holds, and does all that follows from it.
+template <class Change> void Engine::apply(Change change) {
+    if (dead_) return;
+    try {
+        change();
+        machine_.drain();
+        machine_.issuer.unbind();
+        dispatch();
+    } catch (const Fault& fault) {
+        fail(fault.status);
+    } catch (const std::bad_alloc&) {
+        fail({-1, true, "the host ran out of memory inside the scheduler"});
+    } catch (const std::logic_error&) {
+        fail({-1, true, "the scheduler broke one of its own rules"});
+    }
+}
+
+template <class Change> void Engine::transact(Change change) {
+    const Guard guard(lock_);
+    apply(change);
+}
+
+}  // namespace streamsched

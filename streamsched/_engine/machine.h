@@ -1,0 +1,119 @@
+// The state machine: every step goes from submission to done through here.
+#pragma once
+
+#include "_engine/issuer.h"
+#include "_engine/outbox.h"
+#include "_plan/placement.h"
+
+namespace streamsched {
+
+/// A task that may yet write some bytes.
+struct Writer {
+    Ticket* ticket;
+    /// Where its event is, or `any_stream` while it has none.
+    int stream;
+    bool external;
+};
+
+/// Runs steps in an order equal to program order. It has no thread and never waits.
+///
+/// Each call may leave work on the lists, which stand in for recursion. `drain` does that work.
+class Machine final : Joiner {
+public:
+    Machine(Driver& driver, Outbox& outbox) : issuer(driver), outbox_(outbox) {}
+
+    Issuer issuer;
+
+    int add_stream(int device, Role role, void* handle);
+    /// Names another library's stream for one step.
+    int use_external(int device, void* handle);
+    std::uint8_t add_limiter(int workers, bool traced);
+    StreamState& stream(int id) { return streams_.at(id); }
+
+    void submit(Ticket& ticket, Step* steps, std::size_t count, const std::vector<Ticket*>& after);
+    bool withdraw(Ticket& ticket);
+    /// Retires what has completed, and returns whether anything had.
+    bool poll();
+    void drain();
+
+    /// Ends a running node. One that enqueued has its event by now.
+    void end_job(Node& node, bool raised, double started);
+    /// Keeps steps off the best stream for a bridge, until `give_back`.
+    int borrow(int device);
+    void give_back(StreamState& stream);
+    /// Has a ticket without steps finish when any other does.
+    void relieve_with(Ticket& ticket) { reliefs_.push_back(&ticket); }
+
+    std::vector<Writer> writers(const Place& place);
+    /// The issued nodes whose events stand for these tasks or writers, which are released.
+    static Handles events_of(const Handles& nodes);
+    /// The step that work after a task follows.
+    static Handle end_of(const Ticket& ticket);
+
+    std::size_t live() const { return nodes_.live(); }
+    /// Whether anything waits for what is in flight.
+    bool is_urgent() const { return outbox_.waiting > 0 || live() > nodes_.count(State::issued); }
+    /// After a fault, once nothing runs: gives back the events, and lets go of the trackers.
+    void bury();
+    /// Throws `std::logic_error` unless the queues and counts agree with the states.
+    void validate();
+
+private:
+    /// A limit on the workers that one sort of host work takes.
+    struct Limiter {
+        int free = 0;
+        bool traced = false;
+        Queue parked;
+    };
+
+    struct DeviceState {
+        Placement placement;
+        /// Nodes that wait for any compute stream.
+        Queue parked;
+    };
+
+    // From submission to issue
+    Handle join(const Handles& vertices) override;
+    Ref<Cause> need(Node& node, Ticket& ticket, Handle step);
+    void add(Node& node, Ref<Cause> cause);
+    void link(Node& node, std::size_t needed);
+    void advance(Node& node);
+    bool await_completion(Node& node);
+    void place(Node& node);
+    void unpark(StreamState& stream);
+    bool take_backlog(StreamState& stream);
+    void issue(Node& node, StreamState& stream);
+    void issued(Node& node);
+    void start_on_host(Node& node);
+    void start(Node& node);
+    void unblock(Node& node);
+
+    // From completion to done
+    void complete(StreamState& stream, std::uint64_t position);
+    void retire(Node& node);
+    void relieve();
+
+    // Failure
+    void fail(Node& node, Ref<Cause> cause);
+    void skip(Node& first, Cause& cause);
+    static bool surely_poisons(const Node& culprit, const Node& node);
+
+    Outbox& outbox_;
+    Nodes nodes_;
+    std::deque<StreamState> streams_;
+    std::deque<DeviceState> devices_;
+    std::deque<Limiter> limiters_;
+    std::map<std::pair<int, void*>, StreamState*> external_;
+    std::vector<StreamState*> unused_external_;
+    std::vector<Ticket*> reliefs_;
+
+    /// The work lists: nodes that nothing blocks, and streams that have gained room.
+    std::deque<Node*> unblocked_;
+    std::vector<StreamState*> eased_;
+    /// Whether the streams may have moved since the last poll.
+    bool stale_ = false;
+    /// Until a node fails there is no poison to look up.
+    bool any_failure_ = false;
+};
+
+}  // namespace streamsched

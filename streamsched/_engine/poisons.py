@@ -1,0 +1,78 @@
+"""Keeps the failures that have poisoned memory from keeping memory allocated."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+
+from .failures import clear_frames
+from .future import release_before_collections
+
+if TYPE_CHECKING:
+    from .future import Failure, Payload
+    from .row import Access
+
+_MAX_TRACEBACKS: Final = 64
+
+
+class Poisons:
+    """Poison holds its failure, whose traceback holds the frames that awaited it, and so arrays.
+
+    That circle runs through C++, where the collector cannot see it. Any thread may call this.
+    """
+
+    def __init__(self, causes: dict[int, Failure], expired: list[tuple[Access, int]]) -> None:
+        self._causes = causes
+        self._expired = expired
+        self._ties: dict[int, list[weakref.ref[Any]]] = {}
+        self._recent: dict[int, Failure] = {}
+
+    def note(self, cause: int, task: int, payload: Payload) -> None:
+        """Take note of a failed task that has left the graph."""
+        failure = self._causes.get(cause)
+        if failure is None:
+            return
+        for access in payload.borrowed():
+            self._ties.setdefault(cause, []).append(self._tie(access, task))
+        if not failure.withdrawn:
+            release_before_collections(self)
+            self._recent[cause] = failure
+            for old in list(self._recent)[:-_MAX_TRACEBACKS]:
+                if (oldest := self._recent.pop(old, None)) is not None:
+                    oldest.error.with_traceback(None)
+                    oldest.traceback = None
+
+    def forget(self, cause: int) -> None:
+        self._ties.pop(cause, None)
+        self._recent.pop(cause, None)
+
+    def release_frames(self) -> None:
+        """Drop the locals of the frames that have ended."""
+        for failure in list(self._recent.values()):
+            clear_frames(failure.error)
+
+    def clear(self) -> None:
+        for store in (self._causes, self._ties, self._recent):
+            store.clear()
+
+    def _tie(self, access: Access, task: int) -> weakref.ref[Any]:
+        """End some poison with the memory's owner."""
+        expired, entry = self._expired, (access.without_owner(), task)
+        return weakref.ref(_root(access.owner), lambda _: expired.append(entry))
+
+
+def _root(owner: Any) -> Any:
+    """Return the array that a view rests on, even through `as_strided` or a memoryview."""
+    root = owner
+    while owner is not None:
+        if isinstance(owner, np.ndarray):
+            root = owner
+        if isinstance(owner, memoryview):
+            owner = owner.obj
+        elif isinstance(owner, np.ndarray) or hasattr(owner, "__array_interface__"):
+            owner = getattr(owner, "base", None)
+        else:
+            break
+    return root

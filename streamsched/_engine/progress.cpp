@@ -1,0 +1,207 @@
+// The threads that keep an engine moving with no waiter, and with no interpreter.
+#include <system_error>
+
+#include "_engine/engine.h"
+
+namespace streamsched {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+/// Between polls while nothing waits, and while watchers do the waking.
+constexpr Seconds lazy{0.01};
+constexpr Seconds watched{0.05};
+/// Otherwise a poll comes after a tenth of the time waited so far, within these bounds.
+constexpr Seconds eager{30e-6};
+constexpr Seconds slowest{8e-3};
+
+}  // namespace
+
+/// Tells each thread what the last change means for it.
+void Engine::dispatch() {
+    for (Node* node : outbox_.jobs) {
+        const Job job = job_of(*node);
+        if (job.stream == any_stream && node->step.limiter == no_worker) {
+            outbox_.press({Notice::Kind::job, false, any_stream, job.ticket, 0, node});
+            continue;
+        }
+        Crew& crew = crew_of(job.stream);
+        crew.jobs.push_back(node);
+        if (job.stream != any_stream && staffed_.insert(job.stream).second) {
+            outbox_.press({Notice::Kind::hire, false, job.stream});
+        }
+        if (crew.has_spare()) crew.call();  // Else its threads are at work, and will come.
+    }
+    outbox_.jobs.clear();
+    if (!outbox_.empty()) has_notices_.store(true, std::memory_order_release);
+    if (std::exchange(outbox_.wakes_sleeper, false) || (draining_ && machine_.live() == 0)) {
+        sleepers_.notify_all();
+    }
+    const bool wakes_loop = std::exchange(outbox_.wakes_loop, false);
+    if (wakes_loop && bell_) bell_->ring();
+    if (std::exchange(outbox_.pressing, false) || (wakes_loop && !bell_)) call_courier();
+    if (!stopped_) summon_pollers();
+}
+
+void Engine::call_courier() {
+    courier_ = true;
+    if (host_crew_.has_spare()) host_crew_.call();
+}
+
+void Engine::summon_pollers() {
+    const std::vector<StreamState*>& busy = machine_.issuer.busy;
+    const bool urgent = !busy.empty() && machine_.is_urgent();
+    bool hurry = !attended_ && (!busy.empty() || !outbox_.empty());
+    if (urgent && driver_->can_block()) {
+        for (StreamState* stream : busy) {
+            Watcher& watcher = watchers_[stream->id];
+            if (std::exchange(watcher.wanted, true)) continue;
+            watcher.bell.notify_one();
+            if (watcher.thread.joinable()) continue;
+            try {
+                watcher.thread = std::thread([self = shared_from_this(), stream, &watcher] {
+                    self->watch_stream(*stream, watcher);
+                });
+            } catch (const std::system_error&) {
+                watcher.wanted = false;  // The monitor still polls, if slowly.
+            }
+        }
+    } else if (urgent && seen_activity_ != outbox_.activity) {
+        since_ = std::chrono::steady_clock::now();
+        hurry = hurry || delay_ > 2 * eager;
+    }
+    if (hurry) {
+        attended_ = hurried_ = true;
+        delay_ = eager;
+        monitor_.notify_one();
+    }
+}
+
+/// Sleeps on a stream's events while anything waits, which wakes sooner than polling does.
+void Engine::watch_stream(StreamState& stream, Watcher& watcher) {
+    Status status = driver_->adopt_thread();
+    Guard guard(lock_);
+    while (!status.failed() && !stopped_) {
+        if (dead_ || stream.issued.empty() || !machine_.is_urgent()) {
+            watcher.wanted = false;
+            watcher.bell.wait(guard, [&] { return watcher.wanted || stopped_; });
+            continue;
+        }
+        void* event = stream.watched = stream.issued.front()->event;
+        guard.unlock();
+        int previous = 0;
+        status = driver_->bind(stream.device, previous);
+        if (!status.failed()) {
+            status = driver_->block_on(event);
+            const Status unbound = driver_->unbind(previous);
+            if (!status.failed()) status = unbound;
+        }
+        guard.lock();
+        if (!std::exchange(stream.watched, nullptr)) driver_->recycle(event);
+        if (!status.failed()) apply([&] { machine_.poll(); });
+    }
+    if (status.failed()) fail(status);
+}
+
+bool Engine::pause() {
+    Guard guard(lock_);
+    const auto roused = [&] { return hurried_ || stopped_; };
+    if (attended_) monitor_.wait_for(guard, delay_, roused);
+    // Lingering for a tick spares a steady submitter the cost of waking us.
+    const bool in_flight = !dead_ && !machine_.issuer.busy.empty();
+    attended_ = hurried_ || in_flight || !outbox_.empty() || seen_activity_ != outbox_.activity;
+    if (!attended_) monitor_.wait(guard, roused);
+    hurried_ = false;
+    seen_activity_ = outbox_.activity;
+    delay_ = lazy;
+    return !stopped_;
+}
+
+void Engine::attend() {
+    while (pause()) tick();
+}
+
+void Engine::tick() {
+    const Guard guard(lock_);
+    const Time now = std::chrono::steady_clock::now();
+    // Notices that nobody waits for still hold memory, and the owner may make no further call.
+    if (!std::exchange(taken_, false) && !outbox_.empty()) {
+        has_notices_.store(true, std::memory_order_release);
+        call_courier();
+    }
+    apply([&] {
+        if (machine_.poll()) since_ = now;
+    });
+    if (dead_ || machine_.issuer.busy.empty() || !machine_.is_urgent()) return;
+    if (!driver_->can_block()) {
+        delay_ = std::clamp<Seconds>((now - since_) / 10, eager, slowest);
+    } else if (outbox_.empty()) {
+        delay_ = watched;
+    }
+}
+
+Job Engine::job_of(Node& node) {
+    const int stream = node.stream ? state_of(*node.stream).id : any_stream;
+    return {&node, node.ticket, node.index, stream, node.step.device};
+}
+
+bool Engine::take_job(Worker& worker, Job& job) {
+    const Guard guard(lock_);
+    const bool on_host = worker.stream == any_stream;
+    Crew& crew = crew_of(worker.stream);
+    crew.arrive(worker);
+    job = {};
+    if (on_host && std::exchange(courier_, false)) {
+        if (!crew.jobs.empty() && crew.has_spare()) crew.call();
+        return true;
+    }
+    if (dead_ || crew.jobs.empty()) return false;
+    job = job_of(*crew.jobs.front());
+    crew.jobs.pop_front();
+    if (machine_.issuer.tracer.active) job.started = driver_->now();
+    if (on_host && (!crew.jobs.empty() || !crew.has_spare())) job.hire = !crew.call();
+    return true;
+}
+
+void Engine::record_job(const Job& job) {
+    Node& node = *job.node;
+    const StreamState& stream = state_of(*node.stream);
+    const Status status =
+        driver_->record(stream.device, stream.handle, node.is_traced(), node.event);
+    if (status.failed()) transact([&] { throw Fault{status}; });
+}
+
+void Engine::end_job(const Job& job, bool raised) {
+    transact([&] { machine_.end_job(*job.node, raised, job.started); });
+}
+
+bool Engine::rest(Worker& worker) {
+    Guard guard(lock_);
+    Crew& crew = crew_of(worker.stream);
+    if ((!dead_ && !crew.jobs.empty()) || (courier_ && worker.stream == any_stream)) return true;
+    return !stopped_ && crew.rest(worker, guard);
+}
+
+void Engine::excuse() {
+    const Guard guard(lock_);
+    Worker absent;
+    host_crew_.arrive(absent);
+}
+
+void Engine::stop(bool wait) {
+    std::vector<std::thread> threads;
+    {
+        const Guard guard(lock_);
+        stopped_ = true;
+        monitor_.notify_one();
+        host_crew_.close();
+        for (auto& [stream, crew] : stream_crews_) crew.close();
+        for (auto& [stream, watcher] : watchers_) {
+            watcher.bell.notify_one();
+            if (wait && watcher.thread.joinable()) threads.push_back(std::move(watcher.thread));
+        }
+    }
+    for (std::thread& thread : threads) thread.join();
+}
+
+}  // namespace streamsched

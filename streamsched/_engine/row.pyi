@@ -1,0 +1,58 @@
+from collections.abc import Sequence
+from typing import Any, ClassVar, Final
+
+from typing_extensions import disjoint_base
+
+from .._backends import Command
+from .._backends.native import Driver
+from .future import Payload
+from .step import Step
+
+READS: Final[int]
+WRITES: Final[int]
+PROVISIONAL: Final[int]
+READ: Final[int]
+OVERWRITE: Final[int]
+UPDATE: Final[int]
+OBSERVE: Final[int]
+FENCE: Final[int]
+WINDOW: Final[int]
+MAX_WEIGHT: Final[int]
+
+@disjoint_base
+class Tracker:
+    def __init__(self, start: int = 0, nbytes: int = 0) -> None: ...
+    @property
+    def stop(self) -> int: ...
+    def whole(self, mode: int) -> Access: ...
+
+@disjoint_base
+class Access:
+    @property
+    def owner(self) -> object: ...
+    @property
+    def mode(self) -> int: ...
+    @property
+    def tracker(self) -> int: ...
+    @property
+    def region(self) -> tuple[int, int, tuple[tuple[int, int], ...]]: ...
+    def with_mode(self, mode: int) -> Access: ...
+    def without_owner(self) -> Access: ...
+    def shadow(self) -> Access: ...
+
+@disjoint_base
+class Program:
+    RUN: ClassVar[int]
+    RECORD: ClassVar[int]
+    WAIT: ClassVar[int]
+    def __init__(
+        self,
+        driver: Driver,
+        streams: Sequence[tuple[int, Any]],
+        commands: Sequence[Command],
+        instructions: Sequence[tuple[int, int, int]],
+    ) -> None: ...
+
+@disjoint_base
+class Row(Payload):
+    def __init__(self, driver: Driver, steps: Sequence[Step], reusable: bool = False) -> None: ...

@@ -1,0 +1,5 @@
+"""Tasks recorded once, to be replayed as one."""
+
+from .graph import Graph
+
+__all__ = ["Graph"]

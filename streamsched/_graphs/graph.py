@@ -1,0 +1,83 @@
+"""What a capture leaves."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from .._calls import Capture, Launcher, Recording
+from .._engine import Step, Work
+from .._errors import DeviceLostError
+from .._runtime import Context
+from .plan import dependencies, schedule
+from .replay import Segments
+
+
+class Graph(Recording):
+    """What `Scheduler.capture` recorded. It keeps its arrays and kernels alive."""
+
+    _context: Context
+
+    def __init__(self, context: Context, capture: Capture) -> None:
+        super().__init__(context)
+        self._tasks = capture.tasks
+        self._segments: Segments | None = None
+
+    def to_dot(self) -> str:
+        """Return the plan as Graphviz text: a box for each stream, and event edges dashed."""
+        items = dependencies(self._tasks)
+        stream_of = {turn.item: turn.stream for turn in schedule(items, self._width())}
+        ids = [f"j{at}" if item.task is None else f"t{item.task}" for at, item in enumerate(items)]
+        lines = ["digraph {", "  node [shape=box];"]
+        for stream in sorted(set(stream_of.values())):
+            places = [place for place in stream_of if stream_of[place] == stream]
+            device = self._context.states[items[places[0]].device].device
+            lines += [f"  subgraph cluster_{stream} {{", f'    label="{device} stream {stream}";']
+            lines += [f"    {ids[place]} [{self._looks(items[place].task)}];" for place in places]
+            lines.append("  }")
+        for place, item in enumerate(items):
+            for dep in item.deps:
+                style = "" if stream_of[dep] == stream_of[place] else " [style=dashed]"
+                lines.append(f"  {ids[dep]} -> {ids[place]}{style};")
+        return "\n".join([*lines, "}", ""])
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self._tasks)} tasks>"
+
+    def _looks(self, place: int | None) -> str:
+        if place is None:
+            return "shape=point"
+        task = self._tasks[place]
+        return f"label={_quoted(task.name)}" + ", style=rounded" * (task.step.work == Work.HOST)
+
+    def _build(self) -> None:
+        context = self._context
+        context.require_usable()
+        try:
+            self._segments = Segments(context.runtime, self._tasks, self._width())
+        except DeviceLostError as error:
+            raise context.engine.lost(error) from error
+
+    def _steps(self) -> list[Step]:
+        if self._segments is None:
+            raise ValueError("the graph's capture has not ended, or ended in an exception")
+        kept = (task.arrays[0] for task in self._tasks if task.arrays)
+        launchers = dict.fromkeys(one for one in kept if isinstance(one, Launcher))
+        # Some globals may be new since the capture.
+        globals = [access for launcher in launchers for access in launcher.globals()]
+        keep = self._segments, [launcher.module for launcher in launchers]
+        steps = list(self._segments.steps) or [Step(Work.JOIN)]
+        # The first waits for all that the graph touches, and the last is what others wait for.
+        for end in {0, len(steps) - 1}:
+            accesses = (*self._segments.accesses, *globals)
+            steps[end] = dataclasses.replace(steps[end], accesses=accesses, keep=keep)
+        return steps
+
+    def _width(self) -> int:
+        """Return the streams for each device: one for each compute stream and copy direction."""
+        streams = self._context.runtime.streams
+        return sum(stream.device == 0 and stream.role != "copy" for stream in streams)
+
+
+def _quoted(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    return '"' + "".join(c if c.isprintable() else " " for c in escaped) + '"'

@@ -1,0 +1,177 @@
+"""The memory of one device, or pinned host memory: when to go to the driver, and for how much."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+from .._backends import HOST
+from .._engine import Engine, SerialWorker
+from .._errors import DeviceLostError, OutOfMemoryError
+from .blocks import Allocation, BlockCache
+
+_ALIGNMENT: Final = 256
+#: How long a refused allocation waits for idle segments to reach the driver.
+_FREE_PATIENCE: Final = 0.05
+#: Past this many times the peak, growing first gives back the idle segments that are too small.
+_HOARD: Final = 2.5
+
+
+class Export:
+    """Held by whatever lets an allocation's address out. Its memory then survives closing."""
+
+    __slots__ = ("__weakref__", "allocation")
+
+    def __init__(self, allocation: Allocation) -> None:
+        self.allocation = allocation
+
+
+class CachingAllocator(BlockCache):
+    """Any thread may use it."""
+
+    def __init__(
+        self, engine: Engine, janitor: SerialWorker, device: int, limit: int | None
+    ) -> None:
+        super().__init__(engine, limit)
+        self.device = device
+        self.limit = limit
+        #: Called, from a finalizer, when an export ends.
+        self.export_ended: Callable[[], None] | None = None
+        self._janitor = janitor
+        #: The segment of each.
+        self._exports: dict[weakref.ref[Export], int] = {}
+
+    def allocate(self, nbytes: int, padding: int = 0, insist: bool = True) -> Allocation:
+        """Lease `nbytes > 0`. For the host this may wait for the device.
+
+        A caller with another way out need not `insist`, which takes a garbage collection.
+        """
+        size = _aligned(nbytes + padding)
+        allocation = self._find(nbytes, size)
+        if allocation is None and insist:
+            gc.collect()  # A traceback can keep dropped arrays in a cycle.
+            allocation = self._find(nbytes, size)
+        if allocation is None:
+            raise self._exhausted(nbytes)
+        return allocation
+
+    def stock(self, nbytes: int, count: int) -> None:
+        """Add room for so many blocks to the cache, in place of segments that are too small."""
+        size = _aligned(nbytes)
+        self._shed_in_background(size)
+        for _ in range(-(-count // max(self.segment_size // size, 1))):
+            if not self._grow(size):
+                raise self._exhausted(nbytes)
+
+    def free(self, segments: list[int]) -> None:
+        """Give segments to the driver, which may wait for the device. Goes on past errors."""
+        backend = self.engine.backend
+        errors = []
+        for address in segments:
+            try:
+                with backend.bound_to_release(max(self.device, 0)):
+                    if self.device == HOST:
+                        backend.free_host(address)
+                    else:
+                        backend.free(self.device, address)
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def export(self, allocation: Allocation) -> Export:
+        export = Export(allocation)
+        self._exports[weakref.ref(export, self._forget_export)] = allocation.segment
+        return export
+
+    def exported(self, address: int) -> Allocation | None:
+        """Return the allocation of which some export holds an address."""
+        for reference in self._exports.copy():
+            export = reference()
+            if export and 0 <= address - export.allocation.address < export.allocation.size:
+                return export.allocation
+        return None
+
+    def release_unexported(self) -> None:
+        """After closing: free each segment that no export is in."""
+        self.free(self.close(set(self._exports.copy().values())))
+
+    def _forget_export(self, reference: weakref.ref[Export]) -> None:
+        del self._exports[reference]
+        if self.export_ended is not None:
+            self.export_ended()
+
+    def _find(self, nbytes: int, size: int) -> Allocation | None:
+        take = partial(self.take, nbytes, size)
+
+        def take_new() -> Allocation | None:
+            return take(True) if self._grow(size) else None
+
+        if found := take():
+            return found
+        self.engine.poisons.release_frames()
+        if self.has_busy_blocks:
+            self.engine.poll()
+        if found := take():
+            return found
+        # Pinned memory is scarce.
+        if self.device == HOST or self.reserved > _HOARD * max(self.peak, self.allocated + size):
+            self._shed_in_background(size)
+        found = take_new()
+        if found is None and (freed := self._shed_in_background()) is not None:
+            found = take_new()
+            if found is None and self._fits(size) and freed.wait(_FREE_PATIENCE):
+                found = take_new()
+        # The host would touch a busy block at once, without waiting for its users.
+        return found or (take(True) if self.device == HOST else self.reclaim(nbytes, size))
+
+    def _fits(self, size: int) -> bool:
+        return self.limit is None or self.reserved + size <= self.limit
+
+    def _grow(self, size: int) -> bool:
+        backend = self.engine.backend
+        for wanted in (self.segment_size, size) if size < self.segment_size else (size,):
+            if not self._fits(wanted):
+                continue
+            try:
+                with backend.bound(max(self.device, 0)):
+                    if self.device == HOST:
+                        address = backend.allocate_host(wanted)
+                    else:
+                        address = backend.allocate(self.device, wanted)
+                    self.grow(address, wanted)  # Before unbinding, which can fail.
+                    return True
+            except OutOfMemoryError:
+                continue
+            except DeviceLostError as error:
+                raise self.engine.lost(error) from error
+        return False
+
+    def _shed_in_background(self, *below: int) -> threading.Event | None:
+        segments = self.shed(*below)
+        if not segments:
+            return None
+        freed = threading.Event()
+        self._janitor.put(partial(self.free, segments))
+        self._janitor.put(freed.set)
+        return freed
+
+    def _exhausted(self, nbytes: int) -> OutOfMemoryError:
+        asked = f"cannot allocate {nbytes} bytes"
+        used = f"{self.allocated} bytes are in use"
+        if self.device == HOST:
+            return OutOfMemoryError(f"{asked} of pinned host memory: {used}")
+        device = self.engine.backend.devices[self.device]
+        limit = "the device has" if self.limit is None else "memory_limit is"
+        return OutOfMemoryError(
+            f"{asked} on {device}: {used}, {self.reserved} are reserved, and {limit} "
+            f"{self.limit or device.total_memory}; drop arrays, or pass host_fallback=True"
+        )
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT

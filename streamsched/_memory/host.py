@@ -1,0 +1,47 @@
+"""Views of host memory as NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .layout import Shape
+from .view import View
+
+
+class _Exposed:
+    def __init__(self, interface: dict[str, Any], owner: object) -> None:
+        self.__array_interface__ = interface
+        self.owner = owner
+
+
+def ndarray_at(
+    address: int,
+    shape: Shape,
+    strides: Shape | None,
+    typestr: str,
+    owner: object,
+    readonly: bool = False,
+) -> NDArray[Any]:
+    """Return an array over memory that `owner` keeps allocated."""
+    interface = {"version": 3, "shape": shape, "strides": strides, "typestr": typestr}
+    return np.asarray(_Exposed({**interface, "data": (address, readonly)}, owner))
+
+
+def raw(view: View) -> NDArray[Any]:
+    """Return host memory as opaque elements. It does not keep the memory alive."""
+    size = view.dtype.itemsize
+    typestr = f"=u{size}" if size in (1, 2, 4, 8) else f"|V{size}"
+    return ndarray_at(view.address, view.shape, view.strides, typestr, None)
+
+
+def copy_on_host(dst: View, src: View) -> None:
+    # NumPy gets some overlapping copies wrong: those in one dimension, with unequal steps.
+    np.copyto(raw(dst), raw(src).copy() if dst.overlaps(src) else raw(src))
+
+
+def fill_on_host(view: View, element: bytes) -> None:
+    elements = raw(view)
+    elements[...] = np.frombuffer(element, elements.dtype)[0]

@@ -1,0 +1,54 @@
+"""The pinned memory that pageable and strided copies pass through."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+import numpy as np
+
+from .._backends import HOST
+from .._engine import Tracker
+from .allocator import CachingAllocator
+from .blocks import Slots
+from .view import View
+
+#: Copies without a slot wait for their dependencies and then move in chunks, two at a time.
+CHUNK: Final = 2 << 20
+
+_SLOT_BYTES: Final = 16 << 20
+_MOVERS: Final = 4
+
+
+class Staging:
+    """One allocation, made at the start because pinning memory waits for the device.
+
+    Slots may be held by stalled tasks for any time, so chunks have their own part. Any thread may
+    use it.
+    """
+
+    def __init__(self, pinned: CachingAllocator) -> None:
+        #: Host jobs under this limiter may call `chunks`.
+        self.movers = pinned.engine.add_limiter(_MOVERS)
+        self._allocation = pinned.allocate(_SLOT_BYTES + _MOVERS * 2 * CHUNK)
+        self._tracker = Tracker()
+        start = self._allocation.address
+        self.slots = Slots(start, _SLOT_BYTES)
+        self._pairs = [start + _SLOT_BYTES + mover * 2 * CHUNK for mover in range(_MOVERS)]
+
+    def slot(self, like: View) -> View | None:
+        """Return a packed twin of a view, which owns its slot, if there is room."""
+        slot = self.slots.take(like.nbytes)
+        return slot and View(slot.address, like.shape, None, like.dtype, HOST, self._tracker, slot)
+
+    @contextmanager
+    def chunks(self) -> Iterator[list[View]]:
+        start = self._pairs.pop()
+        try:
+            byte = np.dtype(np.uint8)
+            yield [
+                View(at, (CHUNK,), None, byte, HOST, self._tracker) for at in (start, start + CHUNK)
+            ]
+        finally:
+            self._pairs.append(start)

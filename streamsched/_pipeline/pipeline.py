@@ -1,0 +1,263 @@
+"""Feeds batches in, and hands their results out in order."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Final, NamedTuple
+
+import anyio
+import numpy as np
+from anyio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled
+
+from .._arrays import Array, Operand
+from .._calls import Submitter, copyable, general, submit
+from .._engine import ANY_STREAM, READ, Future, Step
+from .._memory import View
+from .._runtime import Collector, Context, Task, raise_first, wait, wait_for_all
+from .batches import END, Source
+from .results import PinnedResults
+
+#: Upload, kernels and download.
+_STAGES: Final = 3
+
+
+class _Flight(NamedTuple):
+    """A batch whose result the caller has not had yet."""
+
+    #: Those of its tasks that have not succeeded.
+    tasks: Collector
+    #: What the step returned, with downloads in place of device arrays.
+    downloads: Any
+    #: The serial numbers of the memory that it was uploaded to.
+    blocks: list[int]
+
+
+class _Results:
+    """One async task feeds batches in, while the caller's takes results out."""
+
+    def __init__(
+        self, sched: Submitter, context: Context, step: Callable[..., Any], batches: Any, depth: int
+    ):
+        self._sched = sched
+        self._context = context
+        self._step = step
+        self._source = Source(batches)
+        # The caller holds one result, and often still the one before.
+        self._pinned = PinnedResults(self._context, depth + 2)
+        self._slots = anyio.Semaphore(depth, fast_acquire=True)
+        # Nobody can tell when a list is read.
+        self._looks_ahead = depth > 1 and not self._source.refills and not self._context.check
+        device = self._context.scope.state.number
+        streams = sum(one[:2] == (device, "compute") for one in self._context.runtime.streams)
+        self._has_streams = depth <= streams
+        self._holds_downloads = streams < min(depth, _STAGES)
+        #: Those that hold a slot, and before them at most one that has given its slot up.
+        self._flights: deque[_Flight] = deque()
+        self._landed: deque[_Flight] = deque()
+        #: The one that the caller is waiting for.
+        self._wanted: _Flight | None = None
+        #: The tasks of a step that raised.
+        self._stranded: Collector | None = None
+        #: What ended the feeding, once something has.
+        self._ending: BaseException | None = None
+        self._news = anyio.Event()
+
+    def __aiter__(self) -> _Results:
+        return self
+
+    async def __anext__(self) -> Any:
+        await checkpoint_if_cancelled()
+        while not self._landed and not self._flights:
+            if self._ending is not None:
+                try:  # A local would tie the error, and so the caller's last result, in a cycle.
+                    raise self._ending
+                finally:
+                    self._ending = StopAsyncIteration()
+            self._news = anyio.Event()
+            await self._news.wait()
+        flight = self._wanted = (self._landed or self._flights)[0]
+        try:
+            # A timeout around one result is not the end of all interest, so nothing is given up.
+            await self._finish(flight)
+        finally:
+            self._wanted = None
+        self._land(flight)
+        self._landed.popleft()
+        try:
+            raise_first(self._context.engine, flight.tasks.futures())
+        except StopAsyncIteration as error:
+            raise _not_the_end(error) from error
+        await cancel_shielded_checkpoint()  # The next batch goes in before the caller gets busy.
+        return _map(flight.downloads, _result_of)
+
+    async def _finish(self, flight: _Flight) -> None:
+        for future in reversed(flight.tasks.futures()):
+            if not future._finished:
+                await wait(self._context.engine, future)
+
+    def _land(self, flight: _Flight) -> None:
+        if self._flights and self._flights[0] is flight:
+            self._landed.append(self._flights.popleft())
+            self._slots.release()
+
+    async def _take_slot(self) -> None:
+        if not self._slots.value and self._flights:
+            # Waking with the caller, not after it, saves a turn of a loop that may be busy.
+            await self._finish(oldest := self._flights[0])
+            if self._wanted is oldest:
+                self._land(oldest)
+        await self._slots.acquire()
+
+    async def _feed(self) -> None:
+        try:
+            while True:
+                early = self._looks_ahead and not self._slots.value
+                if not early:
+                    await self._take_slot()
+                batch = await self._source.pull()
+                if batch is END:
+                    self._ending = StopAsyncIteration()
+                    return
+                readers = await self._start(batch if isinstance(batch, tuple) else (batch,), early)
+                del batch
+                self._news.set()
+                if self._source.refills:
+                    await wait_for_all(self._context.engine, readers)
+        except Exception as error:
+            self._ending = _not_the_end(error) if isinstance(error, StopAsyncIteration) else error
+        finally:
+            self._news.set()
+
+    async def _start(self, parts: Sequence[Any], early: bool) -> list[Future]:
+        """Submit one batch. Return the futures that read the source's arrays."""
+        readers: list[Future] = []
+        blocks: list[int] = []
+        with self._context.collecting() as tasks:
+            self._stranded = tasks
+            if early:
+                parts = [self._upload_early(part, blocks) for part in parts]
+                await self._take_slot()
+            returned = self._step(*[self._upload(part, readers, blocks) for part in parts])
+            if inspect.iscoroutine(returned):
+                returned = await returned
+            downloads = _map(returned, self._download)
+        self._stranded = None
+        self._flights.append(_Flight(tasks, downloads, blocks))
+        return readers
+
+    def _upload_early(self, part: Any, blocks: list[int]) -> Any:
+        """Upload into the oldest batch's memory, after that batch, if the step has let go of it.
+
+        The depth and the memory stay the same, but the copy engine need not wait for the loop.
+        """
+        if not isinstance(part, np.ndarray):
+            return part
+        context, oldest = self._context, self._flights[0]
+        scope = context.admit()
+        state, source = scope.state, copyable(context, "pipeline", "a batch", part, READ).view
+        for serial in oldest.blocks:
+            block = state.allocator.take_over(serial, source.nbytes, oldest.tasks.futures())
+            if block is not None:
+                view = View(
+                    block.address, part.shape, None, part.dtype, state.number, block.tracker
+                )
+                steps = context.runtime.copier.plan_copy([(view, source)], "upload", state.number)
+                # It would wait on a compute stream, so there must be one for each batch.
+                steps[-1].after_completion = not self._has_streams
+                submit(context, scope, "upload", steps, ())
+                blocks.append(block.serial)
+                return Array(state, view, block)
+        return part
+
+    def _upload(self, part: Any, readers: list[Future], blocks: list[int]) -> Any:
+        if not isinstance(part, np.ndarray):
+            return part
+        context = self._context
+        scope = context.admit()
+        source = copyable(context, "pipeline", "a batch", part, READ).view
+        array = self._sched.empty(part.shape, part.dtype)
+        if array._allocation is not None:
+            blocks.append(array._allocation.serial)
+        steps: list[Step] = []
+        if self._source.refills and not context.check:
+            # Even from pinned memory: the source can then go on while the upload runs.
+            steps = context.runtime.copier.through_slot(array._view, source)
+        if steps:
+            readers.append(context.engine.submit("upload", steps[:1]))
+            submit(context, scope, "upload", steps[1:], (readers[-1],))
+        else:
+            readers.append(self._sched.copy(array, part, name="upload"))
+        return array
+
+    def _download(self, returned: Any) -> Any:
+        if not isinstance(returned, Array):
+            return returned
+        context = self._context
+        scope = context.admit()
+        result = self._pinned.take(returned)
+        borrowed: list[Operand] = []
+        if result is None:
+            steps, result = general.plan_download(context, returned, "download")
+        else:
+            pair = "the destination", "the source", result, returned
+            steps, borrowed = general.plan_copy(context, scope, [pair], "download")
+        if self._holds_downloads and scope.stream == ANY_STREAM:
+            # Queued behind its kernel, it would take a compute stream that a later batch needs.
+            steps[0].after_completion = True
+        submit(context, scope, "download", steps, (), borrowed)
+        return result
+
+    async def _clean_up(self, patient: bool) -> None:
+        groups = [flight.tasks for flight in (*self._landed, *self._flights)] + [self._stranded]
+        futures = [future for group in groups if group is not None for future in group.futures()]
+        engine = self._context.engine
+        self._flights.clear()
+        self._landed.clear()
+        self._ending = StopAsyncIteration()
+        engine.cancel(futures)
+        engine.give_up(futures)
+        await self._source.aclose()
+        if patient:
+            await wait_for_all(engine, futures)
+
+
+@asynccontextmanager
+async def pipeline(
+    sched: Submitter, context: Context, step: Callable[..., Any], batches: Any, depth: int
+) -> AsyncIterator[AsyncIterator[Any]]:
+    results = _Results(sched, context, step, batches, depth)
+    passing: BaseException | None = None
+    try:
+        async with anyio.create_task_group() as feeder:
+            feeder.start_soon(results._feed)
+            try:
+                yield results
+            except BaseException as error:
+                passing = error  # Kept from the task group, which would wrap it.
+            feeder.cancel_scope.cancel()
+    except BaseException as error:
+        passing = error if passing is None else passing
+    await results._clean_up(patient=passing is None or isinstance(passing, Exception))
+    if passing is not None:
+        raise passing
+
+
+def _result_of(value: Any) -> Any:
+    return value.result() if isinstance(value, Task) else value
+
+
+def _not_the_end(error: StopAsyncIteration) -> RuntimeError:
+    """Raised as it is, the caller's `async for` would take it for the end of the batches."""
+    wrapper = RuntimeError("the pipeline's step, or a task of it, raised StopAsyncIteration")
+    wrapper.__cause__ = error
+    return wrapper
+
+
+def _map(returned: Any, convert: Callable[[Any], Any]) -> Any:
+    if not isinstance(returned, tuple | list):
+        return convert(returned)
+    items = [_map(item, convert) for item in returned]
+    return returned._make(items) if hasattr(returned, "_make") else type(returned)(items)

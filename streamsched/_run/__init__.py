@@ -1,1 +1,0 @@
-"""Running: issue, completion, staging and memory pools. Joins `_plan` to a back end."""

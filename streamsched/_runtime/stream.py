@@ -1,0 +1,74 @@
+"""Our streams as users see them, and other libraries' streams as we do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._backends import Device
+
+
+class Stream:
+    """One of a scheduler's streams. `kind` is `compute`, `upload`, `download` or `copy`."""
+
+    __slots__ = ("_device", "_handle", "_id", "_kind")
+
+    def __init__(self, id: int, device: Device, kind: str, handle: int | None) -> None:
+        self._id = id
+        self._device = device
+        self._kind = kind
+        self._handle = handle
+
+    @property
+    def id(self) -> int:
+        """Its place in `Scheduler.streams`."""
+        return self._id
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def kind(self) -> str:
+        return self._kind
+
+    @property
+    def handle(self) -> int | None:
+        """The driver's handle. `None` on the CPU.
+
+        It is valid until the scheduler closes, or for good once a function has had the stream.
+        """
+        return self._handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        if self._handle is None:
+            raise TypeError(f"a stream of {self._device} has no handle for other libraries")
+        return 0, self._handle
+
+    def __repr__(self) -> str:
+        return f"<Stream {self._id}: {self._device} {self._kind}>"
+
+
+def handle_of(stream: Any) -> int:
+    """Return the handle of a stream given as an integer or by the `__cuda_stream__` protocol."""
+    handle = stream
+    protocol = getattr(stream, "__cuda_stream__", None)
+    if protocol is not None:
+        version, handle = protocol() if callable(protocol) else protocol
+        if version != 0:
+            raise ValueError(f"version {version} of the __cuda_stream__ protocol is unknown")
+    if isinstance(handle, bool) or not isinstance(handle, int):
+        raise TypeError(
+            f"a stream is an integer handle or has __cuda_stream__; got {type(stream).__name__}"
+        )
+    if not 0 <= handle < 1 << 64:
+        raise ValueError(f"{handle} is no stream handle")
+    return handle
+
+
+def device_index_of(stream: Any) -> int | None:
+    """Return the device that a PyTorch or CuPy stream says it is on.
+
+    The handle of a default stream does not tell, since it is the same on every device.
+    """
+    index = getattr(stream, "device_index", getattr(stream, "device_id", None))
+    return index if isinstance(index, int) and index >= 0 else None

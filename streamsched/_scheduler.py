@@ -1,0 +1,356 @@
+"""The scheduler: every call that a user makes."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Final, Self, TypeVar
+
+import anyio
+from numpy.typing import DTypeLike, NDArray
+
+from ._arrays import Array, MemoryStatistics, checked_dtype, checked_shape, memory, wrap
+from ._backends import HOST, Device, resolve
+from ._calls import (
+    Capture,
+    Kernel,
+    Module,
+    Submitter,
+    compile_module,
+    general,
+    load_module,
+    operand,
+    values,
+)
+from ._engine import ANY_STREAM, READ, report
+from ._errors import ClosedError, DeviceLostError
+from ._graphs import Graph
+from ._pipeline import pipeline
+from ._runtime import After, Context, Group, Runtime, Stream, Task, close, wait, wait_for_all
+from ._trace import Trace
+
+T = TypeVar("T")
+
+_Source = str | os.PathLike[str]
+_Shape = int | Sequence[int]
+_Memory = Array | NDArray[Any]
+
+# The marks of `wait_for_capacity`, unless half of `max_pending` or of `memory_limit` is less.
+_TASK_MARK: Final = 1024
+_BYTE_MARK: Final = 1 << 30
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Counts since the scheduler opened. The last three vary with timing."""
+
+    submitted: int
+    completed: int
+    failed: int
+    cancelled: int
+    pending: int
+    event_records: int
+    stream_waits: int
+    event_queries: int
+
+
+class Scheduler(Submitter):
+    """Runs copies, kernels and functions on a pool of streams, as if one by one, in order.
+
+    It belongs to one event loop. Use it with `async with`, or end it with `aclose`.
+
+    Each call that returns a `Task` checks its arguments and returns at once. Dependencies come from
+    the bytes that tasks touch; `after=` adds others, and `name=` labels errors and traces.
+    """
+
+    def __init__(
+        self,
+        device: Any = "auto",
+        *,
+        streams: int | None = None,
+        max_pending: int = 100_000,
+        memory_limit: float | None = None,
+        host_fallback: bool = False,
+        close_timeout: float = 30.0,
+        check: bool = False,
+        trace: bool = False,
+    ) -> None:
+        self._streams = None if streams is None else values.positive("streams", streams)
+        self._max_pending = values.positive("max_pending", max_pending)
+        self._close_timeout = values.seconds("close_timeout", close_timeout)
+        self._devices = resolve(device)
+        self._limits = [values.memory_limit(memory_limit, one) for one in self._devices]
+        self._options = bool(check), bool(host_fallback)
+        self._traced = bool(trace)
+        #: Guards `_context` until it is set, and `_closed`.
+        self._opening = threading.Lock()
+        self._closed = False
+        self._turnstile = anyio.Lock()
+
+    # Opening and closing
+
+    async def __aenter__(self) -> Self:
+        if self._context is None:
+            await anyio.to_thread.run_sync(self._open)
+        self._open().require_usable()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self._close(error)
+
+    async def aclose(self) -> None:
+        """Wait for all tasks, free what was not exported, and raise any failure nobody saw."""
+        await self._close(None)
+
+    # Tasks
+
+    launch = Submitter.launch
+    copy = Submitter.copy
+    fill = Submitter.fill
+    to_host = Submitter.to_host
+
+    def run_on_host(
+        self, fn: Callable[..., T], *args: Any, after: After = None, name: str | None = None
+    ) -> Task[T]:
+        """Run `fn(*args)` on a worker thread once its dependencies are complete."""
+        return general.run_on_host(self._open(), fn, args, after, name)
+
+    def run_on_stream(
+        self, fn: Callable[..., T], *args: Any, after: After = None, name: str | None = None
+    ) -> Task[T]:
+        """Run `fn(stream, *args)` on a worker thread, to enqueue another library's work.
+
+        The device is bound and the stream reserved. The task ends when that work does.
+        """
+        return general.run_on_stream(self._open(), fn, args, after, name)
+
+    def record(self, stream: Any, *, after: After = None, name: str | None = None) -> Task[None]:
+        """Return a task that ends when the work now on another library's stream is complete."""
+        return general.record(self._open(), stream, after, name)
+
+    # Waiting
+
+    async def join(self) -> None:
+        """Wait for everything submitted so far, then raise any failure that nobody saw."""
+        context = self._open()
+        context.refuse_capture("join")
+        engine = context.engine
+        if engine.forked:
+            context.require_open()
+        engine.poll()
+        await wait_for_all(engine, engine.unfinished())
+        report(engine.take_failures())
+
+    async def wait_for_capacity(self) -> None:
+        """Wait, first come first served, until there is room for more work.
+
+        That is while fewer than 1,024 tasks are unfinished, and they borrow or keep alive less than
+        1 GiB; or half of `max_pending` and of `memory_limit`, where that is less.
+        """
+        context = self._open()
+        engine = context.engine
+        tasks = min(_TASK_MARK, max(self._max_pending // 2, 1))
+        nbytes = min(_BYTE_MARK, sum(limit or math.inf for limit in self._limits) / 2)
+        async with self._turnstile:
+            while True:
+                context.require_usable()
+                context.runtime.collect()
+                if engine.pending < tasks and engine.held_bytes < nbytes:
+                    return
+                await wait(engine, engine.relief())
+
+    # Scopes
+
+    @contextmanager
+    def group(self) -> Iterator[Group]:
+        """Collect this async task's submissions. An exception withdraws those not yet issued."""
+        context = self._open()
+        with context.collecting() as members:
+            yield Group(context, members)
+
+    @contextmanager
+    def on(self, place: Device | Stream | str | None) -> Iterator[None]:
+        """Say where this async task's new arrays and tasks go.
+
+        Tasks put on one stream this way also run in order.
+        """
+        context = self._open()
+        with context.entered(context.scope_on(place)):
+            yield
+
+    @property
+    def current_device(self) -> Device:
+        return self._devices[0] if self._context is None else self._context.scope.state.device
+
+    @property
+    def current_stream(self) -> Stream | None:
+        """The stream that `on` has named, if any."""
+        number = ANY_STREAM if self._context is None else self._context.scope.stream
+        return None if number == ANY_STREAM else self.streams[number]
+
+    # Memory
+
+    empty = Submitter.empty
+    to_device = Submitter.to_device
+
+    def zeros(self, shape: _Shape, dtype: DTypeLike) -> Array:
+        """Return a new array on the current device, with its fill submitted."""
+        context = self._open()
+        scope = context.admit()
+        array = self.empty(shape, dtype)
+        if array.dtype.kind in "iuf":
+            self.fill(array, 0, name="zeros")
+        else:
+            general.clear(context, scope, array)
+        return array
+
+    async def pinned(self, shape: _Shape, dtype: DTypeLike) -> NDArray[Any]:
+        """Return an uninitialised page-locked array, whose copies need no staging."""
+        element = checked_dtype(dtype)
+        return await memory.pinned(self._open(), checked_shape(shape, element), element)
+
+    def is_pinned(self, array: _Memory) -> bool:
+        """Return whether an array lies in this scheduler's page-locked host memory."""
+        context = self._open()
+        view = operand(context, "is_pinned", "the array", array, READ).view
+        return view.device == HOST and context.runtime.copier.mover.is_pinned(view)
+
+    def wrap(self, obj: Any) -> Array:
+        """Return another library's device array as an `Array`, ordered after its producer."""
+        context = self._open()
+        context.require_usable()
+        context.refuse_capture("wrap")
+        return wrap(context, obj)
+
+    def memory_statistics(self) -> MemoryStatistics:
+        """Return the figures of the current device."""
+        return memory.statistics(self._open())
+
+    async def empty_cache(self) -> None:
+        """Give idle blocks back to the driver, which may wait for the device."""
+        await memory.empty_cache(self._open())
+
+    # Kernels
+
+    async def compile(self, source: _Source, name: str, *, options: Sequence[str] = ()) -> Kernel:
+        """Compile one kernel, such as `"scale<float>"`, from CUDA C++ text or a `Path`."""
+        return (await self.compile_module(source, [name], options=options))[name]
+
+    async def compile_module(
+        self,
+        source: _Source,
+        names: Sequence[str],
+        *,
+        options: Sequence[str] = (),
+        link: Sequence[_Source | bytes] = (),
+    ) -> Module:
+        """Compile kernels that share globals, linked with other sources or images."""
+        return await compile_module(self._open(), source, names, options, link)
+
+    async def load_module(self, image: _Source | bytes) -> Module:
+        """Load PTX, a cubin or an AMD code object. Its kernels take scalars as NumPy scalars."""
+        return await load_module(self._open(), image)
+
+    # Graphs and pipelines
+
+    @contextmanager
+    def capture(self) -> Iterator[Graph]:
+        """Record this async task's launches, copies and fills instead of running them."""
+        context = self._open()
+        context.require_usable()
+        context.refuse_capture("another capture")
+        collector = Capture()
+        graph = Graph(context, collector)
+        try:
+            with context.entered(context.scope.in_capture(collector)):
+                yield graph
+        finally:
+            collector.close()
+        graph._build()
+
+    replay = Submitter.replay
+
+    def pipeline(
+        self,
+        step: Callable[..., Any],
+        batches: Iterable[Any] | AsyncIterable[Any],
+        depth: int = 3,
+    ) -> AbstractAsyncContextManager[AsyncIterator[Any]]:
+        """Upload each batch, call `step` on it and download what that returns, `depth` at a time.
+
+        The block gets an async iterator over the results, in order.
+        """
+        self._open().admit("pipeline")
+        if not callable(step):
+            raise TypeError(f"step is a function, not {type(step).__name__}")
+        if not isinstance(batches, Iterable | AsyncIterable) and not hasattr(
+            batches, "__getitem__"
+        ):
+            raise TypeError(f"batches is an iterable, not {type(batches).__name__}")
+        return pipeline(self, self._open(), step, batches, values.positive("depth", depth))
+
+    # Looking in
+
+    @property
+    def devices(self) -> list[Device]:
+        return list(self._devices)
+
+    @property
+    def streams(self) -> list[Stream]:
+        """The streams of each device in turn, compute streams first."""
+        return list(self._open().streams)
+
+    @property
+    def fault(self) -> DeviceLostError | None:
+        """The error that ended the device, if one has."""
+        fault = None if self._context is None else self._context.engine.fault
+        return fault.error if fault and isinstance(fault.error, DeviceLostError) else None
+
+    @property
+    def trace(self) -> Trace:
+        return Trace(self._open())
+
+    def statistics(self) -> Statistics:
+        if self._context is None:
+            return Statistics(0, 0, 0, 0, 0, 0, 0, 0)
+        engine = self._context.engine
+        look = engine.snapshot()
+        tasks = engine.submitted, engine.completed, engine.failed, engine.cancelled, engine.pending
+        return Statistics(*tasks, look.records, look.waits, look.queries)
+
+    def __repr__(self) -> str:
+        names = ", ".join(map(str, self._devices))
+        return f"<Scheduler on {names}{', closed' if self._closed else ''}>"
+
+    def _open(self) -> Context:
+        """Open the devices on first use. `async with` does this off the loop."""
+        while self._context is None:
+            with self._opening:
+                if self._context is None:
+                    self._attach(self._new_context())
+        return self._context
+
+    def _new_context(self) -> Context:
+        if self._closed:
+            raise ClosedError("the scheduler is closed")
+        backend = self._devices[0]._platform.open(self._devices)
+        runtime = Runtime(backend, self._streams or backend.default_streams, self._limits)
+        context = Context(runtime, self._max_pending, *self._options)
+        if self._traced:
+            Trace(context).start()
+        return context
+
+    async def _close(self, passing: BaseException | None) -> None:
+        self._closed = True
+        if self._context is not None:
+            await close(self._context, self._close_timeout, passing)

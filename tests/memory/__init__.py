@@ -1,0 +1,1 @@
+"""Properties of views and copy plans, with no thread and no device."""
