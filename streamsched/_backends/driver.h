@@ -69,6 +69,8 @@ public:
     /// Makes a device current on this thread. `previous` is for `unbind`. Nests.
     virtual Status bind(int /*device*/, int& /*previous*/) { return {}; }
     virtual Status unbind(int /*previous*/) { return {}; }
+    /// Sets `bound` if the device is current already, where asking costs less than binding.
+    virtual Status ask_bound(int /*device*/, bool& /*bound*/) { return {}; }
     /// Prepares a thread of ours.
     virtual Status adopt_thread() { return {}; }
 

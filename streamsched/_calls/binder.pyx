@@ -134,7 +134,7 @@ cdef class _Rule:
         self.offset, self.size = parameter.offset, parameter.size
         self.code = ord(parameters.usual_code(parameter) or "\0")
         self.mode = _READ if parameter.const else _UPDATE
-        self.pointee_size = parameter.pointee_size
+        self.pointee_size = max(parameter.pointee_size, 1)
         self.pointee_alignment = parameter.pointee_alignment
 
 

@@ -127,12 +127,21 @@ Status Issuer::order(int device, void* stream, const Handles& nodes) {
 void Issuer::bind(int device) {
     if (bound_ == device) return;
     unbind();
-    require(driver_.bind(device, previous_));
+    constexpr int binds_between_asking = 256;
+    was_bound_ = false;
+    const std::thread::id thread = std::this_thread::get_id();
+    if (std::exchange(unasked_thread_, thread) == thread && unasked_binds_ > 0) {
+        --unasked_binds_;
+    } else {
+        require(driver_.ask_bound(device, was_bound_));
+        unasked_binds_ = was_bound_ ? 0 : binds_between_asking;
+    }
+    if (!was_bound_) require(driver_.bind(device, previous_));
     bound_ = device;
 }
 
 void Issuer::unbind() {
-    if (std::exchange(bound_, none) != none) require(driver_.unbind(previous_));
+    if (std::exchange(bound_, none) != none && !was_bound_) require(driver_.unbind(previous_));
 }
 
 }  // namespace streamsched

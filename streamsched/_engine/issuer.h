@@ -1,6 +1,8 @@
 // Puts nodes on streams, and finds out which have completed.
 #pragma once
 
+#include <thread>
+
 #include "_engine/tracer.h"
 
 namespace streamsched {
@@ -45,6 +47,11 @@ private:
     Driver& driver_;
     int bound_ = none;
     int previous_ = 0;
+    /// Whether the thread had the device bound by itself, as beside PyTorch.
+    bool was_bound_ = false;
+    /// On a thread that had not, asking would only add a call, so some binds go without.
+    std::thread::id unasked_thread_;
+    int unasked_binds_ = 0;
 };
 
 }  // namespace streamsched

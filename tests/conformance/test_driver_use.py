@@ -124,3 +124,16 @@ async def test_polling_leaves_another_threads_global_capture_alone(rig, lab, sch
 async def test_polling_leaves_no_last_error(rig, lab):
     assert not lab.gate().hold(await lab.ints()).done()
     assert rig.driver.last_error() == 0
+
+
+@pytest.mark.on("cuda")
+@pytest.mark.one_loop
+async def test_a_context_that_is_current_already_is_not_pushed_again(rig, lab, sched):
+    x = await lab.ints()
+    with sched._context.runtime.backend.bound(0):
+        for _ in range(2):  # By the second time the engine has noticed.
+            rig.driver.clear_counts()
+            for _ in range(300):
+                lab.add(x, 1)
+        assert calls(rig, "CtxPush", thread=threading.get_native_id()) == 0
+    assert await lab.values(x) == [600] * 4

@@ -53,6 +53,13 @@ public:
         return call(table().pop_context, &popped);
     }
 
+    Status ask_bound(int device, bool& bound) override {
+        std::uintptr_t current = 0;
+        const Status status = call(table().get_context, &current);
+        bound = current == context(device);
+        return status;
+    }
+
 private:
     Status copy(void* stream, const Copy& copy) const override {
         if (is_between_peers(copy)) return copy_between_peers(stream, copy);

@@ -19,6 +19,7 @@ _NO_DEVICE = 100
 _STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 
 _ENTRY_POINTS = {
+    "get_context": "cuCtxGetCurrent",
     "push_context": "cuCtxPushCurrent",
     "pop_context": "cuCtxPopCurrent",
     "exchange_capture_mode": "cuThreadExchangeStreamCaptureMode",

@@ -18,6 +18,7 @@ thread_local const Table* adopted_by = nullptr;
 
 Table::Entry* Table::find(const std::string& role) {
     const std::map<std::string, Entry*> entries{
+        {"get_context", &get_context},
         {"push_context", &push_context},
         {"pop_context", &pop_context},
         {"get_device", &get_device},

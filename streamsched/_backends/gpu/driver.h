@@ -18,7 +18,7 @@ struct Table {
         std::string name;
     };
 
-    Entry push_context, pop_context;                       // CUDA's.
+    Entry get_context, push_context, pop_context;          // CUDA's.
     Entry get_device, set_device, last_error, take_error;  // HIP's.
     Entry exchange_capture_mode, launch_kernel, graph_launch, memset8, memset16, memset32;
     Entry copy, copy_rows, copy_peer, copy_peer_rows;
