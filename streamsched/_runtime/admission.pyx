@@ -31,7 +31,7 @@ cdef class Collector(Members):
     Tasks started inside the block inherit the scope, even past its end, hence the owner.
     """
 
-    def __init__(self):
+    def __cinit__(self):
         self._current = task_identifier()
         self._owner = self._current()
 
