@@ -35,7 +35,7 @@ public:
 #endif
 
 private:
-    int reader_, writer_;
+    [[maybe_unused]] int reader_, writer_;
     std::atomic<bool> rung_{false};
 };
 
