@@ -18,6 +18,7 @@ def run(tmp_path):
     def run(source, *options):
         (tmp_path / "test_user.py").write_text(HEAD + textwrap.dedent(source))
         command = [sys.executable, "-m", "pytest", "-p", "streamsched._pytest_plugin", *options]
+        command += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # Of an editable install.
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
 
     return run

@@ -132,9 +132,9 @@ bool Engine::watch(Ticket& ticket, std::shared_ptr<Bell> bell) {
     if (ticket.finished) return false;
     apply([&] {
         bell_ = std::move(bell);
-        ++ticket.waiters;
         ++outbox_.waiting;
-        ++outbox_.activity;
+        // Activity makes the polling eager again, which a further waiter is no reason for.
+        if (ticket.waiters++ == 0) ++outbox_.activity;
     });
     return true;
 }

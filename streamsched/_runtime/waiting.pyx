@@ -218,6 +218,8 @@ async def wait(Engine engine not None, Future future not None, bint claim=False)
         # With other waiters about, the threads are awake already.
         elif engine.on_change is None and engine.is_quiet():
             await _spin(engine, future, loop, 0 if spinners else _SPIN)
+        else:
+            await _sleep(engine, future, loop)  # A checkpoint, even if it has finished just now.
         if not future.finished:
             await _sleep(engine, future, loop)
     except BaseException:
