@@ -53,8 +53,8 @@ def test_links_lead_somewhere(page):
     ("row", "headline"),
     [
         ("pipeline", "three equal stages"),
-        ("launch", "tracked launch"),
-        ("replay", "replayed graph"),
+        ("launch-2us", "tracked launch"),
+        ("request-2us", "cost of a request"),
         ("short-await", "Awaiting a 20"),
     ],
 )
