@@ -20,6 +20,7 @@ from .._engine import (
     FENCE,
     MAX_WEIGHT,
     OBSERVE,
+    PROVISIONAL,
     WRITES,
     Access,
     Route,
@@ -58,7 +59,9 @@ def checked(
         *steps, verdict = check.on_device() or [check.on_host(), verdict]
     if steps[0].work == Work.HOST and not steps[0].harmless:
         # It waits for completion anyway, so it need not run on what a verdict will condemn.
-        blind = [shadow.with_mode(shadow.mode & ~WRITES) for shadow in shadows]
+        # A provisional read is left to the verdict, which knows what the task writes first.
+        needed = [shadow for shadow in shadows if not shadow.mode & PROVISIONAL]
+        blind = [shadow.with_mode(shadow.mode & ~WRITES) for shadow in needed]
         steps[0] = dataclasses.replace(steps[0], accesses=(*steps[0].accesses, *blind))
     if scope.stream != ANY_STREAM:
         # A function on a named stream may count on the tasks before it having been judged.

@@ -97,8 +97,11 @@ void Tracker::precede(Vertex& vertex, const Region& region, bool exclusive, Join
     for (const Handle writer : writers_.vertices) vertex.follow(writer);
     if (exclusive) readers_.precede(vertex, joiner);
     if (!slices_) return;
-    slices_->writers.precede(vertex, region, exclusive, true, joiner);
-    if (exclusive) slices_->readers.precede(vertex, region, exclusive, false, joiner);
+    // A writer of the whole displaces every user, so also those of the padding past its end.
+    const Region everything(0, address_limit);
+    const Region& reach = exclusive && region == whole_ ? everything : region;
+    slices_->writers.precede(vertex, reach, exclusive, true, joiner);
+    if (exclusive) slices_->readers.precede(vertex, reach, exclusive, false, joiner);
 }
 
 void Tracker::note(Vertex& vertex, const Region& region, bool exclusive) {

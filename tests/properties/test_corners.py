@@ -141,3 +141,28 @@ async def test_a_checked_task_keeps_its_place_on_a_named_stream(rig):
             assert (await download).tolist() == [1] * 4
             await last
         assert calls == [True]
+
+
+@pytest.mark.on("sim")
+async def test_a_whole_overwrite_keeps_two_checks_of_the_padding_in_order(rig):
+    async with rig.open(check=True) as lab:
+        sched, x = lab.sched, await lab.ints()
+        with rig.sim.hold():
+            lab.add(x, 1)
+            with sched.on(sched.streams[3]):
+                sched.fill(x, 5)
+            lab.add(x, 1)
+        assert await lab.values(x) == [6] * 4
+
+
+async def test_a_checked_replay_may_read_spoiled_bytes_once_it_has_written_them(rig):
+    async with rig.open(check=True) as lab:
+        sched, x, y, host = lab.sched, await lab.ints(), await lab.ints(), np.zeros(4, "int32")
+        with sched.capture() as graph:
+            sched.fill(host, 1)
+            sched.fill(x, 7)
+            sched.copy(y[:2], x[:2])
+        with pytest.raises(ZeroDivisionError):
+            await sched.run_on_host(lambda _: 1 / 0, x)
+        await sched.replay(graph)
+        assert await lab.values(y) == [7, 7, 0, 0]
