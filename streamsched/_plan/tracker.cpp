@@ -99,9 +99,9 @@ void Tracker::precede(Vertex& vertex, const Region& region, bool exclusive, Join
     if (!slices_) return;
     // A writer of the whole displaces every user, so also those of the padding past its end.
     const Region everything(0, address_limit);
-    const Region& reach = exclusive && region == whole_ ? everything : region;
-    slices_->writers.precede(vertex, reach, exclusive, true, joiner);
-    if (exclusive) slices_->readers.precede(vertex, reach, exclusive, false, joiner);
+    const Region& searched = exclusive && region == whole_ ? everything : region;
+    slices_->writers.precede(vertex, searched, exclusive, true, joiner);
+    if (exclusive) slices_->readers.precede(vertex, searched, exclusive, false, joiner);
 }
 
 void Tracker::note(Vertex& vertex, const Region& region, bool exclusive) {
