@@ -14,11 +14,13 @@ ss.Scheduler.__init__.__kwdefaults__["close_timeout"] = 0.2
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, pytestconfig):
+    filters = "\n".join(pytestconfig.getini("filterwarnings"))
+
     def run(source, *options):
         (tmp_path / "test_user.py").write_text(HEAD + textwrap.dedent(source))
         command = [sys.executable, "-m", "pytest", "-p", "streamsched._pytest_plugin", *options]
-        command += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # Of an editable install.
+        command += ["-o", f"filterwarnings={filters}"]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
 
     return run
