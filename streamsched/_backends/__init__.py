@@ -4,7 +4,7 @@ from .base import Backend, Platform
 from .commands import HOST, Command, Copy, Fill, GraphNode, Launch, Replay
 from .device import Clocks, Device, Limits
 from .discovery import BACKENDS, GPU_BACKENDS, devices, platform, resolve
-from .program import CacheConfig, Function, Library, Parameter, Program
+from .program import CacheConfig, Function, Global, Library, Member, Parameter, Program
 
 __all__ = [
     "BACKENDS",
@@ -18,10 +18,12 @@ __all__ = [
     "Device",
     "Fill",
     "Function",
+    "Global",
     "GraphNode",
     "Launch",
     "Library",
     "Limits",
+    "Member",
     "Parameter",
     "Platform",
     "Program",

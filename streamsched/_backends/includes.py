@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .source import Source, decode
 
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*")', re.DOTALL)
 _INCLUDE = re.compile(
     r"(?:^[ \t\ufeff]*#[ \t]*(?:include(?:_next)?|embed)\b|__has_include(?:_next)?[ \t]*\()"
     r'[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)?',
@@ -52,6 +52,12 @@ def find_headers(sources: Sequence[Source], options: Sequence[str]) -> Headers:
                         found[real] = path.read_bytes()
                         pending.append((decode(found[real]), path.parent))
     return Headers(found, complete)
+
+
+def code_with_headers(sources: Sequence[Source], options: Sequence[str]) -> str:
+    """Return the code of some sources, and of every header that they may include."""
+    headers = map(decode, find_headers(sources, options).files.values())
+    return "\n".join(map(code_of, (*(source.text for source in sources), *headers)))
 
 
 def code_of(text: str) -> str:

@@ -6,6 +6,7 @@ NVRTC, hiprtc, GCC and Clang all mangle this way, and no demangler is at hand on
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 
 _BUILTINS = {
@@ -18,6 +19,8 @@ _BUILTINS = {
     "Du": "char8_t", "Ds": "char16_t", "Di": "char32_t", "Dn": "nullptr_t",
 }  # fmt: skip
 _BUILTIN = "|".join(_BUILTINS)
+#: A back-reference can double a name, so a short symbol could otherwise spell a huge one.
+_MAX_SPELT = 16 << 20
 
 
 def demangle(symbol: str) -> str:
@@ -26,37 +29,45 @@ def demangle(symbol: str) -> str:
     A symbol that is not mangled, or that is beyond this reader, comes back as it is.
     """
     if symbol.startswith("_Z"):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             return _Reader(symbol[2:]).name(is_type=False)
     return symbol
 
 
-def template_arguments(mangled: str, template: str) -> list[str]:
-    """Return the arguments of `template` in a mangled symbol or type, as far as legible."""
+def template_arguments(mangled: str) -> defaultdict[str, list[str]]:
+    """Return the arguments of each template in a mangled symbol or type, as far as legible."""
     reader = _Reader(mangled.removeprefix("_Z"))
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         reader.name(is_type=False)
-    return reader.arguments.get(template, [])
+    return reader.arguments
 
 
 class _Reader:
     """A recursive descent over one name. Whatever it does not know raises `ValueError`."""
 
     def __init__(self, text: str) -> None:
-        self.rest = text
+        # Lengths count bytes.
+        self.text = text.encode(errors="replace")
+        self.at = self.spelt = 0
         #: What `S_`, `S0_` and so on refer back to.
         self.seen: list[str] = []
-        self.arguments: dict[str, list[str]] = {}
+        self.arguments: defaultdict[str, list[str]] = defaultdict(list)
 
     def take(self, pattern: str) -> str:
-        match = re.match(pattern, self.rest)
+        match = re.compile(pattern.encode()).match(self.text, self.at)
         if match is None:
             return ""
-        self.rest = self.rest[match.end() :]
-        return match[0]
+        self.at = match.end()
+        return match[0].decode()
+
+    def count(self, spelling: str) -> str:
+        self.spelt += len(spelling)
+        if self.spelt > _MAX_SPELT:
+            raise ValueError("too long a name")
+        return spelling
 
     def remember(self, spelling: str) -> str:
-        self.seen.append(spelling)
+        self.seen.append(self.count(spelling))
         return spelling
 
     def name(self, is_type: bool) -> str:
@@ -67,14 +78,14 @@ class _Reader:
                 index = int(back[1:-1], 36) + 1 if len(back) > 2 else 0
                 if index >= len(self.seen):
                     raise ValueError(back)
-                name = self.seen[index]
+                name = self.count(self.seen[index])
             elif self.take("I"):
                 arguments = self.arguments[name] = []
                 self.read_arguments(arguments)
                 name = f"{name}<{', '.join(arguments)}>"
             else:
                 name = "::".join(filter(None, (name, self.identifier())))
-            finished = bool(self.take("E")) if nested else not self.rest.startswith("I")
+            finished = bool(self.take("E")) if nested else not self.text.startswith(b"I", self.at)
             if not back and (is_type or not finished):
                 self.remember(name)
             if finished:
@@ -82,10 +93,10 @@ class _Reader:
 
     def identifier(self) -> str:
         length = int(self.take(r"L?\d+").lstrip("L"))
-        encoded = self.rest.encode()
-        if length > len(encoded):
-            raise ValueError(self.rest)
-        identifier, self.rest = encoded[:length].decode(), encoded[length:].decode()
+        if self.at + length > len(self.text):
+            raise ValueError("the name is cut short")
+        identifier = self.text[self.at : self.at + length].decode()
+        self.at += length
         # Users cannot write an anonymous namespace, or the one that NVRTC puts statics in.
         return "" if identifier.startswith(("_GLOBAL__N", "_INTERNAL_")) else identifier
 

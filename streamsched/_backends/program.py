@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 CacheConfig = Literal["none", "shared", "l1", "equal"]
 
@@ -19,6 +19,17 @@ class Program:
     names: tuple[str, ...]
     options: tuple[str, ...] = ()
     link: tuple[str | Path | bytes, ...] = ()
+
+
+class Member(NamedTuple):
+    """`length` adjacent values of one type, at an offset in their struct."""
+
+    offset: int
+    size: int
+    length: int = 1
+    #: NumPy's name for a number; a pointer is `uint64`. With no `members` either, it is unknown.
+    dtype: str | None = None
+    members: tuple[Member, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,19 @@ class Parameter:
     const: bool = False
     pointee_size: int = 1
     pointee_alignment: int = 1
+    #: What the compiler tells of the struct that it is or points to.
+    members: tuple[Member, ...] = field(default=(), compare=False)
+    #: For a pointer to pointers: one of those.
+    entry: Parameter | None = field(default=None, compare=False)
+
+
+class Global(NamedTuple):
+    """A variable that a module's kernels share."""
+
+    symbol: str
+    #: Its address and size, unless the driver keeps them to itself.
+    place: tuple[int, int] | None
+    constant: bool
 
 
 class Function(ABC):
@@ -52,6 +76,8 @@ class Function(ABC):
     max_threads_per_block: int
     #: For a back end with a native driver: the `native.Kernel`.
     native: Any = None
+    #: The symbols of the globals that its code names, where the compiler tells.
+    reach: frozenset[str] | None = None
 
     @abstractmethod
     def set_cache_config(self, config: CacheConfig) -> None: ...
@@ -62,6 +88,7 @@ class Library(ABC):
 
     #: By the names that the user asked for; for an image, by every kernel in it.
     functions: Mapping[str, Function]
+    globals: Sequence[Global] = ()
 
     @abstractmethod
     def symbol(self, name: str) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 // Turns a kernel's type into a type whose mangled name lists the facts about its parameters.
 // It includes nothing, since run-time compilers have no standard library, and it declares no
-// function, since they refuse host functions. Its names are long, since options such as
+// host function, since they refuse those. Its names are long, since options such as
 // -DT=float reach it too. signature.py reads the result.
 
 namespace streamsched_traits {
@@ -64,6 +64,16 @@ template <class Type> struct Passed : Element<Type>, Is<by_value> {};
 template <class Type> struct Passed<Type*> : Element<Type>, Is<by_pointer> {};
 template <class Type> struct Passed<Type&> : Element<Type>, Is<by_reference> {};
 
+// The entries of a table of pointers. Any other parameter has a placeholder.
+template <class Type> struct Entry : Bare<char> {};
+template <class Type> struct Entry<Type**> : Bare<Type*> {};
+template <class Type> struct Entry<Type* const*> : Bare<Type*> {};
+template <class Type> struct Entry<Type* __restrict__*> : Bare<Type*> {};
+template <class Type> struct Entry<Type* const __restrict__*> : Bare<Type*> {};
+
+// members.h defines it.
+template <bool Wanted, class... Type> struct Members;
+
 }  // namespace streamsched_traits
 
 template <streamsched_traits::Fact...> struct streamsched_facts {};
@@ -71,22 +81,27 @@ template <class Facts, class... Parameters> struct streamsched_signature {};
 
 namespace streamsched_traits {
 
-template <class Kernel> struct Describe {
-    static_assert(sizeof(Kernel) == 0, "a kernel is a __global__ function that returns void");
-};
-template <class... Param> struct Describe<void (*)(Param...)> {
+template <bool Look, class... Param> struct Signature {
     typedef streamsched_signature<
         streamsched_facts<Passed<Param>::value..., sizeof(Param)..., alignof(Param)...,
                           Passed<Param>::constant...,
                           Number<typename Passed<Param>::type>::value...,
                           Layout<typename Passed<Param>::type>::size...,
                           Layout<typename Passed<Param>::type>::alignment...>,
-        Param...>
+        Param..., typename Members<Look, typename Passed<Param>::type...>::type>
         type;
 };
+
+// `Look` says whether to look into structs.
+template <class Kernel, bool Look> struct Describe {
+    static_assert(sizeof(Kernel) == 0, "a kernel is a __global__ function that returns void");
+};
+template <bool Look, class... Param>
+struct Describe<void (*)(Param...), Look>
+    : Signature<Look, Param..., typename Entry<Param>::type...> {};
 #if __cplusplus >= 201703L
-template <class... Param>
-struct Describe<void (*)(Param...) noexcept> : Describe<void (*)(Param...)> {};
+template <bool Look, class... Param>
+struct Describe<void (*)(Param...) noexcept, Look> : Describe<void (*)(Param...), Look> {};
 #endif
 
 }  // namespace streamsched_traits

@@ -2,21 +2,25 @@
 
 Put `PROBE` ahead of the user's source, and have the compiler mangle `signature_type(name)`. A host
 compiler does that with `typeid(...).name()`; NVRTC and hiprtc do it with `probe_expression(name)`
-as a name expression. `decode` reads either.
+as a name expression. `decode` reads either. If `blames_members` holds for the compiler's errors,
+try again without `look`.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import re
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import NamedTuple
 
 from .._errors import CompileError
 from .mangling import template_arguments
-from .program import Parameter
+from .program import Member, Parameter
 from .source import check_name
 
-PROBE = files(__package__).joinpath("signature.h").read_text()
+_HEADERS = "signature.h", "members.h"
+PROBE = "".join(files(__package__).joinpath(name).read_text() for name in _HEADERS)
 
 _FACTS = re.compile(r"17streamsched_factsIJ((?:Ly\d+E)*)EE")
 _BY_POINTER, _BY_REFERENCE = 1, 2
@@ -31,11 +35,14 @@ _NAMED_SCALARS = {
 }
 _PAIRS = {"__half2": "float16", "__nv_bfloat162": "bfloat16", "__hip_bfloat162": "bfloat16"}
 _VECTOR = re.compile(r"(u?(?:char|short|int|long|longlong)|float|double)([1-4])(?:_\d+a)?")
+_TINY = re.compile(r"__(?:nv|hip)_fp([468])(?:x([24]))?_(e\dm\d)(_fnuz)?")
+_TINY_SUFFIXES = {"e5m2": "", "e8m0": "fnu"}
+_ROW = re.compile(r"streamsched_row<(.*)" + r", (\d+)" * 5 + ">")
 _HIP_VECTOR = re.compile(r"HIP_vector_type<([a-z ]+), ([1-4])>")
 
 
 class _Facts(NamedTuple):
-    """One parameter's facts, in the order of `Describe` in signature.h."""
+    """One parameter's facts, in the order of `Signature` in signature.h."""
 
     passed: int
     size: int
@@ -45,44 +52,89 @@ class _Facts(NamedTuple):
     element_size: int
     element_alignment: int
 
-
-def signature_type(name: str) -> str:
-    """Return the C++ type that describes the kernel `name`."""
-    return f"streamsched_traits::Describe<decltype(&{check_name(name)})>::type"
+    def is_sound(self) -> bool:
+        return all((self.size, self.alignment, self.element_size, self.element_alignment))
 
 
-def probe_expression(name: str) -> str:
+def signature_type(name: str, look: bool = True) -> str:
+    """Return the C++ type that describes the kernel `name`. `look` adds its structs' members."""
+    return f"streamsched_traits::Describe<decltype(&{check_name(name)}), {int(look)}>::type"
+
+
+def probe_expression(name: str, look: bool = True) -> str:
     """Return a name expression whose lowered name describes the kernel `name`."""
-    return f"streamsched_probe<{signature_type(name)}>"
+    return f"streamsched_probe<{signature_type(name, look)}>"
+
+
+def blames_members(errors: str) -> bool:
+    return "streamsched_traits::Members" in errors or "streamsched_traits::Binding" in errors
 
 
 def decode(mangled: str, name: str = "the kernel") -> tuple[Parameter, ...]:
     """Return the parameters that a mangled probe describes, each at its natural alignment."""
     match = _FACTS.search(mangled)
-    if match is None:
+    numbers = [int(number) for number in re.findall(r"\d+", match[1])] if match else []
+    # After the parameters comes, for each, the entry of the table that it may be.
+    count, rest = divmod(len(numbers), 2 * len(_Facts._fields))
+    table = [_Facts(*numbers[index :: 2 * count]) for index in range(0 if rest else 2 * count)]
+    if match is None or rest or not all(facts.is_sound() for facts in table):
         raise CompileError(f"cannot read the parameters of {name} from the symbol {mangled!r}")
-    numbers = [int(number) for number in re.findall(r"\d+", match[1])]
-    count = len(numbers) // len(_Facts._fields)
-    spellings = template_arguments(mangled, "streamsched_signature")[1:]
-    parameters = []
+    arguments = template_arguments(mangled)
+    spellings, rows = arguments["streamsched_signature"][1:], iter(arguments["streamsched_rows"])
+    found = []
     end = 0
-    for index in range(count):
-        facts = _Facts(*numbers[index::count])
+    for index, facts in enumerate(table):
         spelling = _respell(spellings[index]) if index < len(spellings) else _describe(facts)
         if facts.passed == _BY_REFERENCE:
             raise CompileError(
                 f"{name}: parameter {index + 1} ({spelling}) is a reference; "
                 "take it by value or by pointer"
             )
-        offset = end + -end % facts.alignment
-        parameters.append(_parameter(facts, spelling, offset))
-        end = offset + facts.size
-    return tuple(parameters)
+        offset = end + -end % facts.alignment if index < count else 0
+        parameter, end = _parameter(facts, spelling, offset), offset + facts.size
+        whole = _member(rows) or Member(0, 0)
+        found.append(dataclasses.replace(parameter, members=whole.members))
+    return tuple(
+        dataclasses.replace(parameter, entry=entry) if entry.kind == "pointer" else parameter
+        for parameter, entry in zip(found[:count], found[count:], strict=True)
+    )
+
+
+def _member(rows: Iterator[str]) -> Member | None:
+    """Read a row of members.h, and its children. A type that is too exotic ends the rows."""
+    row = _ROW.fullmatch(next(rows, ""))
+    if row is None:
+        return None
+    spelling = _respell(row[1])
+    offset, nbytes, size, number, count = map(int, row.groups()[1:])
+    children = []
+    while len(children) < count and (child := _member(rows)):
+        children.append(child)
+    if not size or len(children) < count:
+        return None
+    dtype = _scalar_dtype(number, size, spelling)
+    members = () if dtype else _lanes(spelling, size) or tuple(children)
+    return Member(offset, size, nbytes // size, dtype, members)
+
+
+def _lanes(spelling: str, size: int) -> tuple[Member, ...]:
+    """Return the members of a library's type, which may be private or hold mere bits."""
+    if tiny := _TINY.fullmatch(spelling):
+        bits, lanes, form, unsigned_zero = tiny.groups()
+        suffix = "fnuz" if unsigned_zero else _TINY_SUFFIXES.get(form, "fn")
+        # No dtype packs two values into a byte.
+        whole_bytes = int(lanes or 1) == size
+        return (Member(0, 1, size, f"float{bits}_{form}{suffix}" if whole_bytes else "uint8"),)
+    if dtype := _lane_dtype(spelling, size):
+        width = max(int(dtype.lstrip("abfilnotu")) // 8, 1)
+        vector = _VECTOR.fullmatch(spelling)
+        return (Member(0, width, int(vector[2]) if vector else 2, dtype),)
+    return ()
 
 
 def _parameter(facts: _Facts, spelling: str, offset: int) -> Parameter:
-    element = re.sub(r"^(const |volatile )+|(\[\d+\])*\*$", "", spelling)
-    scalar = _scalar_dtype(facts, element)
+    element = re.sub(r"^(const |volatile )+|(\[\d+\])*\* ?$", "", spelling)
+    scalar = _scalar_dtype(facts.number, facts.element_size, element)
     dtype = scalar or _lane_dtype(element, facts.element_size)
     if facts.passed != _BY_POINTER:
         return Parameter("scalar" if scalar else "struct", spelling, offset, facts.size, dtype)
@@ -98,11 +150,11 @@ def _parameter(facts: _Facts, spelling: str, offset: int) -> Parameter:
     )
 
 
-def _scalar_dtype(facts: _Facts, element: str) -> str | None:
-    if facts.number == ord("b"):
+def _scalar_dtype(number: int, size: int, element: str) -> str | None:
+    if number == ord("b"):
         return "bool"
-    if facts.number:
-        return f"{_NUMBER_KINDS[facts.number]}{8 * facts.element_size}"
+    if number in _NUMBER_KINDS:
+        return f"{_NUMBER_KINDS[number]}{8 * size}"
     named = (dtype for dtype, names in _NAMED_SCALARS.items() if re.fullmatch(names, element))
     return next(named, None)
 
@@ -126,5 +178,6 @@ def _respell(spelling: str) -> str:
 
 def _describe(facts: _Facts) -> str:
     """Stand in for a spelling that could not be read."""
-    element = _scalar_dtype(facts, "") or f"<{facts.element_size}-byte type>"
+    size = facts.element_size
+    element = _scalar_dtype(facts.number, size, "") or f"<{size}-byte type>"
     return "const " * facts.const + element + "*" * (facts.passed == _BY_POINTER)

@@ -12,6 +12,8 @@ from .._errors import CompileError
 
 #: What diagnostics call source that was given as text.
 TEXT_NAME = "<source>"
+#: For source text. Generated kernels with their tables reach a few megabytes.
+MAX_SOURCE = 32 << 20
 
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
 _MARKS = (
@@ -46,18 +48,30 @@ class Source:
 def read_source(source: str | os.PathLike[str]) -> Source:
     """Take a `str` as source text and a path as a file, or raise `CompileError`."""
     if isinstance(source, str):
+        _check_size(len(source), TEXT_NAME)
         if _FILE_NAME.fullmatch(source) and not source.startswith("//"):
             raise CompileError(
                 f"{source!r} is taken as source text; to compile the file, pass Path({source!r})"
             )
         return Source(_normalise(source, TEXT_NAME), TEXT_NAME, None)
     path = Path(source).absolute()
-    return Source(_normalise(decode(read_file(path)), str(path)), str(path), path.parent)
+    data = read_file(path, MAX_SOURCE + 1)
+    _check_size(len(data), str(path))
+    return Source(_normalise(decode(data), str(path)), str(path), path.parent)
 
 
-def read_file(path: Path) -> bytes:
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_SOURCE:
+        raise CompileError(
+            f"{name} is past the limit of {MAX_SOURCE >> 20} MiB of source; pass large tables as "
+            "arrays, or compile it ahead of time for load_module"
+        )
+
+
+def read_file(path: Path, most: int = -1) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(most)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise CompileError(f"cannot read {path}: {cause}; check the path") from error

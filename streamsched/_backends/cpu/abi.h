@@ -57,6 +57,8 @@ typedef struct streamsched_kernel {
     unsigned max_threads;
     /* Whether it might wait in a loop for something else to change memory. */
     int may_wait;
+    /* The globals that it may use, with spaces between. Some are not among the symbols. */
+    const char* globals;
     /* A function whose mangled name describes the parameters; this keeps it in the image. */
     void (*probe)(void);
 } streamsched_kernel;
@@ -66,7 +68,8 @@ typedef struct streamsched_symbol {
     const char* name;
     void* address;
     unsigned long long size;
-    int writable;
+    int writable; /* By the host. */
+    int constant; /* To kernels. */
     const struct streamsched_symbol* next;
 } streamsched_symbol;
 

@@ -29,6 +29,7 @@ class Kernel(ctypes.Structure):
         ("static_shared_bytes", c_uint),
         ("max_threads", c_uint),
         ("may_wait", c_int),
+        ("globals", c_char_p),
         ("probe", c_void_p),
     )
 
@@ -39,6 +40,7 @@ class Symbol(ctypes.Structure):
         ("address", c_void_p),
         ("size", c_ulonglong),
         ("writable", c_int),
+        ("constant", c_int),
         ("next", c_void_p),
     )
 

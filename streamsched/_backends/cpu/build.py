@@ -15,14 +15,16 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..._errors import CompileError
 from ..cache import cached
 from ..gpu.prelude import make_way
 from ..program import Program
-from ..signature import PROBE
+from ..reach import closure
+from ..signature import PROBE, blames_members
 from ..source import Source, check_name, read_source
 from .headers import HEADER_TEXT, write_headers
 from .loader import FOLDER, digest_of, load_runtime
@@ -31,6 +33,7 @@ from .toolchain import Compiler, find_compiler
 from .translate import REQUEST, Definition, Unit, translate
 
 _IMAGE_SUFFIXES = frozenset({".ptx", ".cubin", ".fatbin", ".ltoir", ".hsaco", ".co", ".o", ".a"})
+_OWN_FILES = "*.py", "*.h", "shim/*", "../scan.py"
 _WAITS = re.compile(r"__(sync|shfl|ballot|any|all|match|reduce|nanosleep)\w*|clock(64)?")
 _FLAGS = (
     "-O3", "-g0", "-nostdinc", "-fsigned-char", "-fno-strict-aliasing", "-fno-math-errno",
@@ -54,7 +57,7 @@ def build(program: Program, *, warp_size: int = 32) -> bytes:
     load_runtime()
     identity = [
         *(compiler.version, os.uname().machine, *compiler.library_flags()),
-        *(str(warp_size), PROBE, digest_of("*.py", "*.h", "shim/*"), HEADER_TEXT, *names),
+        *(str(warp_size), PROBE, digest_of(*_OWN_FILES), HEADER_TEXT, *names),
     ]
 
     def compile_now() -> bytes:
@@ -99,14 +102,19 @@ class _Build:
             self._translate(directives[0], sources[0], f'#line 1 "<kernel names>"\n{requests}')
         ]
         units += map(self._translate, directives[1:], sources[1:])
-        texts = [unit.text for unit in units]
+        first, *others = [unit.text for unit in units]
         try:
-            texts[0] += _table(units, names)
+            table = _table(units, names, look=True)
         except CompileError:
             # A mistake in the source may be why a kernel was not found.
-            self._compile(texts)
+            self._compile([first, *others])
             raise
-        return self._compile(texts)
+        try:
+            return self._compile([first + table, *others])
+        except CompileError as error:
+            if not blames_members(str(error)):
+                raise
+        return self._compile([first + _table(units, names, look=False), *others])
 
     def _translate(self, directives: str, source: Source, ending: str = "") -> Unit:
         path, output = self._folder / "source.cpp", self._folder / "source.txt"
@@ -140,7 +148,7 @@ class _Build:
         return output.read_bytes()
 
 
-def _table(units: Sequence[Unit], names: Sequence[str]) -> str:
+def _table(units: Sequence[Unit], names: Sequence[str], look: bool) -> str:
     """Return the C++ that defines `streamsched_describe`."""
     definitions = [definition for unit in units for definition in unit.definitions]
     kernels = {each.kernel: each for each in units[0].definitions if each.kernel}
@@ -155,7 +163,9 @@ def _table(units: Sequence[Unit], names: Sequence[str]) -> str:
                 f"the source defines no __global__ function named {name}; "
                 f"its kernels are: {', '.join(kernels) or 'none'}"
             )
-        used = list(_reachable(bare, definitions))
+        used = _reachable(bare, definitions)
+        reached = definitions if any(each.calls_blindly for each in used) else used
+        globals = " ".join(name for each in reached for name in each.globals)
         shared = "".join(f"{number}, " for each in used for number in each.shared)
         may_spin = any(each.may_spin for each in used)
         waits = may_spin or any(any(map(_WAITS.fullmatch, each.mentions)) for each in used)
@@ -164,8 +174,8 @@ def _table(units: Sequence[Unit], names: Sequence[str]) -> str:
         rows.append(
             f"::streamsched::EntryOf<(&{expression})>::kernel<{int(waits)}, {counter}>("
             f"{json.dumps(name, ensure_ascii=False)}, streamsched_shared_of_{index}, "
-            f"{int(may_spin)}, streamsched_probe<{index}, "
-            f"streamsched_traits::Describe<decltype(&{expression})>::type>),"
+            f'{int(may_spin)}, "{globals}", streamsched_probe<{index}, '
+            f"streamsched_traits::Describe<decltype(&{expression}), {int(look)}>::type>),"
         )
     return "\n".join(
         [
@@ -183,11 +193,12 @@ def _table(units: Sequence[Unit], names: Sequence[str]) -> str:
     )
 
 
-def _reachable(name: str, definitions: Sequence[Definition]) -> Iterator[Definition]:
-    """Yield what a kernel may use, going by names alone. Any operator may be used."""
-    mentioned = {name}
-    remaining = [each for each in definitions if not each.kernel or name in each.names]
-    while found := [e for e in remaining if not e.names or not mentioned.isdisjoint(e.names)]:
-        yield from found
-        mentioned.update(*(each.mentions for each in found))
-        remaining = [each for each in remaining if not any(each is other for other in found)]
+def _reachable(name: str, definitions: Sequence[Definition]) -> list[Definition]:
+    """Return what a kernel may use, going by names alone. Any operator may be used."""
+    candidates = [each for each in definitions if not each.kernel or name in each.names]
+    mentions: defaultdict[str, set[str]] = defaultdict(set)
+    for each in candidates:
+        for declared in each.names or [name]:
+            mentions[declared] |= each.mentions
+    found = closure([name], mentions)
+    return [each for each in candidates if not each.names or not found.isdisjoint(each.names)]

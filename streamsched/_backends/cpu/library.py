@@ -10,7 +10,7 @@ import struct
 from ..._errors import CompileError, DeviceLostError
 from ..commands import Launch
 from ..native import Kernel
-from ..program import CacheConfig, Function, Library, Parameter
+from ..program import CacheConfig, Function, Global, Library, Parameter
 from ..signature import decode
 from . import abi
 from .loader import load_runtime, open_image
@@ -28,6 +28,7 @@ class HostFunction(Function):
         self.name = kernel.name.decode()
         self.parameters: tuple[Parameter, ...] = decode(signature, self.name)
         self.registers = 0
+        self.reach = frozenset(kernel.globals.decode().split())
         self.static_shared_memory = kernel.static_shared_bytes
         self.max_threads_per_block = kernel.max_threads
         #: Whether it might wait in a loop for something else to change memory.
@@ -83,10 +84,16 @@ class HostLibrary(Library):
             self.unload()
             raise
         address = module.symbols
+        listed = []
         while address:
             symbol = abi.Symbol.from_address(address)
-            self.symbols[symbol.name.decode()] = (self._writable(symbol), symbol.size)
+            name, place = symbol.name.decode(), (self._writable(symbol), symbol.size)
+            self.symbols[name] = place
+            listed.append(Global(name, place, bool(symbol.constant)))
             address = symbol.next
+        reached = {name for function in self.functions.values() for name in function.reach or ()}
+        unlisted = sorted(reached - set(self.symbols))
+        self.globals = [*listed, *(Global(name, None, False) for name in unlisted)]
 
     def _writable(self, symbol: abi.Symbol) -> int:
         if symbol.writable:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from ..._errors import CompileError
-from .scan import ATTRIBUTES, Declaration, Tokens, declarations, variables
+from ..scan import ATTRIBUTES, Declaration, Tokens, declarations, is_constant, own_words, variables
 
 #: Goes before each kernel name that is put through the preprocessor with the source.
 REQUEST = "__streamsched_request__"
@@ -49,6 +49,10 @@ class Definition:
     is_template: bool = False
     #: The numbers of its static `__shared__` declarations.
     shared: list[int] = field(default_factory=list)
+    #: The qualified names of its `__device__` variables, and a made-up one for any that has none.
+    globals: list[str] = field(default_factory=list)
+    #: Whether it may call a function that it does not name.
+    calls_blindly: bool = False
     may_spin: bool = False
     #: Whether it seems to keep a thread's index in a signed type.
     signed_index: bool = False
@@ -131,8 +135,8 @@ class _Translator:
         if "__global__" in own:
             self._rewrite_kernel(declaration, definition)
         elif own & _SPACES and not declaration.is_function:
-            if not (definition.is_template or own & {"extern", "__shared__"}):
-                self._export(declaration)
+            if not own & {"extern", "__shared__"}:
+                self._export(declaration, definition)
         else:
             self._refuse_host_code(declaration, own)
         volatile: set[str] = set()
@@ -143,6 +147,10 @@ class _Translator:
                 self._keep_in_step(index)
             elif words[index] == "__shared__":
                 self._rewrite_shared(index, index in declaration.outer, definition)
+            elif words[index] == "static" and index not in declaration.outer:
+                definition.globals += self._local_static(index)
+            elif words[index] == "virtual" or self._declares_function_pointer(index):
+                definition.calls_blindly = True
             elif words[index] in ("while", "for"):
                 definition.may_spin |= self._add_poll(index)
             elif words[index] == "__nanosleep":
@@ -188,18 +196,44 @@ class _Translator:
                 f" return ::streamsched::describe<streamsched_scope>{bounds};"
             )
 
-    def _export(self, declaration: Declaration) -> None:
+    def _declares_function_pointer(self, index: int) -> bool:
+        words = self._words
+        return words[index : index + 2] == ["(", "*"] and (
+            words[self._tokens.close(index) + 1] == "("
+        )
+
+    def _local_static(self, keyword: int) -> list[str]:
+        """Name the state that a `static` in a function or a class declares, if it declares any."""
+        tokens, words = self._tokens, self._words
+        start, stop = self._statement_start(keyword), keyword
+        while words[stop] not in (";", "=", "{"):
+            stop = tokens.close(stop) + 1
+        own = own_words(tokens, list(tokens.outer(start, stop)))
+        # Only a member function is marked for the device and has parentheses.
+        if "__shared__" in own or is_constant(own) or ("(" in own and "__device__" in own):
+            return []
+        return [f"#{next(self._numbers)}"]
+
+    def _statement_start(self, index: int) -> int:
+        while index and self._words[index - 1] not in (";", "{", "}"):
+            index -= 1
+        return index
+
+    def _export(self, declaration: Declaration, definition: Definition) -> None:
+        own = own_words(self._tokens, declaration.outer)
+        if definition.is_template:
+            definition.globals += [] if is_constant(own) else [f"#{next(self._numbers)}"]
+            return
         for name in variables(self._tokens, declaration.outer):
+            definition.globals.append(declaration.prefix + name)
             self._edited[declaration.stop - 1] += (
                 f" static ::streamsched::Symbol streamsched_symbol_{next(self._numbers)}"
-                f'("{declaration.prefix}{name}", &{name});'
+                f'("{declaration.prefix}{name}", &{name}, {int("__constant__" in own)});'
             )
 
     def _rewrite_shared(self, marker: int, is_global: bool, definition: Definition) -> None:
         tokens, words, edited = self._tokens, self._words, self._edited
-        start, end = marker, tokens.find(";", marker)
-        while start and words[start - 1] not in (";", "{", "}"):
-            start -= 1
+        start, end = self._statement_start(marker), tokens.find(";", marker)
         outer = list(tokens.outer(start, end))
         own = [words[index] for index in outer]
         if "=" in own:

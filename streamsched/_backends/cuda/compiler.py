@@ -83,7 +83,11 @@ class Nvrtc(Compiler):
                 raise failure(item, output)
             else:
                 parts.append((item.name, output.code))
-        return main._replace(code=_link(parts, target if product == "CUBIN" else self._arch))
+        code = _link(parts, target if product == "CUBIN" else self._arch)
+        return main._replace(code=code, listing=b"")
+
+    def _listing(self, program: Any) -> bytes:
+        return self._fetch("PTX", program).rstrip(b"\0")
 
     def _file_name(self, source: Source) -> str:
         # NVRTC looks for headers beside this name first, and else in the working directory.

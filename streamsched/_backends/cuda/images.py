@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
-
 from ..._errors import CompileError
 from ..gpu import elf
 from ..gpu.image import Image, damaged, is_users_kernel, is_users_variable, part, unpack
-from ..source import decode
+from .ptx import read_ptx
 
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 
@@ -16,14 +13,8 @@ _FATBIN_ENTRY_HEADER = 64
 _ENTRY_POINT = 0x10
 # An unlinked cubin gives its variables a symbol type of NVIDIA's own.
 _VARIABLE_KINDS = (1, 13)
-_VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3")
-
-_PTX_NOISE = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_PTX_KERNEL = re.compile(r"\.entry\s+([\w$]+)[^;{]*\{")
-_PTX_VARIABLE = re.compile(
-    r"^\s*(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s[^;=\[]*?([\w$]+)\s*[;=\[]",
-    re.MULTILINE,
-)
+_CONSTANTS = ".nv.constant3"
+_VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", _CONSTANTS)
 
 
 def read_image(data: bytes) -> Image:
@@ -32,7 +23,7 @@ def read_image(data: bytes) -> Image:
         return _read_cubin(data)
     if data.startswith(FATBIN_MAGIC):
         return _read_fatbin(data)
-    return _read_ptx(data)
+    return read_ptx(data)
 
 
 def _read_cubin(data: bytes) -> Image:
@@ -45,12 +36,15 @@ def _read_cubin(data: bytes) -> Image:
         for symbol in file.symbols
         if symbol.other & _ENTRY_POINT and symbol.section.startswith(".text")
     )
-    variables = (
-        symbol.name
+    sections = {
+        symbol.name: symbol.section
         for symbol in file.symbols
-        if symbol.kind in _VARIABLE_KINDS and symbol.section in _VARIABLE_SECTIONS
-    )
-    return _image(data, kernels, variables)
+        if symbol.kind in _VARIABLE_KINDS
+        and symbol.section in _VARIABLE_SECTIONS
+        and is_users_variable(symbol.name)
+    }
+    constants = frozenset(name for name in sections if sections[name] == _CONSTANTS)
+    return Image(data, tuple(filter(is_users_kernel, kernels)), tuple(sections), False, constants)
 
 
 def _read_fatbin(data: bytes) -> Image:
@@ -59,6 +53,7 @@ def _read_fatbin(data: bytes) -> Image:
     if not entries:
         raise damaged("the fatbin is empty")
     variables: dict[str, None] = {}
+    constants: set[str] = set()
     offset = 0
     while offset < size:
         header, length, compressed = unpack("<4xIQI", entries, offset, "a fatbin entry")
@@ -66,28 +61,9 @@ def _read_fatbin(data: bytes) -> Image:
             raise damaged("a fatbin entry has impossible sizes")
         content = part(entries, offset + header, length, "a fatbin entry")
         if content.startswith(elf.MAGIC):
-            variables |= dict.fromkeys(_read_cubin(content).globals)
+            cubin = _read_cubin(content)
+            variables |= dict.fromkeys(cubin.globals)
+            constants |= cubin.constants
         offset += header + length
     # Only the driver knows which entry it will pick, and can unpack it.
-    return Image(data, (), tuple(variables), opaque=True)
-
-
-def _read_ptx(data: bytes) -> Image:
-    text = decode(data).rstrip("\0")
-    code = _PTX_NOISE.sub(" ", text)
-    if "\0" in text or not re.match(r"\s*\.version\s+\d", code):
-        raise CompileError(
-            "the image is not PTX, a cubin or a fatbin; for CUDA C++ source, use compile_module"
-        )
-    kernels = _PTX_KERNEL.findall(code)
-    if code.count("{") != code.count("}") or code.count("(") != code.count(")"):
-        raise damaged("the PTX ends within a function")
-    variables = _PTX_VARIABLE.findall(code)
-    # The driver reads PTX up to a NUL.
-    terminated = text.encode("ascii", errors="replace") + b"\0"
-    return _image(terminated, kernels, variables)
-
-
-def _image(data: bytes, kernels: Iterable[str], variables: Iterable[str]) -> Image:
-    kernels, variables = filter(is_users_kernel, kernels), filter(is_users_variable, variables)
-    return Image(data, tuple(kernels), tuple(variables))
+    return Image(data, (), tuple(variables), opaque=True, constants=frozenset(constants))

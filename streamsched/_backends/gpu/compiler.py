@@ -7,7 +7,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 from ..._errors import CompileError
 from .. import signature
 from ..cache import cached
+from ..includes import code_with_headers
 from ..mangling import demangle
 from ..program import Program
+from ..scan import constants
 from ..source import Source, check_name, read_file, read_source
 from .image import Entry, Image
 from .prelude import make_way
@@ -53,6 +55,8 @@ class Output(NamedTuple):
     code: bytes | None
     lowered_names: list[str]
     log: str
+    #: The same code in a form that tells what each kernel uses, if the compiler has one.
+    listing: bytes = b""
 
 
 class Compiler(ABC):
@@ -88,16 +92,23 @@ class Compiler(ABC):
         if any("\0" in option for option in program.options):
             raise ValueError("a compiler option holds a NUL character; remove it")
 
-        def build() -> bytes:
-            code, lowered = self._build_kernels(source, names, program.options, linked)
-            return json.dumps(lowered).encode() + b"\n" + code
-
         sources = [source, *(item for item in linked if isinstance(item, Source))]
+
+        def build() -> bytes:
+            code, output = self._build_kernels(source, names, program.options, linked)
+            facts = self._facts_of_globals(code, output.listing, sources, program.options)
+            return json.dumps([output.lowered_names, *facts]).encode() + b"\n" + code
+
         images = [item for item in linked if isinstance(item, bytes)]
         fixed = [self._identity, self._prelude, signature.PROBE, *self._headers.values()]
         built = cached(build, sources, program.options, [*fixed, *names, *images])
         header, _, code = built.partition(b"\n")
-        image, lowered = self._read(code), json.loads(header)
+        lowered, constant, reach = json.loads(header)
+        reach = {kernel: frozenset(globals) for kernel, globals in reach.items()}
+        image = self._read(code)
+        image = replace(
+            image, constants=image.constants.union(constant), reach=image.reach or reach
+        )
         entries = {}
         for name, symbol, probe in zip(names, lowered[::2], lowered[1::2], strict=True):
             if symbol not in image.kernels:
@@ -105,18 +116,33 @@ class Compiler(ABC):
             entries[name] = Entry(symbol, signature.decode(probe, name))
         return Compiled(image, entries)
 
+    def _facts_of_globals(
+        self, code: bytes, listing: bytes, sources: Sequence[Source], options: Sequence[str]
+    ) -> tuple[list[str], dict[str, list[str]]]:
+        """Return what an image does not show: its constant globals, and each kernel's reach."""
+        globals = self._read(code).globals
+        if not globals:
+            return [], {}
+        declared = constants(code_with_headers(sources, options))
+        reach = self._read(listing).reach if listing else {}
+        constant = [symbol for symbol in globals if demangle(symbol) in declared]
+        return constant, {kernel: sorted(symbols) for kernel, symbols in reach.items()}
+
     def _build_kernels(
         self,
         source: Source,
         names: Sequence[str],
         options: Sequence[str],
         linked: Sequence[Source | bytes],
-    ) -> tuple[bytes, list[str]]:
-        """Return the image, and the symbol of each kernel followed by that of its probe."""
-        expressions = [text for name in names for text in (name, signature.probe_expression(name))]
-        output = self._build(source, expressions, options, linked)
-        if output.code is not None:
-            return output.code, output.lowered_names
+    ) -> tuple[bytes, Output]:
+        """Return the image, and an output that names each kernel and then its probe."""
+        for look in (True, False):
+            pairs = [(name, signature.probe_expression(name, look)) for name in names]
+            output = self._build(source, [text for pair in pairs for text in pair], options, linked)
+            if output.code is not None:
+                return output.code, output
+            if not signature.blames_members(output.log):
+                break
         # If it compiles without the names, then they are at fault, and we can say what exists.
         bare = self._build(source, (), options, linked) if names else output
         if bare.code is None:
@@ -166,9 +192,12 @@ class Compiler(ABC):
             if status:
                 return Output(None, [], log or status.name)
             symbols = [self._lower(program, expression) for expression in expressions]
-            return Output(self._fetch(product, program), symbols, log)
+            return Output(self._fetch(product, program), symbols, log, self._listing(program))
         finally:
             self._destroy(program)
+
+    def _listing(self, program: Any) -> bytes:
+        return b""
 
     def _file_name(self, source: Source) -> str:
         return "kernels.cu"

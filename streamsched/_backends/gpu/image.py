@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..._errors import CompileError
@@ -13,7 +13,8 @@ from ..program import Parameter
 
 # Variables that the compilers make, and the constants in the toolkit's own namespaces.
 _FOREIGN_VARIABLE = re.compile(
-    r"__|[$.]|_Z[LN]\d+__|_ZN(\d+_INTERNAL_\w+?)?(St|3std|4cuda|3cub|6thrust|18cooperative_groups)"
+    r"__(?!nv_static_)|[$.]|_Z[LN]\d+__"
+    r"|_ZN(\d+_INTERNAL_\w+?)?(St|3std|4cuda|3cub|6thrust|18cooperative_groups)"
 )
 
 
@@ -34,6 +35,10 @@ class Image:
     globals: tuple[str, ...]
     #: Whether some of it is compressed, so that the lists may be incomplete.
     opaque: bool = False
+    #: The globals that are known to be constant.
+    constants: frozenset[str] = frozenset()
+    #: The globals that a kernel's code names, for the kernels of which that is known.
+    reach: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
 
 def is_users_kernel(symbol: str) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ..._errors import CompileError, Error
 from ..mangling import demangle
 from ..native import Kernel
-from ..program import CacheConfig, Function, Library, Parameter
+from ..program import CacheConfig, Function, Global, Library, Parameter
 from .driver import NOT_FOUND, Call, Driver, rollback
 from .image import Entry, Image
 
@@ -92,7 +92,12 @@ class GpuLibrary(Library):
             self._module = self._load(image)
             undo.append(self.unload)
             self.functions = self._find_functions(entries)
-            self._globals = self._find_globals(image.globals)
+            self.globals = [
+                Global(symbol, self._locate(symbol), symbol in image.constants)
+                for symbol in image.globals
+            ]
+        places = {one.symbol: one.place for one in self.globals if one.place}
+        self._places = {name: places[symbol] for name, symbol in _names(places).items()}
 
     @abstractmethod
     def _load(self, image: Image) -> Any:
@@ -133,6 +138,7 @@ class GpuLibrary(Library):
         for name, (symbol, parameters) in entries.items():
             if symbol not in loaded:
                 loaded[symbol] = GpuFunction(self, name, self._function_handle(symbol), parameters)
+                loaded[symbol].reach = self._image.reach.get(symbol)
                 self._prepare(loaded[symbol])
         return {name: loaded[entry.symbol] for name, entry in entries.items()}
 
@@ -144,22 +150,18 @@ class GpuLibrary(Library):
             raise self._load_error(status, get)
         return handle
 
-    def _find_globals(self, symbols: Iterable[str]) -> dict[str, tuple[int, int]]:
-        found = {symbol: place for symbol in symbols if (place := self._locate(symbol))}
-        return {name: found[symbol] for name, symbol in _names(found).items()}
-
     def _locate(self, symbol: str) -> tuple[int, int] | None:
         get = self.driver.calls.module_get_global
         place = self.driver.attempt((NOT_FOUND,), get, self._module, symbol.encode())
         return None if place is None else (int(place[0]), int(place[1]))
 
     def symbol(self, name: str) -> tuple[int, int]:
-        place = self._globals.get(name)
+        place = self._places.get(name)
         if place is None and self._image.opaque and name.isidentifier():
             with self._active():
                 place = self._locate(name)
         if place is None:
-            known = ", ".join(sorted({demangle(name) for name in self._globals}))
+            known = ", ".join(sorted({demangle(name) for name in self._places}))
             raise ValueError(
                 f"the module has no global named {name!r}; "
                 + (f"it has {known}" if known else "declare one __device__ or __constant__")

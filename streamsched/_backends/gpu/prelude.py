@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from importlib.resources import files
 
-from ..includes import code_of, find_headers
-from ..source import Source, decode
+from ..includes import code_with_headers
+from ..source import Source
 
 PRELUDE = files(__package__).joinpath("prelude.h").read_text()
 
@@ -23,8 +23,7 @@ def make_way(source: Source, options: Sequence[str]) -> str:
     Code written for bare NVRTC has to define them. The search ignores conditions and scopes, so a
     source that fails with these directives is to be tried without.
     """
-    headers = find_headers([source], options).files.values()
-    code = "\n".join(code_of(text) for text in (source.text, *map(decode, headers)))
+    code = code_with_headers([source], options)
     types, macros = (
         sorted({match[1] or match[2] for match in pattern.finditer(code)})
         for pattern in (_OWN_TYPE, _OWN_MACRO)

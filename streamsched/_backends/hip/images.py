@@ -21,6 +21,7 @@ BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED_BUNDLE_MAGIC = b"CCOB"
 _METADATA_NOTE = (b"AMDGPU", 32)
 _VARIABLE = 1
+_READ_ONLY = (".rodata", ".data.rel.ro")
 
 
 def read_image(data: bytes, arch: str) -> Image:
@@ -35,13 +36,17 @@ def read_image(data: bytes, arch: str) -> Image:
     if file.machine != elf.MACHINE_AMDGPU:
         target = "an NVIDIA GPU" if file.machine == elf.MACHINE_CUDA else "another processor"
         raise CompileError(f"the image is for {target}; HIP loads AMD code objects")
-    variables = (
-        symbol.name
+    sections = {
+        symbol.name: symbol.section
         for symbol in file.symbols
-        if symbol.kind == _VARIABLE and symbol.section and not symbol.name.endswith(".kd")
-    )
+        if symbol.kind == _VARIABLE
+        and symbol.section
+        and not symbol.name.endswith(".kd")
+        and is_users_variable(symbol.name)
+    }
     kernels = tuple(entry.symbol for entry in _entries(file))
-    return Image(data, kernels, tuple(filter(is_users_variable, variables)))
+    constants = frozenset(name for name in sections if sections[name] in _READ_ONLY)
+    return Image(data, kernels, tuple(sections), constants=constants)
 
 
 def read_entries(image: Image) -> list[Entry]:

@@ -9,7 +9,7 @@
 
 #include "state.h"
 
-static const int SIGNALS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+static const int SIGNALS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
 static struct sigaction earlier_handlers[NSIG];
 
 // Unlike a thread_local of a loaded library, a key can be read without allocating.
@@ -36,7 +36,8 @@ static void on_signal(int number, siginfo_t* info, void* context) {
     if (worker && worker->job) {
         if (number == SIGFPE)
             streamsched_fail(worker, STREAMSCHED_BAD_INSTRUCTION, "integer division by zero");
-        if (number == SIGILL)
+        // What the compiler makes of a trap on x86-64, and on AArch64.
+        if (number == SIGILL || number == SIGTRAP)
             streamsched_fail(worker, STREAMSCHED_BAD_INSTRUCTION, "illegal instruction");
         streamsched_fail(worker, STREAMSCHED_BAD_ADDRESS, "illegal or misaligned address 0x%llx",
                          u64(info->si_addr));

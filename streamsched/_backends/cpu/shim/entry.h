@@ -14,9 +14,13 @@ inline const streamsched_symbol* symbols;
 
 struct Symbol : streamsched_symbol {
     template <class T>
-    Symbol(const char* name, T* address)
-        : streamsched_symbol{name, (void*)address, sizeof(T),
-                             !streamsched_traits::Element<T>::constant, symbols} {
+    Symbol(const char* name, T* address, bool in_constant_space)
+        : streamsched_symbol{name,
+                             (void*)address,
+                             sizeof(T),
+                             !streamsched_traits::Element<T>::constant,
+                             in_constant_space || streamsched_traits::Element<T>::constant,
+                             symbols} {
         symbols = this;
     }
 };
@@ -175,13 +179,20 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
     // The template's arguments are hints: whatever they are, the results are the same.
     template <bool Waits, class Counter>
     static streamsched_kernel kernel(const char* name, const unsigned* shared, bool may_wait,
-                                     void (*probe)()) {
+                                     const char* globals, void (*probe)()) {
         const char zeros[layout.offsets[sizeof...(P)] + 1] = {};
         Call call(zeros);
         describing = true;
         call();
-        return {name,         launch<Waits, Counter>, sizeof...(P),     layout.offsets,
-                layout.sizes, shared_bytes(shared),   described_bounds, may_wait,
+        return {name,
+                launch<Waits, Counter>,
+                sizeof...(P),
+                layout.offsets,
+                layout.sizes,
+                shared_bytes(shared),
+                described_bounds,
+                may_wait,
+                globals,
                 probe};
     }
 };

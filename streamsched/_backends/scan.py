@@ -1,4 +1,4 @@
-"""Just enough parsing of preprocessed C++ to find its declarations.
+"""Just enough parsing of C++ to find its declarations.
 
 Nothing here judges the source. On text that is not valid C++ it finds something harmless, and the
 compiler then reports the mistake.
@@ -7,12 +7,12 @@ compiler then reports the mistake.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 _TOKEN = re.compile(
     r"""^[ \t]*\#[^\n]*
-    | (?:u8|[uUL])?R"([^()\s\\]*)\(.*?\)\1"
+    | (?:u8|[uUL])?R"([^()\s\\]{0,16})\(.*?(?:\)\1"|\Z)
     | (?:u8|[uUL])?(?:"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+')
     | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
     | (?:[\w$]|\\[uU])+
@@ -23,9 +23,10 @@ _LINE_MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\\n])*)".*\n', re.MULTILINE)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 #: Words whose parentheses are not a function's parameters.
-ATTRIBUTES = frozenset(
-    {"__attribute__", "alignas", "__launch_bounds__", "__maxnreg__", "decltype", "static_assert"}
-)
+ATTRIBUTES = frozenset({
+    "__attribute__", "alignas", "__align__", "__launch_bounds__", "__maxnreg__", "decltype",
+    "static_assert",
+})  # fmt: skip
 _CLASSES = frozenset({"struct", "class", "union", "enum"})
 
 
@@ -176,7 +177,7 @@ def _declared_names(tokens: Tokens, outer: list[int]) -> Iterator[str]:
     yield from variables(tokens, outer)
 
 
-def variables(tokens: Tokens, outer: list[int] | tuple[int, ...]) -> Iterator[str]:
+def variables(tokens: Tokens, outer: Sequence[int]) -> Iterator[str]:
     """Yield the name in each declarator, as in `float a[2] = {...}, *b`."""
     name, has_value = None, False
     for index in outer:
@@ -189,8 +190,43 @@ def variables(tokens: Tokens, outer: list[int] | tuple[int, ...]) -> Iterator[st
         elif has_value or word in ATTRIBUTES:
             continue
         elif word == "(" and tokens.words[index - 1] not in ATTRIBUTES:
-            inside = tokens.outer(index + 1, tokens.close(index))
-            name, has_value = next(variables(tokens, list(inside)), None), True
+            name, has_value = _name_inside(tokens, index), True
         elif word.isidentifier():
             name = word
     yield from filter(None, [name])
+
+
+def _name_inside(tokens: Tokens, opening: int) -> str | None:
+    """Return the name in a declarator such as `(*const table[2])`."""
+    name = None
+    for word in tokens.words[opening + 1 : tokens.close(opening)]:
+        if word in (")", "[", ",", "="):
+            break
+        name = word if word.isidentifier() else name
+    return name
+
+
+def is_constant(words: Sequence[str]) -> bool:
+    """Whether a declaration's own words say for sure that no kernel can write its variables."""
+    head = words[: words.index("=")] if "=" in words else words
+    if "__constant__" in head or "constexpr" in head:
+        return True
+    marks = [word for word in head if word in ("const", "*", "(")]
+    return marks[-1:] == ["const"] and not ("*" in words and "," in words)
+
+
+def constants(code: str) -> set[str]:
+    """Return the qualified names of the variables that are only ever declared constant."""
+    tokens = Tokens(code)
+    found: dict[bool, set[str]] = {True: set(), False: set()}
+    for one in declarations(tokens):
+        if not one.is_function:
+            names = found[is_constant(own_words(tokens, one.outer))]
+            names.update(one.prefix + name for name in one.names)
+    return found[True] - found[False]
+
+
+def own_words(tokens: Tokens, outer: Sequence[int]) -> list[str]:
+    """Return some tokens' words, less the parentheses of attributes."""
+    words = tokens.words
+    return [words[at] for at in outer if words[at] != "(" or words[at - 1] not in ATTRIBUTES]
