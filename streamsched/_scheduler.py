@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
@@ -14,7 +13,7 @@ from typing import Any, Final, Self, TypeVar
 import anyio
 from numpy.typing import DTypeLike, NDArray
 
-from ._arrays import Array, MemoryStatistics, checked_dtype, checked_shape, memory, wrap
+from ._arrays import GUARD, Array, MemoryStatistics, checked_dtype, checked_shape, memory, wrap
 from ._backends import HOST, Device, resolve
 from ._calls import (
     Capture,
@@ -31,7 +30,18 @@ from ._engine import ANY_STREAM, READ, report
 from ._errors import ClosedError, DeviceLostError
 from ._graphs import Graph
 from ._pipeline import pipeline
-from ._runtime import After, Context, Group, Runtime, Stream, Task, close, wait, wait_for_all
+from ._runtime import (
+    After,
+    Context,
+    Group,
+    Runtime,
+    Stream,
+    Task,
+    close,
+    wait_for_all,
+    wait_for_memory,
+    wait_for_room,
+)
 from ._trace import Trace
 
 T = TypeVar("T")
@@ -40,9 +50,8 @@ _Source = str | os.PathLike[str]
 _Shape = int | Sequence[int]
 _Memory = Array | NDArray[Any]
 
-# The marks of `wait_for_capacity`, unless half of `max_pending` or of `memory_limit` is less.
-_TASK_MARK: Final = 1024
-_BYTE_MARK: Final = 1 << 30
+#: Each stream can have a thread, and a GPU keeps no more than 32 apart.
+_MAX_STREAMS: Final = 1024
 
 
 @dataclass(frozen=True)
@@ -80,8 +89,10 @@ class Scheduler(Submitter):
         check: bool = False,
         trace: bool = False,
     ) -> None:
-        self._streams = None if streams is None else values.positive("streams", streams)
-        self._max_pending = values.positive("max_pending", max_pending)
+        self._streams = (
+            None if streams is None else values.count("streams", streams, 1, _MAX_STREAMS)
+        )
+        self._max_pending = values.count("max_pending", max_pending)
         self._close_timeout = values.seconds("close_timeout", close_timeout)
         self._devices = resolve(device)
         self._limits = [values.memory_limit(memory_limit, one) for one in self._devices]
@@ -120,19 +131,29 @@ class Scheduler(Submitter):
     to_host = Submitter.to_host
 
     def run_on_host(
-        self, fn: Callable[..., T], *args: Any, after: After = None, name: str | None = None
+        self,
+        fn: Callable[..., T],
+        *args: Any,
+        uses: Any = None,
+        after: After = None,
+        name: str | None = None,
     ) -> Task[T]:
         """Run `fn(*args)` on a worker thread once its dependencies are complete."""
-        return general.run_on_host(self._open(), fn, args, after, name)
+        return general.run_on_host(self._open(), fn, args, uses, after, name)
 
     def run_on_stream(
-        self, fn: Callable[..., T], *args: Any, after: After = None, name: str | None = None
+        self,
+        fn: Callable[..., T],
+        *args: Any,
+        uses: Any = None,
+        after: After = None,
+        name: str | None = None,
     ) -> Task[T]:
         """Run `fn(stream, *args)` on a worker thread, to enqueue another library's work.
 
         The device is bound and the stream reserved. The task ends when that work does.
         """
-        return general.run_on_stream(self._open(), fn, args, after, name)
+        return general.run_on_stream(self._open(), fn, args, uses, after, name)
 
     def record(self, stream: Any, *, after: After = None, name: str | None = None) -> Task[None]:
         """Return a task that ends when the work now on another library's stream is complete."""
@@ -151,23 +172,20 @@ class Scheduler(Submitter):
         await wait_for_all(engine, engine.unfinished())
         report(engine.take_failures())
 
-    async def wait_for_capacity(self) -> None:
+    async def wait_for_capacity(self, nbytes: int = 0) -> None:
         """Wait, first come first served, until there is room for more work.
 
         That is while fewer than 1,024 tasks are unfinished, and they borrow or keep alive less than
         1 GiB; or half of `max_pending` and of `memory_limit`, where that is less.
+
+        With `nbytes`, also wait until the current device can allocate that much. This raises
+        `OutOfMemoryError` if it still cannot when no task is left that could free any.
         """
-        context = self._open()
-        engine = context.engine
-        tasks = min(_TASK_MARK, max(self._max_pending // 2, 1))
-        nbytes = min(_BYTE_MARK, sum(limit or math.inf for limit in self._limits) / 2)
+        context, nbytes = self._open(), values.count("nbytes", nbytes, 0)
         async with self._turnstile:
-            while True:
-                context.require_usable()
-                context.runtime.collect()
-                if engine.pending < tasks and engine.held_bytes < nbytes:
-                    return
-                await wait(engine, engine.relief())
+            await wait_for_room(context, self._max_pending)
+            if nbytes and not context.host_fallback:
+                await wait_for_memory(context, nbytes, GUARD if context.check else 0)
 
     # Scopes
 
@@ -208,7 +226,7 @@ class Scheduler(Submitter):
         context = self._open()
         scope = context.admit()
         array = self.empty(shape, dtype)
-        if array.dtype.kind in "iuf":
+        if array.dtype.char in "bBhHiIlLqQfd":
             self.fill(array, 0, name="zeros")
         else:
             general.clear(context, scope, array)
@@ -297,7 +315,7 @@ class Scheduler(Submitter):
             batches, "__getitem__"
         ):
             raise TypeError(f"batches is an iterable, not {type(batches).__name__}")
-        return pipeline(self, self._open(), step, batches, values.positive("depth", depth))
+        return pipeline(self, self._open(), step, batches, values.count("depth", depth))
 
     # Looking in
 

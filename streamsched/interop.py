@@ -12,6 +12,7 @@ import numpy as np
 
 from ._arrays import Array
 from ._backends import GPU_BACKENDS
+from ._calls import transform
 from ._runtime import Stream
 
 __all__ = ["with_cupy", "with_torch"]
@@ -47,7 +48,10 @@ def _adapt(adapter: str, fn: Callable[..., _T], enter: _Enter) -> Callable[..., 
         if not isinstance(stream, Stream):
             raise TypeError(f"a function from {adapter} is run by sched.run_on_stream")
         with ExitStack() as stack:
-            return fn(*_converted(args, enter(stream, stack)))
+            convert = enter(stream, stack)
+            return fn(
+                *transform(args, lambda one, _: convert(one) if isinstance(one, Array) else one)
+            )
 
     # Not functools.wraps, which would copy a model's whole __dict__ and hide the signature.
     adapted.__name__ = getattr(fn, "__name__", type(fn).__name__)
@@ -94,15 +98,3 @@ def _framework(name: str) -> Any:
     except ModuleNotFoundError as error:
         error.add_note(f"with_{name} needs {name}; install the build that fits your device.")
         raise
-
-
-def _converted(value: Any, convert: Callable[[Array], Any]) -> Any:
-    if isinstance(value, Array):
-        return convert(value)
-    if not isinstance(value, list | tuple):
-        return value
-    items = [_converted(item, convert) for item in value]
-    # A list with no arrays stays the caller's own, which the function may fill.
-    if all(new is old for new, old in zip(items, value, strict=True)):
-        return value
-    return value._make(items) if hasattr(value, "_make") else type(value)(items)

@@ -1,9 +1,10 @@
 """Device arrays, and their way in from and out to other libraries."""
 
 from . import dlpack, memory
+from .addresses import reached, view_of_host
 from .array import GUARD, Array, allocate, checked_dtype, checked_shape
-from .export import Operand, Running, inside
 from .memory import MemoryStatistics, array_in
+from .operand import Operand, Running, inside
 from .wrap import is_foreign_device_array, wrap
 
 __all__ = [
@@ -20,5 +21,7 @@ __all__ = [
     "inside",
     "is_foreign_device_array",
     "memory",
+    "reached",
+    "view_of_host",
     "wrap",
 ]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
+import reprlib
 from typing import Any, Final, NoReturn
 
 import numpy as np
@@ -11,9 +13,10 @@ from numpy.typing import DTypeLike
 
 from .._backends import HOST, Device
 from .._errors import OutOfMemoryError
-from .._memory import Shape, View
+from .._memory import MAX_DIMENSIONS, Shape, View
 from .._runtime import DeviceState
 from . import export
+from .addresses import publish
 from .base import ArrayBase, packed_array
 
 #: Bytes watched past an array's end under `check=True`. Pool blocks get as many of padding.
@@ -52,6 +55,19 @@ class Array(ArrayBase):
     @property
     def device(self) -> Device:
         return self._state.device
+
+    @property
+    def address(self) -> int:
+        """Where its first element is on the device, or 0 if it has none.
+
+        A kernel that finds it in a struct argument counts as reading and writing the whole array.
+        From anywhere else, pass the array in `uses=` as well.
+        """
+        return publish(self)
+
+    def record_stream(self, stream: Any) -> None:
+        """Once the array is dropped, reuse its memory only after the work then on this stream."""
+        export.record_stream(self, stream)
 
     def reshape(self, *shape: Any) -> Array:
         """Return a contiguous array under another shape. One length may be -1."""
@@ -106,7 +122,7 @@ class Array(ArrayBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Export without a copy, ordering the consumer's stream after pending writers."""
+        """Export without a copy, ordering the consumer's stream after pending tasks."""
         return export.dlpack(self, stream, max_version, dl_device, copy)
 
     @property
@@ -120,7 +136,8 @@ class Array(ArrayBase):
 def allocate(state: DeviceState, shape: Shape, dtype: np.dtype[Any]) -> Array:
     nbytes, context = math.prod(shape) * dtype.itemsize, state.context
     if not nbytes:
-        return Array(state, View(0, shape, None, dtype, state.number, context.runtime.host_tracker))
+        tracker = context.runtime.address_tracker
+        return Array(state, View(0, shape, None, dtype, state.number, tracker))
     padding = GUARD if context.check else 0
     try:
         block = state.allocator.allocate(nbytes, padding, insist=not context.host_fallback)
@@ -149,7 +166,13 @@ def checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def _integers(shape: Any) -> Shape:
+    given = itertools.islice(shape if np.iterable(shape) else (shape,), MAX_DIMENSIONS + 1)
     try:
-        return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+        lengths = tuple(map(operator.index, given))
     except TypeError:
-        raise TypeError(f"a shape is an integer or a sequence of them, not {shape!r}") from None
+        raise TypeError(
+            f"a shape is an integer or a sequence of them, not {reprlib.repr(shape)}"
+        ) from None
+    if len(lengths) > MAX_DIMENSIONS:
+        raise ValueError(f"an array has at most {MAX_DIMENSIONS} dimensions")
+    return lengths

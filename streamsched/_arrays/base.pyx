@@ -26,7 +26,7 @@ cpdef ArrayBase packed_array(
     object kind, DeviceState state, Allocation allocation, tuple shape, cnp.dtype dtype, int device
 ):
     cdef ArrayBase array = instantiate(kind)
-    array._state, array._allocation = state, allocation
+    array._state, array._allocation, allocation.dtype = state, allocation, dtype
     array._view = packed_view(
         allocation.held.block.address, shape, dtype, device, allocation.held.tracker
     )

@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from .._memory import Shape, View, ndarray_at
+from .._memory import MAX_DIMENSIONS, Shape, View, ndarray_at
 
 CPU: Final = 1
 CUDA: Final = 2
@@ -19,6 +19,13 @@ ON_HOST: Final = (CPU, 3, 11)
 
 _READ_ONLY: Final = 1
 _KINDS: Final = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+#: NumPy's 128-bit float is not DLPack's.
+_BITS: Final = {
+    **dict.fromkeys("iu", (8, 16, 32, 64)),
+    "f": (16, 32, 64),
+    "c": (64, 128),
+    "b": (8,),
+}
 #: Type codes of the dtypes that `ml_dtypes` adds to NumPy.
 _EXTRA: Final = {
     "bfloat16": 4,
@@ -79,7 +86,8 @@ def make_capsule(
     view: View, owner: object, device: tuple[int, int], versioned: bool, readonly: bool
 ) -> Any:
     code = _EXTRA.get(view.dtype.name)
-    if code is None and view.dtype.kind not in _KINDS.values():
+    plain = view.dtype.kind in _KINDS.values() and view.dtype.isbuiltin != 2
+    if code is None and not plain:
         raise BufferError(f"DLPack has no dtype {view.dtype}; export array.view('uint8')")
     typestr = view.dtype.str if code is None else f"=u{view.dtype.itemsize}"
     # It lies about where the memory is, but nothing reads through it. The old form has no flags.
@@ -101,6 +109,8 @@ def describe(capsule: Any) -> Description:
     """Read a capsule without consuming it, so that it frees the memory when it goes."""
     tensor, flags = _open(capsule)
     dtype = _dtype(tensor)
+    if not 0 <= tensor.ndim <= MAX_DIMENSIONS or (tensor.ndim and not tensor.shape):
+        raise ValueError(f"the tensor has no shape of 0 to {MAX_DIMENSIONS} dimensions")
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = None
     if tensor.strides:
@@ -113,6 +123,8 @@ def describe(capsule: Any) -> Description:
 
 
 def _open(capsule: Any) -> tuple[_Tensor, int]:
+    if type(capsule).__name__ != "PyCapsule":
+        raise TypeError(f"__dlpack__ returned {type(capsule).__name__}, not a capsule")
     name = _name_of(capsule)
     if name == b"dltensor":
         return _Tensor.from_address(_pointer_of(capsule, name)), 0
@@ -126,7 +138,10 @@ def _open(capsule: Any) -> tuple[_Tensor, int]:
 
 def _dtype(tensor: _Tensor) -> np.dtype[Any]:
     extra = next((name for name, code in _EXTRA.items() if code == tensor.code), None)
-    if tensor.lanes != 1 or tensor.bits % 8 or (extra is None and tensor.code not in _KINDS):
+    sizes = _BITS.get(_KINDS.get(tensor.code, ""), ())
+    if extra is not None:
+        sizes = (16,) if extra == "bfloat16" else (8,)
+    if tensor.lanes != 1 or tensor.bits not in sizes:
         raise TypeError(
             f"NumPy has no dtype for DLPack's code {tensor.code} with {tensor.bits} bits "
             f"and {tensor.lanes} lanes"

@@ -1,44 +1,27 @@
-"""Lets other libraries use our arrays, after the tasks that write them."""
+"""Lets other libraries use our arrays, after the tasks that use them."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
 
 from .._backends import Backend
-from .._engine import ANY_STREAM, READ, WRITES, Writer
-from .._memory import View
-from .._runtime import CapturingError, Context, handle_of
+from .._engine import ANY_STREAM, FENCE, READ, WRITES, Access, Blocker
+from .._memory import Export
+from .._runtime import CapturingError, handle_of
 from . import dlpack as capsules
+from .addresses import publish
+from .borrowed import Borrowed
+from .consumers import Consumers, Use
+from .operand import Running, inside
 
 if TYPE_CHECKING:
     from .array import Array
 
 _NO_ORDERING: Final = -1
-
-
-class Operand(NamedTuple):
-    """An array among a task's arguments."""
-
-    view: View
-    mode: int
-    #: For messages, such as `argument 2`.
-    label: str
-    #: Whether it lies in a pool block.
-    padded: bool = False
-
-
-class Running(NamedTuple):
-    """The user's function that a worker is in."""
-
-    context: Context
-    operands: Sequence[Operand]
-    #: `None` unless its dependencies are only ordered before this stream, not complete.
-    stream: int | None
-    #: What its exports need until the task ends.
-    keep: list[object]
+_DEFAULT_STREAM: Final = 0
 
 
 class _Recorded:
@@ -50,13 +33,6 @@ class _Recorded:
 
     def __del__(self) -> None:
         self._backend.recycle(self.event)
-
-
-class _Inside(threading.local):
-    running: Running | None = None
-
-
-inside: Final = _Inside()
 
 
 def dlpack_device(array: Array) -> tuple[int, int]:
@@ -77,23 +53,26 @@ def dlpack(
     if copy or (dl_device is not None and tuple(dl_device) != device):
         raise BufferError(f"an export is never a copy, and stays on {array.device}; use sched.copy")
     consumer = _consumer_stream(device[0], stream)
-    context = array._state.context
+    context, number = array._state.context, array._state.number
     running = _running(array)
+    versioned = max_version is not None and max_version[0] >= 1
+    readonly = _is_readonly(array, running)
     with _refusing_capture():
-        owner = _keeper(array, running)
+        owner: object = array, _keeper(array, running)
         if running is not None:
             if running.stream is not None and consumer is not None:
                 _order_after_stream(running, running.stream, consumer)
-        elif consumer is not None:
+        elif array.nbytes and (consumer is not None or device[0] == capsules.CPU):
+            access, blockers, reader = _to_follow(array, can_order=consumer is not None)
+            if reader is not None and not versioned:
+                raise _must_wait(reader, "read")
+            readonly |= reader is not None
             # What is finished needs no edge, and so may be used in a capture.
-            if _issued_writers(array):
-                number = array._state.number
+            if blockers and consumer is not None:
                 target = context.runtime.external.stream(consumer, number)
-                context.engine.handoff(array._view.accesses(READ)[0], number, target)
-        elif device[0] == capsules.CPU and (writers := _issued_writers(array)):
-            raise _must_wait(writers[0])
-    versioned = max_version is not None and max_version[0] >= 1
-    readonly = _is_readonly(array, running)
+                context.engine.handoff(access, number, target)
+    if device[0] != capsules.CPU and array.nbytes:
+        owner = owner, _use(array, running, consumer or _DEFAULT_STREAM)
     return capsules.make_capsule(array._view, owner, device, versioned, readonly)
 
 
@@ -104,19 +83,69 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
         raise AttributeError(f"an array of {array.device} has no __cuda_array_interface__")
     running = _running(array)
     # This protocol's consumers hold the array itself.
-    array._export = array._export or _keeper(array, running)[1]
-    stream = _stream_after_writers(array) if running is None else running.stream
+    array._export = array._export or _keeper(array, running)
+    readonly, stream = _is_readonly(array, running), None if running is None else running.stream
+    if running is None and view.nbytes:
+        access, blockers, reader = _to_follow(array, can_order=True)
+        readonly |= reader is not None
+        stream = _stream_after(array, access, blockers)
+    handle = None if stream is None else context.streams[stream].handle
+    if (consumers := _consumers(array)) is not None:
+        # PyTorch ignores the stream that we name, and Numba goes on using it.
+        for used in {_DEFAULT_STREAM, handle or _DEFAULT_STREAM}:
+            consumers.streams.setdefault((array._state.number, used))
     interface = {
         "version": 3,
         "shape": view.shape,
-        "typestr": view.dtype.str,
+        "typestr": _typestr(array),
         "strides": None if view.contiguous else view.strides,
-        "data": (view.address if view.nbytes else 0, _is_readonly(array, running)),
-        "stream": None if stream is None else context.streams[stream].handle,
+        "data": (view.address if view.nbytes else 0, readonly),
+        "stream": handle,
     }
     if view.dtype.names:
         interface["descr"] = view.dtype.descr
     return interface
+
+
+def record_stream(array: Array, stream: Any) -> None:
+    context, handle = array._state.context, handle_of(stream)
+    context.require_open()
+    devices = context.devices_of(stream, array._state.number)
+    context.runtime.backend.foreign_stream(devices[0], handle)  # It raises if there are none.
+    if (consumers := _consumers(array)) is not None:
+        consumers.streams.update({(device, handle): stream for device in devices})
+
+
+def _typestr(array: Array) -> str:
+    """Some of `ml_dtypes` have one that NumPy cannot read back."""
+    dtype = array.dtype
+    return f"|V{dtype.itemsize}" if dtype.isbuiltin == 2 else dtype.str
+
+
+def _consumers(array: Array) -> Consumers | None:
+    """Return those of an array's memory. A module's global has none, since it is never reused."""
+    runtime, allocation, owner = array._state.context.runtime, array._allocation, array._view.owner
+    if allocation is not None:
+        found: Consumers = allocation.cache.consumers.setdefault(
+            allocation.serial, Consumers(runtime)
+        )
+        return found
+    if isinstance(owner, Borrowed):
+        owner.consumers = owner.consumers or Consumers(runtime)
+        return owner.consumers
+    return None
+
+
+def _use(array: Array, running: Running | None, handle: int) -> Use:
+    streams = array._state.context.streams
+    if running is None or running.stream is None or handle != streams[running.stream].handle:
+        return Use(partial(_consumers, array), (array._state.number, handle))
+
+    def unless_covered() -> Consumers | None:
+        """The task's own event follows its work. What outlives the function is used elsewhere."""
+        return None if inside.running is running else _consumers(array)
+
+    return Use(unless_covered, (array._state.number, _DEFAULT_STREAM))
 
 
 def _running(array: Array) -> Running | None:
@@ -124,14 +153,15 @@ def _running(array: Array) -> Running | None:
     return running if running is not None and running.context is array._state.context else None
 
 
-def _keeper(array: Array, running: Running | None) -> tuple[Array, Any]:
+def _keeper(array: Array, running: Running | None) -> Export | None:
     """Return what keeps an export's memory allocated, even past closing."""
     if running is None:
         array._state.context.require_open()
         if getattr(array._view.owner, "ends_on_closing", False):
             raise BufferError("a module's global is exported only inside a task; or copy it")
+    publish(array)
     allocation = array._allocation
-    return array, allocation and allocation.cache.export(allocation)
+    return allocation and allocation.cache.export(allocation)
 
 
 def _is_readonly(array: Array, running: Running | None) -> bool:
@@ -157,31 +187,39 @@ def _consumer_stream(kind: int, stream: Any) -> int | None:
     return handle
 
 
-def _issued_writers(array: Array) -> list[Writer]:
-    """Return the unfinished writers, if an event stands for each."""
+def _to_follow(array: Array, can_order: bool) -> tuple[Access, list[Blocker], Blocker | None]:
+    """Return how a consumer is ordered, and the unfinished tasks that it must follow for that.
+
+    If it cannot be made to follow some reader, that comes last, and the consumer must not write.
+    """
     context = array._state.context
-    if not array.nbytes:
-        return []
-    (access,) = array._view.accesses(READ)
-    writers, failure = context.engine.writers(access)
+
+    def stuck(blockers: list[Blocker]) -> Blocker | None:
+        return next((one for one in blockers if one.stream == ANY_STREAM or not can_order), None)
+
+    (reading,) = array._view.accesses(READ)
+    writers, failure = context.engine.blockers(reading)
     context.require_open()
-    for writer in writers:
-        if writer.stream == ANY_STREAM:
-            raise _must_wait(writer)
     if failure is None and context.check:
-        failure = context.engine.writers(access.shadow())[1]
+        failure = context.engine.blockers(reading.shadow())[1]
+    if (writer := stuck(writers)) is not None:
+        raise _must_wait(writer, "write")
     if failure is not None:
         cause = context.engine.seen(failure)
         raise BufferError(f"{failure.name} did not write the array") from cause
-    return writers
+    if array._readonly:
+        return reading, writers, None
+    writing = reading.with_mode(FENCE)
+    users = context.engine.blockers(writing)[0]
+    reader = stuck(users)
+    return (writing, users, None) if reader is None else (reading, writers, reader)
 
 
-def _stream_after_writers(array: Array) -> int | None:
-    writers = _issued_writers(array)  # At most one for each stream.
-    if len(writers) > 1 or (writers and writers[0].external):
-        bridges = array._state.context.runtime.bridges
-        return bridges.after(array._state.number, array._view.accesses(READ)[0])
-    return writers[0].stream if writers else None
+def _stream_after(array: Array, access: Access, blockers: list[Blocker]) -> int | None:
+    # There is at most one for each stream.
+    if len(blockers) > 1 or (blockers and blockers[0].external):
+        return array._state.context.runtime.bridges.after(array._state.number, access)
+    return blockers[0].stream if blockers else None
 
 
 def _order_after_stream(running: Running, number: int, consumer: int) -> None:
@@ -207,6 +245,6 @@ def _refusing_capture() -> Iterator[None]:
         raise BufferError(*error.args) from None
 
 
-def _must_wait(writer: Writer) -> BufferError:
-    name = "a task" if writer.future is None else writer.future._name
-    return BufferError(f"{name} has yet to write the array; await it before the export")
+def _must_wait(blocker: Blocker, verb: str) -> BufferError:
+    name = "a task" if blocker.future is None else blocker.future._name
+    return BufferError(f"{name} has yet to {verb} the array; await it before the export")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._memory import Export, Shape, ndarray_at
+from .._backends import HOST
+from .._memory import Export, Extent, Shape
 from .._runtime import Context
 
 
@@ -48,14 +50,20 @@ async def pinned(context: Context, shape: Shape, dtype: np.dtype[Any]) -> NDArra
     nbytes = math.prod(shape) * dtype.itemsize
 
     def allocate() -> NDArray[Any]:
-        return array_in(pool.export(pool.allocate(max(nbytes, 1))), shape, dtype)
+        export = pool.export(pool.allocate(max(nbytes, 1)))
+        start, tracker = export.allocation.address, context.runtime.address_tracker
+        context.runtime.addresses.add(export, Extent(start, start + nbytes, tracker, HOST, None))
+        return array_in(export, shape, dtype)
 
     return await context.run_chore("pinned", allocate)
 
 
 def array_in(export: Export, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     block = export.allocation
-    return np.ndarray(shape, dtype, ndarray_at(block.address, (block.size,), None, "|u1", export))
+    # Not an array of bytes, so that the result is the base of its views, and tells their dtype.
+    buffer: Any = (ctypes.c_char * block.size).from_address(block.address)
+    buffer.export = export
+    return np.ndarray(shape, dtype, buffer)
 
 
 async def empty_cache(context: Context) -> None:

@@ -2,44 +2,29 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._backends import HOST
-from .._engine import FENCE, Future, SerialWorker
-from .._memory import View
-from .._runtime import Context, DeviceState
+from .._engine import FENCE, Future
+from .._memory import Allocation, View
+from .._runtime import Context, DeviceState, handle_of
 from . import dlpack
+from .addresses import publish
 from .array import Array, checked_dtype
+from .borrowed import Borrowed
 
-
-class _Borrowed:
-    """Keeps foreign memory allocated. Freeing it may wait for the device, so the janitor does."""
-
-    def __init__(self, holders: object, janitor: SerialWorker | None) -> None:
-        self._holders = [holders]
-        self._janitor = janitor
-
-    def __del__(self) -> None:
-        if self._janitor is not None:
-            self._janitor.put(self._holders.clear)
+_Found = tuple[DeviceState, dlpack.Description, object, Future | None]
 
 
 def wrap(context: Context, obj: Any) -> Array:
     if isinstance(obj, Array) and obj._state.context is context:
         return obj
-    _refuse_lazy_signs(obj)
-    if hasattr(obj, "__dlpack__") and hasattr(obj, "__dlpack_device__"):
-        state, found, holders, ready = _from_dlpack(context, obj)
-    elif (interface := getattr(obj, "__cuda_array_interface__", None)) is not None:
-        state, found, holders, ready = _from_interface(context, obj, interface)
-    else:
-        raise TypeError(
-            f"wrap takes an object with __dlpack__ or __cuda_array_interface__, "
-            f"not {type(obj).__name__}"
-        )
+    _refuse_hidden_values(obj)
+    state, found, holders, ready = _describe(context, obj)
     array = _alias(state, found, holders)
     if ready is not None:
         context.engine.hold_until(ready, array)
@@ -55,8 +40,10 @@ def is_foreign_device_array(obj: Any) -> bool:
     return not isinstance(obj, Array) and hasattr(obj, "__cuda_array_interface__")
 
 
-def _refuse_lazy_signs(obj: Any) -> None:
-    """PyTorch can negate or conjugate a tensor with a flag alone, which an export drops."""
+def _refuse_hidden_values(obj: Any) -> None:
+    """An export gives only bytes, and drops a mask, or PyTorch's flag for a lazy sign."""
+    if isinstance(obj, np.ma.MaskedArray):
+        raise TypeError("cannot wrap a masked array, which would lose its mask; pass its filled()")
     for flag in ("neg", "conj"):
         if hasattr(obj, f"resolve_{flag}") and getattr(obj, f"is_{flag}")():
             raise ValueError(
@@ -64,24 +51,50 @@ def _refuse_lazy_signs(obj: Any) -> None:
             )
 
 
-_Found = tuple[DeviceState, dlpack.Description, object, Future | None]
+def _describe(context: Context, obj: Any) -> _Found:
+    state, on_host = context.scope.state, context.runtime.backend.dlpack_type == dlpack.CPU
+    if on_host and isinstance(obj, np.ndarray):  # Its DLPack lacks many of its dtypes.
+        address, readonly = obj.__array_interface__["data"]
+        dtype = checked_dtype(obj.dtype)
+        return (
+            state,
+            dlpack.Description(address, obj.shape, obj.strides, dtype, readonly),
+            obj,
+            None,
+        )
+    if hasattr(obj, "__dlpack__") and hasattr(obj, "__dlpack_device__"):
+        try:
+            return _from_dlpack(context, obj)
+        except (BufferError, TypeError, ValueError):
+            # DLPack has no dates and no structs, which the older protocols have.
+            if not _offers(obj, "__array_interface__" if on_host else "__cuda_array_interface__"):
+                raise
+        if on_host:
+            return state, _read_interface(obj, obj.__array_interface__), obj, None
+    if (interface := getattr(obj, "__cuda_array_interface__", None)) is None:
+        raise TypeError(
+            f"wrap takes an object with __dlpack__ or __cuda_array_interface__, "
+            f"not {type(obj).__name__}"
+        )
+    return _from_interface(context, obj, interface)
+
+
+def _offers(obj: Any, protocol: str) -> bool:
+    try:
+        return getattr(obj, protocol) is not None
+    except Exception:  # Its DLPack error then says as much.
+        return False
 
 
 def _from_dlpack(context: Context, obj: Any) -> _Found:
     runtime = context.runtime
-    backend = runtime.backend
     kind, index = map(int, obj.__dlpack_device__())
     kind = dlpack.CUDA if kind == dlpack.CUDA_MANAGED else kind
     kind = dlpack.CPU if kind in dlpack.ON_HOST else kind
-    if kind != backend.dlpack_type:
+    if kind != runtime.backend.dlpack_type:
         where = "host memory; use sched.to_device" if kind == dlpack.CPU else f"device type {kind}"
         raise ValueError(f"cannot wrap for {context.states[0].device}: the array is in {where}")
     if kind == dlpack.CPU:
-        if isinstance(obj, np.ndarray):  # NumPy does not export the dtypes of ml_dtypes.
-            address, readonly = obj.__array_interface__["data"]
-            dtype = checked_dtype(obj.dtype)
-            found = dlpack.Description(address, obj.shape, obj.strides, dtype, readonly)
-            return context.scope.state, found, obj, None
         capsule = _capsule(obj, None)
         return context.scope.state, dlpack.describe(capsule), capsule, None
     state = _state(context, [state.device.index for state in context.states], index)
@@ -96,31 +109,51 @@ def _capsule(obj: Any, stream: int | None) -> Any:
         return obj.__dlpack__(stream=stream)
 
 
-def _from_interface(context: Context, obj: Any, interface: dict[str, Any]) -> _Found:
+def _from_interface(context: Context, obj: Any, interface: Any) -> _Found:
     runtime, state = context.runtime, context.scope.state
     if runtime.backend.dlpack_type not in (dlpack.CUDA, dlpack.ROCM):
         raise ValueError(f"cannot wrap a GPU array for {state.device}")
-    if interface.get("mask") is not None:
-        raise ValueError("cannot wrap a masked array")
-    stream = interface.get("stream")
+    found, stream = _read_interface(obj, interface), interface.get("stream")
     if stream == 0:
         raise ValueError("__cuda_array_interface__ forbids stream 0")
-    address, readonly = interface["data"]
-    descr = interface.get("descr") or [("",)]
-    dtype = checked_dtype(descr if any(field[0] for field in descr) else interface["typestr"])
-    strides = interface.get("strides")
-    shape = tuple(interface["shape"])
-    found = dlpack.Description(address or 0, shape, strides and tuple(strides), dtype, readonly)
-    if address:
+    if found.address:
         with runtime.backend.bound(state.number):
-            number = runtime.backend.device_of_address(address)
+            number = runtime.backend.device_of_address(found.address)
         state = _state(context, list(range(len(context.states))), number)
     ready = None
     if stream is not None:
+        stream = handle_of(stream)
         device = runtime.external.device_of(stream)
         step = runtime.external.record(stream, state.number if device is None else device)
         ready = context.engine.submit("wrap", [step])
     return state, found, obj, ready
+
+
+def _read_interface(obj: Any, interface: Any) -> dlpack.Description:
+    own = getattr(obj, "dtype", None)
+    try:
+        if interface.get("mask") is not None:
+            raise ValueError("it is of a masked array")
+        if not isinstance(interface["data"], tuple | list):
+            raise TypeError("its data is no address")
+        address, readonly = interface["data"]
+        address = operator.index(address or 0)
+        if not 0 <= address < 1 << 63:
+            raise ValueError(f"{address:#x} is no address")
+        shape, strides = interface["shape"], interface.get("strides")
+        shape = tuple(map(operator.index, shape))
+        strides = None if strides is None else tuple(map(operator.index, strides))
+        typestr, descr = interface["typestr"], interface.get("descr") or [("",)]
+        # The protocol gives bfloat16 and its like as mere bytes.
+        if isinstance(own, np.dtype) and typestr[1:] in (own.str[1:], f"V{own.itemsize}"):
+            dtype = own if own.kind == "V" or own.isbuiltin == 2 else np.dtype(typestr)
+        elif any(field[0] for field in descr):
+            dtype = np.lib.format.descr_to_dtype(descr)  # It keeps padding out of the fields.
+        else:
+            dtype = np.dtype(typestr)
+    except (AttributeError, LookupError, TypeError, ValueError, SyntaxError) as error:
+        raise ValueError(f"cannot wrap by this array interface: {error}") from None
+    return dlpack.Description(address, shape, strides, checked_dtype(dtype), bool(readonly))
 
 
 def _state(context: Context, numbers: list[int], number: int | None) -> DeviceState:
@@ -132,15 +165,25 @@ def _state(context: Context, numbers: list[int], number: int | None) -> DeviceSt
 
 def _alias(state: DeviceState, found: dlpack.Description, holders: object) -> Array:
     """Return an array that is tracked with whatever else names the same memory."""
-    runtime = state.context.runtime
+    context, runtime = state.context, state.context.runtime
+    if min(found.shape, default=0) < 0:
+        raise ValueError(f"cannot wrap an array of shape {found.shape}")
+    if not found.address and 0 not in found.shape:
+        raise ValueError("cannot wrap an array that has no memory behind it")
     layout = found.address, found.shape, found.strides, found.dtype
-    for home in state.context.states:
-        block = home.allocator.exported(found.address)
-        if block is not None:
-            return Array(home, View(*layout, home.number, block.tracker), block, found.readonly)
+    for keeper, extent in runtime.addresses.find(found.address):
+        if extent.tracker.start and extent.home is not None:
+            block = keeper if isinstance(keeper, Allocation) else None
+            view = View(*layout, extent.device, extent.tracker, None if block else keeper)
+            if not extent.start <= view.bounds[0] <= view.bounds[1] <= extent.stop:
+                raise ValueError("cannot wrap an array that reaches outside the one that it is of")
+            return Array(context.states[extent.home], view, block, found.readonly)
     on_host = runtime.backend.dlpack_type == dlpack.CPU
-    tracker = runtime.host_tracker if on_host else runtime.external_tracker
-    owner = _Borrowed(holders, None if on_host else runtime.janitor)
+    owner = Borrowed(runtime, holders, on_host)
     # To a back end that is strict about it, the host's memory is no device's.
     device = HOST if on_host and not runtime.backend.copies_pageable else state.number
-    return Array(state, View(*layout, device, tracker, owner), None, found.readonly)
+    view = View(*layout, device, runtime.address_tracker, owner)
+    owner.bounds, owner.dtype = view.bounds, view.dtype
+    array = Array(state, view, None, found.readonly)
+    publish(array)  # Its owner knows the address already.
+    return array

@@ -4,7 +4,9 @@ from .base import Backend, Platform
 from .commands import HOST, Command, Copy, Fill, GraphNode, Launch, Replay
 from .device import Clocks, Device, Limits
 from .discovery import BACKENDS, GPU_BACKENDS, devices, platform, resolve
+from .mangling import demangle
 from .program import CacheConfig, Function, Global, Library, Member, Parameter, Program
+from .reach import closure
 
 __all__ = [
     "BACKENDS",
@@ -28,6 +30,8 @@ __all__ = [
     "Platform",
     "Program",
     "Replay",
+    "closure",
+    "demangle",
     "devices",
     "platform",
     "resolve",

@@ -107,7 +107,7 @@ def _member(rows: Iterator[str]) -> Member | None:
         return None
     spelling = _respell(row[1])
     offset, nbytes, size, number, count = map(int, row.groups()[1:])
-    children = []
+    children: list[Member] = []
     while len(children) < count and (child := _member(rows)):
         children.append(child)
     if not size or len(children) < count:

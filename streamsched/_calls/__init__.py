@@ -2,6 +2,7 @@
 
 from . import general, values
 from .binder import Launcher, overwrite, read
+from .containers import Spot, transform
 from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module
 from .operands import copyable, operand
 from .submission import Capture, Captured, submit
@@ -15,6 +16,7 @@ __all__ = [
     "Launcher",
     "Module",
     "Recording",
+    "Spot",
     "Submitter",
     "compile_module",
     "copyable",
@@ -24,5 +26,6 @@ __all__ = [
     "overwrite",
     "read",
     "submit",
+    "transform",
     "values",
 ]

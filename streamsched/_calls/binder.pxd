@@ -22,11 +22,15 @@ cdef class Launcher(Payload):
     cdef readonly Admission context
     cdef readonly str name
     cdef readonly object module
+    #: Each parameter, with its label.
+    cdef readonly tuple slots
     cdef list _rules
     cdef list _targets
     cdef size_t _size
 
-    cdef Payload bind(self, tuple args, grid, block, shared, DeviceState state, CStep& step)
+    cdef Payload bind(
+        self, tuple args, grid, block, shared, DeviceState state, CStep& step, bint resolved
+    )
 
 
 cdef class KernelBase:

@@ -10,6 +10,8 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport isinf
 from libc.string cimport memcpy
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from streamsched._arrays.base cimport ArrayBase
@@ -25,9 +27,9 @@ from .refusals import not_an_array, refuse_array
 
 cnp.import_array()
 
+cdef tuple _INDIRECT = (list, tuple, np.ndarray)
 cdef int _READ = reads
 cdef int _OVERWRITE = <int>writes | <int>excludes
-cdef int _UPDATE = _READ | _OVERWRITE
 
 
 @cython.final
@@ -36,8 +38,15 @@ cdef class Declared:
     """An argument marked by `read` or `overwrite`."""
 
 
+def is_container(value, bint deep=True):
+    """Without `deep`, mappings and dataclasses do not count."""
+    return isinstance(value, (list, tuple)) or (
+        deep and (isinstance(value, Mapping) or hasattr(type(value), "__dataclass_fields__"))
+    )
+
+
 cdef Declared _declare(object value, int mode):
-    if not isinstance(value, (ArrayBase, cnp.ndarray, list, tuple)):
+    if not isinstance(value, (ArrayBase, cnp.ndarray)) and not is_container(value):
         raise not_an_array("the argument of read or overwrite", value)
     cdef Declared declared = Declared.__new__(Declared)
     declared.value, declared.mode = value, mode
@@ -45,12 +54,12 @@ cdef Declared _declare(object value, int mode):
 
 
 def read(array):
-    """Declare that a task only reads an array, or each array in a list or tuple."""
+    """Declare that a task only reads an array, or each array in a container."""
     return _declare(array, _READ)
 
 
 def overwrite(array):
-    """Declare that a task writes all of an array, and does not need what it held."""
+    """Declare that a task writes all of an array, or of each, and does not need what it held."""
     return _declare(array, _OVERWRITE)
 
 
@@ -124,6 +133,7 @@ cdef class _Rule:
     cdef size_t offset, size
     cdef char code
     cdef int mode
+    cdef bint takes_arrays
     cdef int64_t pointee_size, pointee_alignment
     #: The last dtype that it was found to point to, whatever the shape.
     cdef object dtype
@@ -133,7 +143,8 @@ cdef class _Rule:
         self.label = f"argument {place + 1} ({parameter.spelling})"
         self.offset, self.size = parameter.offset, parameter.size
         self.code = ord(parameters.usual_code(parameter) or "\0")
-        self.mode = _READ if parameter.const else _UPDATE
+        self.mode = parameters.mode_of(parameter)
+        self.takes_arrays = parameters.takes_arrays(parameter)
         self.pointee_size = max(parameter.pointee_size, 1)
         self.pointee_alignment = parameter.pointee_alignment
 
@@ -144,14 +155,15 @@ cdef class _Target:
 
     cdef object function, limits
     cdef Kernel kernel
-    #: The module's globals that the user has asked for. The module adds to it.
-    cdef list globals
+    #: How it uses its module's globals. The module may change them.
+    cdef list globals, watched
     cdef long long max_grid[3]
     cdef long long max_block[3]
     cdef long long max_threads, max_span, max_shared
 
-    def __init__(self, function, limits, list globals):
-        self.function, self.limits, self.globals = function, limits, globals
+    def __init__(self, function, limits, uses):
+        self.function, self.limits = function, limits
+        self.globals, self.watched = uses.accesses, uses.operands
         self.kernel = function.native
         self.max_grid, self.max_block = limits.max_grid, limits.max_block
         self.max_threads = min(limits.max_threads_per_block, function.max_threads_per_block)
@@ -200,12 +212,13 @@ cdef bint _read_extent(object given, int least, long long* most, Extent& extent)
 cdef class Launcher(Payload):
     """All that can be worked out about a kernel before its launch. It keeps the module loaded."""
 
-    def __init__(self, Admission context not None, str name, functions, globals, module):
+    def __init__(self, Admission context not None, str name, functions, uses, module):
         self.context, self.name, self.module = context, name, module
         self._rules = [_Rule(*pair) for pair in enumerate(functions[0].parameters)]
+        self.slots = tuple([((<_Rule>one).parameter, (<_Rule>one).label) for one in self._rules])
         self._size = max([one.offset + one.size for one in functions[0].parameters], default=0)
         self._targets = [
-            _Target(functions[state.number], state.device.limits, globals[state.number])
+            _Target(functions[state.number], state.device.limits, uses[state.number])
             for state in context.states
         ]
 
@@ -215,8 +228,13 @@ cdef class Launcher(Payload):
     def globals(self):
         return tuple([access for target in self._targets for access in (<_Target>target).globals])
 
-    cdef Payload bind(self, tuple args, grid, block, shared, DeviceState state, CStep& step):
-        """Make a step of a launch on the device of its arrays, or else on `state`'s."""
+    cdef Payload bind(
+        self, tuple args, grid, block, shared, DeviceState state, CStep& step, bint resolved
+    ):
+        """Make a step of a launch on the device of its arrays, or else on `state`'s.
+
+        Return `None` if an argument reaches memory indirectly, and has not been `resolved`.
+        """
         cdef _Rule rule
         cdef ArrayBase array
         cdef DeviceState home = None
@@ -238,7 +256,11 @@ cdef class Launcher(Payload):
             if type(value) is Declared:
                 mode, value = (<Declared>value).mode, (<Declared>value).value
             if not isinstance(value, ArrayBase):
+                if not resolved and rule.takes_arrays and isinstance(value, _INDIRECT):
+                    return None
                 packed = parameters.packed(rule.parameter, value, f"{self.name}: {rule.label}")
+                if not resolved and rule.size >= 8 and _holds_address(self, rule, value, packed):
+                    return None
                 memcpy(out, <const char*>packed, min(rule.size, <size_t>len(packed)))
                 continue
             array = <ArrayBase>value
@@ -265,11 +287,11 @@ cdef class Launcher(Payload):
         return self if loan is None else loan
 
     def step(self, tuple args, grid, block, shared, DeviceState state not None):
-        """Like `bind`, for a step that Python is to look at. Also return its operands."""
+        """Like `bind`, with resolved arguments, for Python. Also return the step's operands."""
         cdef CStep bound
         cdef CLaunch* launch
         cdef _Rule rule
-        self.bind(args, grid, block, shared, state, bound)
+        self.bind(args, grid, block, shared, state, bound, True)
         cdef _Target target = <_Target>self._targets[bound.device]
         operands, commands = [], []
         for rule, value in zip(self._rules, args):
@@ -290,12 +312,15 @@ cdef class Launcher(Payload):
                 launch.shared_memory,
                 launch.parameters.begin()[: self._size],
             )
-            if self.context.engine.backend.audits:
-                command.touches = tuple([(*a.region[:2], a.mode & writes != 0) for a in accesses])
             commands.append(command)
         keep = self.module, self
         step = Step(accesses=tuple(accesses), commands=commands, device=bound.device, keep=keep)
-        return step, operands
+        return step, operands + target.watched
+
+
+cdef bint _holds_address(Launcher launcher, _Rule rule, object value, bytes packed) except -1:
+    find = launcher.context.runtime.addresses.find
+    return any(map(find, parameters.words_in(rule.parameter, value, packed)))
 
 
 cdef int _check_array(
@@ -303,7 +328,7 @@ cdef int _check_array(
 ) except -1:
     cdef View view = array._view
     if array._state.context is not launcher.context or (array._readonly and mode & writes):
-        refuse_array(launcher.context, f"{launcher.name}: {rule.label}", array, mode)
+        refuse_array(launcher.context, launcher.name, rule.label, array, mode)
     if home is not None and array._state is not home:
         raise ValueError(
             f"{launcher.name}: {rule.label} is on {array._state.device}, and an earlier array on "

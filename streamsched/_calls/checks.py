@@ -87,7 +87,7 @@ class _Check:
         for view, mode, label, padded in operands:
             lent = isinstance(view.owner, np.ndarray)
             changed = f"the host changed {label} while the task had borrowed it"
-            if lent and not runtime.engine.writers(view.accesses(OBSERVE)[0])[0]:
+            if lent and not runtime.engine.blockers(view.accesses(OBSERVE)[0])[0]:
                 self._borrowed.append((_Watch(view, changed), self._read(view)))
             if not mode & WRITES:
                 wrote = f"wrote to {label}, which it declared read-only"
@@ -170,7 +170,7 @@ class _Check:
         for watch, lent in self._borrowed:
             self._expect(watch, lent, watch.view)
         for padding in self._paddings:
-            self._run(runtime.copier.plan_fill(padding, _PATTERN, "check", 0))
+            self._run(runtime.copier.plan_fill([(padding, _PATTERN)], "check", 0))
         before = [self._read(watch.view) for watch in self._watches]
         value = self._run(step, self._name)
         for watch, snapshot in zip(self._watches, before, strict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,29 +22,44 @@ def function_name(call: str, fn: Any) -> str:
     return str(getattr(fn, "__name__", call))
 
 
-def host_function(context: Context, fn: Callable[..., Any], args: Arguments) -> Step:
-    work = partial(_call, Running(context, args.operands, None, []), fn, args.bare)
+class Call(Arguments):
+    """A function with its arguments. It lives until the function has run, or never will."""
+
+    def __init__(
+        self, context: Context, name: str, fn: Callable[..., Any], args: Sequence[Any], uses: Any
+    ) -> None:
+        super().__init__(context, name, uses)
+        self._fn = fn
+        self._args = [self.bare(arg, f"argument {n}") for n, arg in enumerate(args, 1)]
+        if self.hint is not None:
+            context.keepers.add(self, self.kept)
+
+    def run(self, stream: int | None, keep: list[object], *first: object) -> Any:
+        inside.running = Running(self._context, self.operands, stream, keep)
+        try:
+            return self._fn(*first, *self._args)
+        finally:
+            inside.running = None
+
+
+def host_function(context: Context, args: Call) -> Step:
+    work = partial(args.run, None, [])
     step = host_step(work, context.runtime.functions, args.accesses())
     step.nbytes = _borrowed(args)
     return step
 
 
-def stream_function(
-    context: Context, scope: Scope, name: str, fn: Callable[..., Any], args: Arguments
-) -> Step:
-    if len(args.states) > 1:
-        names = " and ".join(str(state.device) for state in args.states)
-        raise ValueError(f"{name}: its arrays are on {names}; copy them to one device")
+def stream_function(context: Context, scope: Scope, name: str, args: Call) -> Step:
+    device = args.state(scope).number
     backend = context.runtime.backend
     enqueues = backend.dlpack_type in (dlpack.CUDA, dlpack.ROCM)
     keep: list[object] = []
 
     def work(number: int) -> Any:
         stream = context.runtime.streams[number].stream
-        running = Running(context, args.operands, number if enqueues else None, keep)
         backend.lend(stream)
         try:
-            result = _call(running, fn, [context.streams[number], *args.bare])
+            result = args.run(number if enqueues else None, keep, context.streams[number])
         finally:
             # Or the task's event, and every later task on the stream, would land in the graph.
             if captured := backend.is_capturing(stream):
@@ -56,7 +71,7 @@ def stream_function(
         return result
 
     step = Step(Work.ENQUEUE, args.accesses(), function=work, keep=keep, nbytes=_borrowed(args))
-    step.device = next(iter(args.states), scope.state).number
+    step.device = device
     # A guess at how much of the driver's queue the function fills.
     step.weight = 32
     # Where the function does the work itself, or may touch host arrays, all before it must end.
@@ -66,11 +81,3 @@ def stream_function(
 
 def _borrowed(args: Arguments) -> int:
     return sum(one.view.nbytes for one in args.operands if one.view.device == HOST)
-
-
-def _call(running: Running, fn: Callable[..., Any], args: list[Any]) -> Any:
-    inside.running = running
-    try:
-        return fn(*args)
-    finally:
-        inside.running = None

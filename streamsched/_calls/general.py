@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Array, Operand, allocate, checked_shape, is_foreign_device_array
-from .._engine import OVERWRITE, READ, Future, Step, Tracker, Work
+from .._backends import Launch
+from .._engine import OVERWRITE, READ, WRITES, Access, Future, Step, Tracker, Work
 from .._memory import View, host_view
 from .._runtime import Context, Scope, Task, futures_of, handle_of
-from . import functions, values
-from .operands import Arguments, copyable
+from . import fields, functions, values
+from .binder import Declared, Launcher
+from .elements import element
+from .indirect import Indirect
+from .operands import copyable
 from .refusals import not_an_array
 from .submission import name_of, submit
 
-if TYPE_CHECKING:
-    from .binder import Launcher
+#: Of a strided array in `uses`, the simulator's judge is told this many rows.
+_RUNS_AUDITED: Final = 1024
 
 
 def launch(
@@ -27,12 +32,29 @@ def launch(
     launcher: Launcher,
     args: tuple[Any, ...],
     sizes: tuple[Any, Any, Any],
+    uses: Any,
     after: Any,
     name: Any,
 ) -> Task[None]:
-    step, operands = launcher.step(args, *sizes, scope.state)
     name, earlier = name_of(name, launcher.name), futures_of(context, after)
-    return submit(context, scope, name, [step], earlier, operands, arrays=(launcher, *args))
+    indirect = Indirect(context, scope, launcher.name, launcher.slots, args, uses)
+    step, operands = launcher.step(tuple(indirect.args), *sizes, indirect.home)
+    step.accesses += indirect.accesses() + indirect.upload_tables()
+    if context.runtime.backend.audits:
+        for command in step.commands:
+            assert isinstance(command, Launch)
+            command.touches = tuple(_touches(step.accesses))
+    arrays = launcher, *args, *indirect.kept
+    return submit(context, scope, name, [step], earlier, operands + indirect.operands, arrays)
+
+
+def _touches(accesses: Sequence[Access]) -> Iterator[tuple[int, int, bool]]:
+    for access in accesses:
+        start, run, axes = access.region
+        steps = itertools.product(*(range(0, stride * count, stride) for stride, count in axes))
+        if start:  # Else it is a global whose place is unknown.
+            for offsets in itertools.islice(steps, _RUNS_AUDITED):
+                yield start + sum(offsets), run, bool(access.mode & WRITES)
 
 
 def copy(context: Context, scope: Scope, dst: Any, src: Any, after: Any, name: Any) -> Task[None]:
@@ -65,7 +87,10 @@ def plan_copy(
                 f"{name}: {dst_label} has dtype {to.view.dtype}, and {src_label} {of.view.dtype}; "
                 f"a copy converts nothing"
             )
-        pairs.append((to.view, of.view))
+        if (runs := fields.runs_to_write(_bare(dst))) is None:
+            pairs.append((to.view, of.view))
+        else:
+            pairs += [(fields.part(to.view, *run), fields.part(of.view, *run)) for run in runs]
         borrowed += [one for one in (to, of) if isinstance(one.view.owner, np.ndarray)]
     reusable = scope.capture is not None or (context.check and bool(borrowed))
     return context.runtime.copier.plan_copy(pairs, name, scope.state.number, reusable), borrowed
@@ -74,9 +99,15 @@ def plan_copy(
 def fill(context: Context, scope: Scope, dst: Any, value: Any, after: Any, name: Any) -> Task[None]:
     earlier = futures_of(context, after)
     view = copyable(context, "fill", "the destination", dst, OVERWRITE).view
-    element, name = values.element(value, view.dtype), name_of(name, "fill")
-    step = context.runtime.copier.plan_fill(view, element, name, scope.state.number)
+    cell, name = element(value, view.dtype), name_of(name, "fill")
+    runs = fields.runs_to_write(_bare(dst)) or ()
+    parts = [(fields.part(view, start, stop), cell[start:stop]) for start, stop in runs]
+    step = context.runtime.copier.plan_fill(parts or [(view, cell)], name, scope.state.number)
     return submit(context, scope, name, [step], earlier, arrays=[dst])
+
+
+def _bare(array: Any) -> Any:
+    return array.value if isinstance(array, Declared) else array
 
 
 def empty(scope: Scope, shape: Any, dtype: np.dtype[Any]) -> Array:
@@ -85,7 +116,7 @@ def empty(scope: Scope, shape: Any, dtype: np.dtype[Any]) -> Array:
 
 def clear(context: Context, scope: Scope, array: Array) -> None:
     zero = bytes(array.dtype.itemsize)
-    step = context.runtime.copier.plan_fill(array._view, zero, "zeros", scope.state.number)
+    step = context.runtime.copier.plan_fill([(array._view, zero)], "zeros", scope.state.number)
     submit(context, scope, "zeros", [step], (), arrays=[array])
 
 
@@ -111,6 +142,7 @@ def to_device(context: Context, scope: Scope, host: Any) -> Array:
         raise TypeError("to_device: the array is on a device already; use sched.copy")
     if is_foreign_device_array(host):
         raise not_an_array("to_device: the array", host)
+    values.refuse_endless(host)
     src = copyable(context, "to_device", "the array", np.asanyarray(host), READ).view
     earlier = _failed_writers(context, src)
     array = allocate(scope.state, src.shape, src.dtype)
@@ -123,7 +155,7 @@ def _failed_writers(context: Context, view: View) -> tuple[Future, ...]:
     """A snapshot reads poisoned bytes now, and its upload never will, so that must follow these."""
     for access in view.accesses(READ):
         for twin in (access, access.shadow()) if context.check else (access,):
-            writers, failure = context.engine.writers(twin)
+            writers, failure = context.engine.blockers(twin)
             futures = [writer.future for writer in writers]
             if not all(future is not None and future._finished for future in futures):
                 raise ValueError(
@@ -142,23 +174,23 @@ def replay(context: Context, scope: Scope, steps: list[Step], after: Any, name: 
 
 
 def run_on_host(
-    context: Context, fn: Callable[..., Any], args: tuple[Any, ...], after: Any, name: Any
+    context: Context, fn: Callable[..., Any], args: Sequence[Any], uses: Any, after: Any, name: Any
 ) -> Task[Any]:
     scope = context.admit("run_on_host").off_stream()
     name = name_of(name, functions.function_name("run_on_host", fn))
-    arguments = Arguments(context, name, args)
-    step = functions.host_function(context, fn, arguments)
-    return submit(context, scope, name, [step], futures_of(context, after), arguments.operands)
+    call = functions.Call(context, name, fn, args, uses)
+    step = functions.host_function(context, call)
+    return submit(context, scope, name, [step], futures_of(context, after), call.operands)
 
 
 def run_on_stream(
-    context: Context, fn: Callable[..., Any], args: tuple[Any, ...], after: Any, name: Any
+    context: Context, fn: Callable[..., Any], args: Sequence[Any], uses: Any, after: Any, name: Any
 ) -> Task[Any]:
     scope = context.admit("run_on_stream")
     name = name_of(name, functions.function_name("run_on_stream", fn))
-    arguments = Arguments(context, name, args)
-    step = functions.stream_function(context, scope, name, fn, arguments)
-    return submit(context, scope, name, [step], futures_of(context, after), arguments.operands)
+    call = functions.Call(context, name, fn, args, uses)
+    step = functions.stream_function(context, scope, name, call)
+    return submit(context, scope, name, [step], futures_of(context, after), call.operands)
 
 
 def record(context: Context, stream: Any, after: Any, name: Any) -> Task[None]:

@@ -13,10 +13,11 @@ from numpy.typing import DTypeLike
 
 from .._arrays import Array, checked_dtype
 from .._backends import Backend, CacheConfig, Function, Library, Program
-from .._engine import READ, UPDATE, Access, Tracker
+from .._engine import Access
 from .._memory import View
 from .._runtime import Context
 from .binder import KernelBase, Launcher
+from .globals import Globals
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,7 @@ class _Loaded:
             with backend.bound(state.number):
                 self.libraries.append(load(backend, state.number))
                 releases.append(partial(_unload, backend, state.number, self.libraries[-1]))
-        #: For each device, how the kernels use the globals that have been asked for.
-        self.globals: list[list[Access]] = [[] for _ in context.states]
-        #: By device and address.
-        self.trackers: dict[tuple[int, int], Tracker] = {}
+        self.globals = [Globals(library, at) for at, library in enumerate(self.libraries)]
 
 
 def _unload(backend: Backend, device: int, library: Library) -> None:
@@ -108,7 +106,8 @@ class Module:
         self._kernels: dict[str, Kernel] = {}
         for name in loaded.libraries[0].functions:
             functions = [library.functions[name] for library in loaded.libraries]
-            launcher = Launcher(context, name, functions, loaded.globals, loaded)
+            uses = [globals.uses[name] for globals in loaded.globals]
+            launcher = Launcher(context, name, functions, uses, loaded)
             self._kernels[name] = Kernel(launcher, functions)
 
     def __getitem__(self, name: str) -> Kernel:
@@ -119,10 +118,11 @@ class Module:
     def __iter__(self) -> Iterator[str]:
         return iter(self._kernels)
 
-    def symbol(self, name: str, dtype: DTypeLike, *, mutable: bool = False) -> Array:
+    def symbol(self, name: str, dtype: DTypeLike, *, mutable: bool | None = None) -> Array:
         """Return a global of the current device as a 1-D array.
 
-        The module's kernels then count as reading it, or with `mutable` as writing it too.
+        Kernels read a constant global, and read and write any other that they can reach.
+        `mutable=False` declares that none writes it, and `True` that any of them may.
         """
         context, loaded = self._context, self._loaded
         context.require_usable()
@@ -133,26 +133,22 @@ class Module:
             address, size = loaded.libraries[state.number].symbol(name)
         if size % element.itemsize:
             raise ValueError(f"{name} is {size} bytes, which is no whole number of {element}s")
-        tracker = self._track(state.number, address, size, mutable)
+        tracker, gained = loaded.globals[state.number].declare(name, (address, size), mutable)
+        if gained is not None:
+            self._catch_up(gained)
         shape = (size // element.itemsize,)
         return Array(state, View(address, shape, None, element, state.number, tracker, loaded))
 
     def __repr__(self) -> str:
         return f"<Module with {', '.join(self._kernels)}>"
 
-    def _track(self, device: int, address: int, size: int, mutable: bool) -> Tracker:
-        context, loaded, uses = self._context, self._loaded, self._loaded.globals[device]
-        tracker = loaded.trackers.setdefault((device, address), Tracker(address, size))
-        access = tracker.whole(UPDATE if mutable else READ)
-        known = next((use for use in uses if use.tracker == access.tracker), None)
-        if known is None or (mutable and known.mode != UPDATE):
-            uses[:] = [*[use for use in uses if use is not known], access]
-            context.symbols += 1
-            # Launches already submitted use it as well.
-            tasks = [(task, task._payload) for task in context.engine.unfinished()]
-            users = [task for task, payload in tasks if payload and _has(payload.kept(), loaded)]
-            context.engine.fence(access, users)
-        return tracker
+    def _catch_up(self, access: Access) -> None:
+        """Graphs, and launches that are already submitted, use a global in a new way as well."""
+        context, loaded = self._context, self._loaded
+        context.symbols += 1
+        tasks = [(task, task._payload) for task in context.engine.unfinished()]
+        users = [task for task, payload in tasks if payload and _has(payload.kept(), loaded)]
+        context.engine.fence(access, users)
 
 
 def _has(kept: object, loaded: _Loaded) -> bool:

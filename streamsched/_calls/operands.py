@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, Operand, checked_dtype, is_foreign_device_array
+from .._arrays import Array, Operand, checked_dtype, is_foreign_device_array, view_of_host
 from .._engine import READ, UPDATE, WRITES, Access
-from .._memory import host_view
-from .._runtime import Context, DeviceState
+from .._runtime import Context, DeviceState, Scope
 from .binder import Declared
+from .containers import Spot, transform
 from .refusals import not_an_array, refuse_array
 
-_PLAIN: Final = frozenset({int, float, bool, str, bytes, type(None)})
 
-
-def operand(context: Context, call: str, label: str, value: Any, mode: int) -> Operand:
+def operand(context: Context, call: str, label: object, value: Any, mode: int) -> Operand:
     """Check one array, on a device or on the host."""
     if isinstance(value, Array):
-        refuse_array(context, f"{call}: {label}", value, mode)
+        refuse_array(context, call, label, value, mode)
         return Operand(value._view, mode, label, value._allocation is not None)
     if not isinstance(value, np.ndarray):
         raise not_an_array(f"{call}: {label}", value)
     if mode & WRITES and not value.flags.writeable:
         raise ValueError(f"{call}: {label} is read-only")
-    return Operand(host_view(value, context.runtime.host_tracker), mode, label)
+    return Operand(view_of_host(context, value), mode, label)
 
 
 def copyable(context: Context, call: str, label: str, value: Any, mode: int) -> Operand:
@@ -42,44 +40,67 @@ def copyable(context: Context, call: str, label: str, value: Any, mode: int) -> 
 
 
 class Arguments:
-    """The arguments of a user's function, with the marks taken off and the arrays found."""
+    """The arrays that are found in a task's arguments and in its `uses`."""
 
-    def __init__(self, context: Context, call: str, args: tuple[Any, ...]) -> None:
+    def __init__(self, context: Context, call: str, uses: Any) -> None:
         self._context = context
         self._call = call
-        self._entered: set[int] = set()
         self.operands: list[Operand] = []
-        self.states: dict[DeviceState, None] = {}
-        self.bare = [self._scan(arg, f"argument {n}", None) for n, arg in enumerate(args, 1)]
+        #: The arrays, and whatever else keeps the operands' memory.
+        self.kept: list[object] = []
+        #: The devices that the task has to run on, and one that it had better.
+        self.homes: dict[DeviceState, None] = {}
+        self.hint: DeviceState | None = None
+        if uses is not None:
+            self._add_uses(uses)
+
+    def bare(self, value: Any, label: str) -> Any:
+        """Find the arrays in an argument, and return it without its marks."""
+        return transform(value, self._find, label)
+
+    def add(self, array: Array | np.ndarray[Any, Any], label: object, mode: int | None) -> Operand:
+        if mode is None:
+            frozen = array._readonly if isinstance(array, Array) else not array.flags.writeable
+            mode = READ if frozen else UPDATE
+        self.operands.append(operand(self._context, self._call, label, array, mode))
+        self.kept.append(array)
+        if isinstance(array, Array) and self.hint is None:
+            self.hint = array._state
+        return self.operands[-1]
 
     def accesses(self) -> tuple[Access, ...]:
         return tuple(access for one in self.operands for access in one.view.accesses(one.mode))
 
-    def _scan(self, value: Any, label: str, mode: int | None) -> Any:
-        if type(value) in _PLAIN:
-            return value
-        if isinstance(value, Declared):
-            return self._scan(value.value, label, value.mode)
-        if isinstance(value, Array | np.ndarray):
-            if isinstance(value, Array):
-                self.states[value._state] = None
-            if mode is None:
-                frozen = value._readonly if isinstance(value, Array) else not value.flags.writeable
-                mode = READ if frozen else UPDATE
-            self.operands.append(operand(self._context, self._call, label, value, mode))
-        elif isinstance(value, list | tuple):
-            return self._scan_sequence(value, label, mode)
-        elif is_foreign_device_array(value):
-            raise not_an_array(f"{self._call}: {label}", value)
+    def state(self, scope: Scope) -> DeviceState:
+        """Return where the task runs."""
+        if len(self.homes) > 1:
+            names = " and ".join(str(state.device) for state in self.homes)
+            raise ValueError(f"{self._call}: its arrays are on {names}; copy them to one device")
+        default = scope.state if scope.chosen or self.hint is None else self.hint
+        return next(iter(self.homes), default)
+
+    def _find(self, value: Any, spot: Spot) -> Any:
+        if isinstance(value, Array):
+            if not spot.loose:
+                self.homes[value._state] = None
+            if not spot.loose or value._state.context is self._context:
+                self.add(value, spot, spot.mode)
+        elif isinstance(value, np.ndarray):
+            self.add(value, spot, spot.mode)
+        elif not spot.loose and is_foreign_device_array(value):
+            raise not_an_array(f"{self._call}: {spot}", value)
         return value
 
-    def _scan_sequence(self, value: Any, label: str, mode: int | None) -> Any:
-        if id(value) in self._entered:
+    def _add_uses(self, uses: Any) -> None:
+        def find(value: Any, spot: Spot) -> Any:
+            if isinstance(value, Array | np.ndarray):
+                self.add(value, spot, spot.mode)
+            elif not spot.loose:
+                raise not_an_array(f"{self._call}: {spot}", value)
             return value
-        self._entered.add(id(value))
-        items = [self._scan(item, label, mode) for item in value]
-        self._entered.remove(id(value))
-        # The function gets the caller's own list, which it may fill, unless marks came off.
-        if all(new is old for new, old in zip(items, value, strict=True)):
-            return value
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+
+        given = uses.value if isinstance(uses, Declared) else uses
+        items = given if isinstance(given, list | tuple) else [given]
+        if (scalar := next((one for one in items if np.isscalar(one)), None)) is not None:
+            raise not_an_array(f"{self._call}: each of uses", scalar)
+        transform(uses, find, "uses")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import struct
@@ -10,8 +11,11 @@ from typing import Any, Final
 import numpy as np
 
 from .._backends import Parameter
+from .._engine import READ, UPDATE
 from .._memory import View
+from .fields import leaves
 from .refusals import not_an_array
+from .structs import check_layout
 
 _FORMATS: Final = {
     "bool": "?",
@@ -30,6 +34,10 @@ _FORMATS: Final = {
 _POINTER_SIZE: Final = 8
 
 
+class Address(int):
+    """Stands for an argument whose memory is tracked already."""
+
+
 def usual_code(parameter: Parameter) -> str | None:
     """Return the `struct` code of a scalar that the binder can pack by itself."""
     code = _format(parameter)
@@ -41,9 +49,36 @@ def packed(parameter: Parameter, value: Any, label: str) -> bytes:
     return struct.pack("=" + _format(parameter), _plain_value(parameter, value, label))
 
 
+def words_in(parameter: Parameter, value: Any, data: bytes) -> list[int]:
+    """Return what could be addresses in a packed struct. A bare integer is taken for a number."""
+    dtype = getattr(value, "dtype", None)
+    if parameter.kind != "struct" and getattr(dtype, "type", None) not in (np.void, np.record):
+        return []
+    offsets = _word_offsets(dtype if dtype is not None and dtype.names else None, len(data))
+    words = (int.from_bytes(data[at : at + _POINTER_SIZE], "little") for at in offsets)
+    return [word for word in dict.fromkeys(words) if word]
+
+
+@functools.lru_cache(256)
+def _word_offsets(dtype: np.dtype[Any] | None, size: int) -> list[int]:
+    offsets = set(range(0, size - _POINTER_SIZE + 1, _POINTER_SIZE))
+    for start, leaf, count in () if dtype is None else leaves(dtype):
+        if leaf.itemsize == _POINTER_SIZE:  # In a packed struct it may lie anywhere.
+            offsets.update(range(start, start + count * _POINTER_SIZE, _POINTER_SIZE))
+    return sorted(offsets)
+
+
+def takes_arrays(parameter: Parameter) -> bool:
+    return parameter.kind == "pointer" or (parameter.kind, parameter.size) == ("untyped", 8)
+
+
+def mode_of(parameter: Parameter) -> int:
+    return READ if parameter.const else UPDATE
+
+
 def check_pointer(parameter: Parameter, view: View, label: str) -> bool:
     """Raise unless a parameter takes an array. Return whether it takes its dtype in any shape."""
-    if parameter.kind != "pointer" and (parameter.kind, parameter.size) != ("untyped", 8):
+    if not takes_arrays(parameter):
         raise TypeError(f"{label} got an array, but is no pointer")
     if not view.contiguous:
         raise ValueError(f"{label} got a strided slice; kernels take contiguous arrays, so copy it")
@@ -54,6 +89,7 @@ def check_pointer(parameter: Parameter, view: View, label: str) -> bool:
             else f"its elements must be {parameter.pointee_size} bytes each"
         )
         raise TypeError(f"{label} got a {view.dtype} array; {fix}")
+    check_layout(parameter, parameter.pointee_size, view.dtype, label)
     if view.address % parameter.pointee_alignment or view.nbytes % parameter.pointee_size:
         raise ValueError(
             f"{label} got a slice that is not made of whole {parameter.pointee_size}-byte "
@@ -63,6 +99,10 @@ def check_pointer(parameter: Parameter, view: View, label: str) -> bool:
 
 
 def _plain_value(parameter: Parameter, value: Any, label: str) -> Any:
+    if isinstance(value, Address):
+        return value if parameter.kind == "pointer" else struct.pack("=Q", value)
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise TypeError(f"{label} would lose its mask; pass array.filled()")
     if parameter.kind == "scalar":
         return _number(parameter, value, label)
     if isinstance(value, np.ndarray) and not value.shape and parameter.kind != "pointer":
@@ -72,11 +112,14 @@ def _plain_value(parameter: Parameter, value: Any, label: str) -> Any:
     if value is None and parameter.size == _POINTER_SIZE:
         return 0 if parameter.kind == "pointer" else bytes(_POINTER_SIZE)
     if isinstance(value, np.ndarray):
-        raise TypeError(f"{label} got a NumPy array; upload it with sched.to_device")
+        raise TypeError(
+            f"{label} got a NumPy array that is not pinned; upload it with sched.to_device"
+        )
     if hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         raise not_an_array(label, value)
     if parameter.kind == "pointer":
-        raise TypeError(f"{label} takes a device array or None, not {type(value).__name__}")
+        wanted = "a device array" if parameter.entry is None else "a list of device arrays"
+        raise TypeError(f"{label} takes {wanted} or None, not {type(value).__name__}")
     if not isinstance(value, np.generic):
         raise TypeError(
             f"{label} got {type(value).__name__}, but a loaded kernel has no types; "
@@ -142,7 +185,9 @@ def _bfloat16(value: Any) -> bytes:
 
 def _struct(parameter: Parameter, value: Any, label: str) -> bytes:
     if isinstance(value, np.void):
-        return _sized(parameter, value, label)
+        data = _sized(parameter, value, label)
+        check_layout(parameter, parameter.size, value.dtype, label)
+        return data
     if isinstance(value, complex | np.complexfloating):
         value = (value.real, value.imag)
     if parameter.dtype not in _FORMATS or not isinstance(value, tuple | list | np.ndarray):
@@ -157,7 +202,9 @@ def _struct(parameter: Parameter, value: Any, label: str) -> bytes:
 
 def _sized(parameter: Parameter, value: np.generic, label: str) -> bytes:
     dtype = value.dtype
-    if dtype.itemsize != parameter.size or dtype.hasobject or not dtype.isnative:
+    if dtype.hasobject or not dtype.isnative:
+        raise TypeError(f"{label} takes plain values in this machine's byte order, not {dtype}")
+    if dtype.itemsize != parameter.size:
         hint = "; build the dtype with align=True" if dtype.names else ""
         raise TypeError(
             f"{label} is {parameter.size} bytes, and got {dtype.itemsize}: {dtype}{hint}"

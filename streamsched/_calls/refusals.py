@@ -14,9 +14,9 @@ def not_an_array(label: str, value: object) -> TypeError:
     return TypeError(f"{label} must be an Array or a NumPy array, not {kind}")
 
 
-def refuse_array(context: Context, label: str, array: Array, mode: int) -> None:
+def refuse_array(context: Context, call: str, label: object, array: Array, mode: int) -> None:
     """Raise if a task of this scheduler cannot use a device array in this way."""
     if array._state.context is not context:
-        raise ValueError(f"{label} belongs to another scheduler")
+        raise ValueError(f"{call}: {label} belongs to another scheduler")
     if mode & WRITES and array._readonly:
-        raise ValueError(f"{label} is read-only")
+        raise ValueError(f"{call}: {label} is read-only")

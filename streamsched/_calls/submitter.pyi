@@ -27,6 +27,7 @@ class Submitter:
         grid: _Shape,
         block: _Shape,
         shared_memory: int = 0,
+        uses: Any = None,
         after: After = None,
         name: str | None = None,
     ) -> Task[None]:

@@ -14,7 +14,7 @@ import numpy as np
 from streamsched._arrays.base cimport ArrayBase, packed_array
 from streamsched._backends.native cimport CCopy, CFill, host_memory
 from streamsched._calls.binder cimport KernelBase, Launcher, Loan, pack
-from streamsched._engine.core cimport CStep, Writers
+from streamsched._engine.core cimport CStep, Blockers
 from streamsched._engine.future cimport Future, Payload
 from streamsched._engine.row cimport Row, Tracker, new_access
 from streamsched._memory.blocks cimport Allocation, BlockCache, Slot, Slots
@@ -32,7 +32,7 @@ from streamsched._plan cimport (
 )
 from streamsched._runtime.admission cimport Admission, Scope
 
-from .._arrays import Array, checked_dtype
+from .._arrays import Array, checked_dtype, dlpack
 from .._runtime import futures_of
 from . import general
 
@@ -64,14 +64,18 @@ cdef class Submitter:
     cdef BlockCache _pinned
     cdef Tracker _host
     cdef bint _copies_pageable
+    #: Where a device's memory is the host's: tells a NumPy array that is an export of ours.
+    cdef object _tracker_at
 
     def _attach(self, Admission context not None):
         runtime = context.runtime
         self._slots, self._pinned = runtime.copier.staging.slots, runtime.pinned
-        self._host, self._copies_pageable = runtime.host_tracker, runtime.backend.copies_pageable
+        self._host, self._copies_pageable = runtime.address_tracker, runtime.backend.copies_pageable
+        if runtime.backend.dlpack_type == dlpack.CPU:
+            self._tracker_at = runtime.addresses.tracker_at
         self._context = context
 
-    def launch(self, kernel, *args, grid, block, shared_memory=0, after=None, name=None):
+    def launch(self, kernel, *args, grid, block, shared_memory=0, uses=None, after=None, name=None):
         """Run a kernel on the device of its arrays. `grid` counts blocks, and `block` threads."""
         cdef Admission context = _opened(self)
         cdef Scope scope = context.admit()
@@ -81,10 +85,12 @@ cdef class Submitter:
         cdef Launcher launcher = (<KernelBase>kernel)._launcher
         if launcher is None or launcher.context is not context:
             raise ValueError(f"{kernel.name} belongs to another scheduler; compile it again")
-        if not (_is_plain(context, scope, name) and context.engine.driver.is_native):
+        cdef Payload payload = None
+        if uses is None and _is_plain(context, scope, name) and context.engine.driver.is_native:
+            payload = launcher.bind(args, grid, block, shared_memory, scope.state, step, False)
+        if payload is None:
             sizes = grid, block, shared_memory
-            return general.launch(context, scope, launcher, args, sizes, after, name)
-        payload = launcher.bind(args, grid, block, shared_memory, scope.state, step)
+            return general.launch(context, scope, launcher, args, sizes, uses, after, name)
         return _start(context, scope, launcher.name if name is None else name, step, payload, after)
 
     def copy(self, dst, src, *, after=None, name=None):
@@ -175,7 +181,7 @@ cdef class Submitter:
         cdef cnp.dtype element = _element(dtype)
         cdef tuple lengths = <tuple>shape if type(shape) is tuple else (shape,)
         cdef double nbytes = element.itemsize
-        for length in lengths:
+        for length in lengths if len(lengths) <= 32 else (0,):
             nbytes *= <double>length if type(length) is int and 0 < length < 1 << 52 else 0
         if 0 < nbytes < 1 << 52 and not context.check:
             array = _from_cache(scope, lengths, element, <uint64_t>nbytes)
@@ -245,14 +251,16 @@ cdef bint _is_packed_numpy(object array) except -1:
 
 cdef Ref[Place] _place_of(Submitter submitter, cnp.ndarray array) except *:
     cdef Region region = Region(<int64_t>cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
-    return Ref[Place](new Place(submitter._host.native, region))
+    tracker_at = submitter._tracker_at
+    cdef Tracker own = None if tracker_at is None else tracker_at(region.start)
+    return Ref[Place](new Place((submitter._host if own is None else own).native, region))
 
 
 cdef bint _is_settled(Submitter submitter, cnp.ndarray array) except -1:
     """Whether no task has yet to write a host array, or has failed to."""
     cdef CAccess access
     access.place = _place_of(submitter, array)
-    cdef Writers found = submitter._context.engine.native.get().writers(access)
+    cdef Blockers found = submitter._context.engine.native.get().blockers(access)
     return found.tasks.empty() and not found.poison.get()
 
 
@@ -308,7 +316,7 @@ cdef Loan _plan_copy(Submitter submitter, object dst, object src, CStep& step):
     if to is not None and of is not None:
         if to.device != of.device or to.dtype is not of.dtype or to.shape != of.shape:
             return None
-        if to.overlaps(of):
+        if to.overlaps(of) or cnp.PyDataType_HASFIELDS(to.dtype):
             return None
         _describe_copy(step, to.address, to.device, of.address, of.device, to.nbytes)
     elif to is not None:

@@ -1,11 +1,12 @@
 """Runs steps as if in order. It knows no arrays and no event loop. Start at machine.h."""
 
 from .books import ABORTED
-from .engine import Engine, Writer
+from .engine import Blocker, Engine
 from .failures import log_failure, report
 from .future import Failure, Future, Members
 from .row import (
     FENCE,
+    INCIDENTAL,
     MAX_WEIGHT,
     OBSERVE,
     OVERWRITE,
@@ -27,6 +28,7 @@ __all__ = [
     "ABORTED",
     "ANY_STREAM",
     "FENCE",
+    "INCIDENTAL",
     "MAX_WEIGHT",
     "NO_WORKER",
     "OBSERVE",
@@ -38,6 +40,7 @@ __all__ = [
     "WINDOW",
     "WRITES",
     "Access",
+    "Blocker",
     "Engine",
     "Failure",
     "Future",
@@ -49,7 +52,6 @@ __all__ = [
     "Step",
     "Tracker",
     "Work",
-    "Writer",
     "host_step",
     "log_failure",
     "report",

@@ -78,13 +78,13 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         uint64_t activity
         cbool in_flight, attended
 
-    cppclass Writer:
+    cppclass Blocker:
         Ticket* ticket
         int stream
         cbool external
 
-    cppclass Writers:
-        vector[Writer] tasks
+    cppclass Blockers:
+        vector[Blocker] tasks
         Ref[Cause] poison
 
     cppclass Job:
@@ -114,12 +114,12 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         cbool poll() except +
         cbool has_notices()
         void take(vector[Notice]&, vector[Span]&) except +
-        Writers writers(const CAccess&) except +
+        Blockers blockers(const CAccess&) except +
         cbool is_idle(CTracker&) except +
         void fence(const Place&, const Ticket&) except +
         void expire(const Place&, uint64_t) except +
         Status handoff(const Ticket&, int, void*) except +
-        Status handoff(const Place&, int, void*) except +
+        Status handoff(const CAccess&, int, void*) except +
         int borrow(int) except +
         void give_back(int) except +
         cbool watch(Ticket&, shared_ptr[Bell]) except +

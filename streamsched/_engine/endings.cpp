@@ -23,8 +23,9 @@ Node& first_unstarted(Node& last) {
 
 bool writes_to(const Node& node, const Place& place) {
     return std::any_of(
-        node.step.accesses.begin(), node.step.accesses.end(),
-        [&](const Access& one) { return one.has(writes) && one.place->overlaps(place); });
+        node.step.accesses.begin(), node.step.accesses.end(), [&](const Access& one) {
+            return one.has(writes) && !one.has(incidental) && one.place->overlaps(place);
+        });
 }
 
 }  // namespace

@@ -67,11 +67,11 @@ void Engine::take(std::vector<Notice>& notices, std::vector<Span>& spans) {
     has_notices_.store(false, std::memory_order_relaxed);
 }
 
-Writers Engine::writers(const Access& access) {
-    Writers found;
+Blockers Engine::blockers(const Access& access) {
+    Blockers found;
     const Place& place = *access.place;
     transact([&] {
-        found.tasks = machine_.writers(place);
+        found.tasks = machine_.blockers(access);
         const std::unique_ptr<Poison>& poison = place.tracker->poison;
         if (poison) found.poison = Ref<Cause>(poison->find(place.region, nullptr));
     });
@@ -108,11 +108,10 @@ Status Engine::handoff(const Ticket& ticket, int device, void* stream) {
     return status;
 }
 
-Status Engine::handoff(const Place& place, int device, void* stream) {
+Status Engine::handoff(const Access& access, int device, void* stream) {
     Status status;
     transact([&] {
-        const Handles steps = place.tracker->writers(place.region);
-        status = machine_.issuer.order(device, stream, Machine::events_of(steps));
+        status = machine_.issuer.order(device, stream, Machine::events_of(access.blockers()));
     });
     return status;
 }

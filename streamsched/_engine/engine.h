@@ -29,9 +29,9 @@ struct Job {
     bool hire = false;
 };
 
-/// Who writes some bytes, and what has poisoned them.
-struct Writers {
-    std::vector<Writer> tasks;
+/// Whom an access would follow, and what has poisoned its bytes.
+struct Blockers {
+    std::vector<Blocker> tasks;
     Ref<Cause> poison;
 };
 
@@ -71,7 +71,7 @@ public:
 
     // Memory
 
-    Writers writers(const Access& access);
+    Blockers blockers(const Access& access);
     bool is_idle(Tracker& tracker);
     /// Makes later users of some bytes follow a task.
     void fence(const Place& place, const Ticket& ticket);
@@ -80,9 +80,9 @@ public:
 
     // Other libraries' streams
 
-    /// Makes a stream wait for a task that is issued or done, or for the writers of some bytes.
+    /// Makes a stream wait for a task that is issued or done, or for an access's blockers.
     Status handoff(const Ticket& ticket, int device, void* stream);
-    Status handoff(const Place& place, int device, void* stream);
+    Status handoff(const Access& access, int device, void* stream);
     /// Keeps steps off one of a device's streams, until `give_back` or a step that `gives_back`.
     int borrow(int device);
     void give_back(int stream);

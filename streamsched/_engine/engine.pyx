@@ -16,7 +16,7 @@ from streamsched._engine.core cimport (
     Ticket,
     Work,
     Worker,
-    Writers,
+    Blockers,
 )
 from streamsched._engine.future cimport Failure, Ledger, future_of
 from streamsched._engine.row cimport Access, Row
@@ -40,7 +40,7 @@ Look = namedtuple(
     "Look", "records waits queries live waiting working activity in_flight attended"
 )
 #: `stream` is `ANY_STREAM` while it has no event, and `future` may then be `None`.
-Writer = namedtuple("Writer", "future stream external")
+Blocker = namedtuple("Blocker", "future stream external")
 
 cdef object _annotate = None
 
@@ -142,25 +142,26 @@ cdef class Engine(Books):
 
     # Memory
 
-    def writers(self, Access access not None):
-        """Return those who may yet write some bytes, and the failure that has poisoned them."""
-        cdef Writers found
+    def blockers(self, Access access not None):
+        """Return those whom an access would follow, and the failure that poisons its bytes."""
+        cdef Blockers found
         cdef list tasks = []
         cdef Ticket* ticket
         if self.fault is not None:
             return [], None
         self.flush()
-        found = self.native.get().writers(access.native)
+        found = self.native.get().blockers(access.native)
         # The tickets last until the next delivery, which a collection could set off.
         for at in range(found.tasks.size()):
             ticket = found.tasks[at].ticket
             tasks.append(future_of(ticket) if ticket else None)
         self.deliver()
-        writers = [
-            Writer(tasks[at], found.tasks[at].stream, found.tasks[at].external)
+        blockers = [
+            Blocker(tasks[at], found.tasks[at].stream, found.tasks[at].external)
             for at in range(found.tasks.size())
         ]
-        return writers, self._causes.get(found.poison.get().id) if found.poison.get() else None
+        poison = self._causes.get(found.poison.get().id) if found.poison.get() else None
+        return blockers, poison
 
     def fence(self, Access access not None, futures):
         """Make later users of some bytes follow these tasks."""
@@ -179,7 +180,7 @@ cdef class Engine(Books):
     # Other libraries' streams
 
     def handoff(self, what, int device, stream):
-        """Make a stream wait for a future that is issued, or for the writers of an access."""
+        """Make a stream wait for a future that is issued, or for the blockers of an access."""
         cdef Status status
         cdef void* handle = self.driver.stream_of(stream)
         if self.fault is not None:
@@ -188,7 +189,7 @@ cdef class Engine(Books):
             status = self.native.get().handoff((<Future>what).ticket, device, handle)
         else:
             access = <Access?>what
-            status = self.native.get().handoff(access.native.place.get()[0], device, handle)
+            status = self.native.get().handoff(access.native, device, handle)
         self.deliver()
         self.driver.check(status)
 

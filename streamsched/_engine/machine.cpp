@@ -339,12 +339,12 @@ Handles Machine::events_of(const Handles& nodes) {
     return frontier;
 }
 
-std::vector<Writer> Machine::writers(const Place& place) {
-    if (place.tracker->writers(place.region).empty()) return {};
+std::vector<Blocker> Machine::blockers(const Access& access) {
+    if (access.blockers().empty()) return {};
     poll();
     drain();
-    const Handles nodes = place.tracker->writers(place.region);
-    std::vector<Writer> found;
+    const Handles nodes = access.blockers();
+    std::vector<Blocker> found;
     for (const Handle handle : nodes) {
         const Node& node = *node_of(handle);
         if (!node.is_released()) found.push_back({node.ticket, any_stream, false});

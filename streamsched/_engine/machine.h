@@ -7,8 +7,8 @@
 
 namespace streamsched {
 
-/// A task that may yet write some bytes.
-struct Writer {
+/// An unfinished task that a new access would follow.
+struct Blocker {
     Ticket* ticket;
     /// Where its event is, or `any_stream` while it has none.
     int stream;
@@ -44,8 +44,8 @@ public:
     /// Has a ticket without steps finish when any other does.
     void relieve_with(Ticket& ticket) { reliefs_.push_back(&ticket); }
 
-    std::vector<Writer> writers(const Place& place);
-    /// The issued nodes whose events stand for these tasks or writers, which are released.
+    std::vector<Blocker> blockers(const Access& access);
+    /// The issued nodes whose events stand for these tasks or blockers, which are released.
     static Handles events_of(const Handles& nodes);
     /// The step that work after a task follows.
     static Handle end_of(const Ticket& ticket);

@@ -35,7 +35,8 @@ class Poisons:
         if failure is None:
             return
         for access in payload.borrowed():
-            self._ties.setdefault(cause, []).append(self._tie(access, task))
+            if access.is_by_address:
+                self._ties.setdefault(cause, []).append(self._tie(access, task))
         if not failure.withdrawn:
             release_before_collections(self)
             self._recent[cause] = failure

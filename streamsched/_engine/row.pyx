@@ -8,6 +8,7 @@ from streamsched._plan cimport (
     Route,
     address_limit,
     excludes,
+    incidental,
     max_weight,
     provisional,
     reads,
@@ -19,6 +20,7 @@ from streamsched._plan cimport (
 READS = <int>reads
 WRITES = <int>writes
 PROVISIONAL = <int>provisional
+INCIDENTAL = <int>incidental
 READ = READS
 OVERWRITE = WRITES | <int>excludes
 UPDATE = READ | OVERWRITE
@@ -36,6 +38,10 @@ cdef class Tracker:
     def __init__(self, int64_t start=0, int64_t nbytes=0):
         cdef Region whole = Region(start, nbytes if nbytes else address_limit)
         self.native = Ref[CTracker](new CTracker(whole))
+
+    @property
+    def start(self):
+        return self.native.get().whole().start
 
     @property
     def stop(self):
@@ -70,6 +76,11 @@ cdef class Access:
         cdef Region* region = &self.native.place.get().region
         axes = [(region.axes[at].stride, region.axes[at].count) for at in range(region.axes.size())]
         return region.start, region.run, tuple(axes)
+
+    @property
+    def is_by_address(self):
+        """Whether its tracker covers a whole address space, and so outlives the bytes."""
+        return self.native.place.get().tracker.get().whole().start == 0
 
     def with_mode(self, int mode):
         return new_access(self.native.place, mode, self.owner)

@@ -12,6 +12,7 @@ from .._backends import HOST, Command, Copy, GraphNode, Replay
 from .._calls import Captured
 from .._engine import (
     FENCE,
+    INCIDENTAL,
     PROVISIONAL,
     READS,
     WRITES,
@@ -158,13 +159,13 @@ def _footprint(tasks: Sequence[Captured]) -> list[Access]:
     written: set[int] = set()
     for task in tasks:
         for access in sorted(task.step.accesses, key=lambda access: not access.mode & READS):
-            key = access.tracker, access.region
+            key = access.tracker, access.region, access.mode & INCIDENTAL
             earlier = known.get(key, 0)
             mode = access.mode & ~earlier & ~(READS if earlier & WRITES else 0)
             known[key] = earlier | access.mode
             if mode:
                 provisional = PROVISIONAL if access.tracker in written else 0
-                found.append(access.with_mode(mode | provisional))
+                found.append(access.with_mode(mode | provisional | key[2]))
             if access.mode & WRITES:
                 written.add(access.tracker)
     return found

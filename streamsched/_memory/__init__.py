@@ -1,17 +1,21 @@
 """Views of memory, the allocators, and the plans for copies."""
 
+from .addresses import AddressBook, Extent
 from .allocator import CachingAllocator, Export
 from .blocks import Allocation
 from .copier import Copier
 from .host import ndarray_at, raw
 from .layout import Shape
-from .view import View, host_view
+from .view import MAX_DIMENSIONS, View, host_view
 
 __all__ = [
+    "MAX_DIMENSIONS",
+    "AddressBook",
     "Allocation",
     "CachingAllocator",
     "Copier",
     "Export",
+    "Extent",
     "Shape",
     "View",
     "host_view",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import threading
 import weakref
@@ -42,6 +43,9 @@ class CachingAllocator(BlockCache):
         #: Called, from a finalizer, when an export ends.
         self.export_ended: Callable[[], None] | None = None
         self._janitor = janitor
+        #: Set once the newest of the segments that were shed has reached the driver.
+        self._shed = threading.Event()
+        self._shed.set()
         #: The segment of each.
         self._exports: dict[weakref.ref[Export], int] = {}
 
@@ -56,8 +60,20 @@ class CachingAllocator(BlockCache):
             gc.collect()  # A traceback can keep dropped arrays in a cycle.
             allocation = self._find(nbytes, size)
         if allocation is None:
-            raise self._exhausted(nbytes)
+            raise self.exhausted(nbytes)
         return allocation
+
+    @property
+    def capacity(self) -> int:
+        return self.limit or self.engine.backend.devices[self.device].total_memory
+
+    def make_room(self, nbytes: int, padding: int, insist: bool) -> Allocation:
+        """Like `allocate`, but waits for the driver to take back what we have given up."""
+        with contextlib.suppress(OutOfMemoryError):
+            return self.allocate(nbytes, padding, insist)
+        while not self._shed.wait(_FREE_PATIENCE) and self.engine.fault is None:
+            pass
+        return self.allocate(nbytes, padding, insist=False)
 
     def stock(self, nbytes: int, count: int) -> None:
         """Add room for so many blocks to the cache, in place of segments that are too small."""
@@ -65,7 +81,7 @@ class CachingAllocator(BlockCache):
         self._shed_in_background(size)
         for _ in range(-(-count // max(self.segment_size // size, 1))):
             if not self._grow(size):
-                raise self._exhausted(nbytes)
+                raise self.exhausted(nbytes)
 
     def free(self, segments: list[int]) -> None:
         """Give segments to the driver, which may wait for the device. Goes on past errors."""
@@ -87,14 +103,6 @@ class CachingAllocator(BlockCache):
         export = Export(allocation)
         self._exports[weakref.ref(export, self._forget_export)] = allocation.segment
         return export
-
-    def exported(self, address: int) -> Allocation | None:
-        """Return the allocation of which some export holds an address."""
-        for reference in self._exports.copy():
-            export = reference()
-            if export and 0 <= address - export.allocation.address < export.allocation.size:
-                return export.allocation
-        return None
 
     def release_unexported(self) -> None:
         """After closing: free each segment that no export is in."""
@@ -155,21 +163,26 @@ class CachingAllocator(BlockCache):
         segments = self.shed(*below)
         if not segments:
             return None
-        freed = threading.Event()
+        freed = self._shed = threading.Event()
         self._janitor.put(partial(self.free, segments))
         self._janitor.put(freed.set)
         return freed
 
-    def _exhausted(self, nbytes: int) -> OutOfMemoryError:
+    def exhausted(self, nbytes: int) -> OutOfMemoryError:
         asked = f"cannot allocate {nbytes} bytes"
         used = f"{self.allocated} bytes are in use"
         if self.device == HOST:
             return OutOfMemoryError(f"{asked} of pinned host memory: {used}")
         device = self.engine.backend.devices[self.device]
         limit = "the device has" if self.limit is None else "memory_limit is"
+        if self.allocated + nbytes <= self.capacity and not self._shed.is_set():
+            return OutOfMemoryError(
+                f"{asked} on {device} yet: {used}, and the driver frees dropped memory only once "
+                f"the device is idle; await sched.wait_for_capacity(nbytes={nbytes}) first"
+            )
         return OutOfMemoryError(
             f"{asked} on {device}: {used}, {self.reserved} are reserved, and {limit} "
-            f"{self.limit or device.total_memory}; drop arrays, or pass host_fallback=True"
+            f"{self.capacity}; drop arrays, or pass host_fallback=True"
         )
 
 

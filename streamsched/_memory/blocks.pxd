@@ -33,7 +33,10 @@ cdef extern from "_memory/lease.h" namespace "streamsched" nogil:
 
 
 cdef class Allocation:
+    cdef object __weakref__
     cdef readonly BlockCache cache
+    #: What its first array was made of.
+    cdef readonly object dtype
     cdef Lease held
 
 
@@ -42,6 +45,8 @@ cdef class BlockCache:
     cdef readonly uint64_t allocated, peak, segment_size
     cdef FreeList free_list
     cdef vector[Lease] _dropped
+    #: By serial number: other libraries' streams that may be using a block.
+    cdef readonly dict consumers
     cdef dict _markers
     cdef dict _busy
     cdef uint64_t _serial, _slack

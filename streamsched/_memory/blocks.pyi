@@ -1,6 +1,7 @@
 from collections.abc import Container, Iterable
-from typing import final
+from typing import Any, final
 
+import numpy as np
 from typing_extensions import disjoint_base
 
 from .._engine import Engine, Future, Tracker
@@ -10,6 +11,7 @@ from .allocator import CachingAllocator
 @final
 class Allocation:
     cache: CachingAllocator
+    dtype: np.dtype[Any] | None
     address: int
     size: int
     segment: int
@@ -19,6 +21,7 @@ class Allocation:
 @disjoint_base
 class BlockCache:
     engine: Engine
+    consumers: dict[int, Any]
     allocated: int
     peak: int
     segment_size: int

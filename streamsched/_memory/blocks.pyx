@@ -78,6 +78,7 @@ cdef class BlockCache:
         #: By serial number: the futures of markers, and those whose blocks have no new owner yet.
         self._markers = {}
         self._busy = {}
+        self.consumers = {}
 
     @property
     def reserved(self):
@@ -98,7 +99,9 @@ cdef class BlockCache:
             return 0
         dropped.swap(self._dropped)
         for at in range(dropped.size()):
-            if self.engine.native.get().is_idle(dropped[at].tracker.get()[0]):
+            if self.consumers and not _follow_consumers(self, dropped[at]):
+                self._dropped.push_back(dropped[at])
+            elif self.engine.native.get().is_idle(dropped[at].tracker.get()[0]):
                 self._release(dropped[at].block)
             elif self.engine.fault is None:
                 _mark(self, dropped[at])
@@ -150,6 +153,7 @@ cdef class BlockCache:
         self._dropped.clear()
         self._markers.clear()
         self._busy.clear()
+        self.consumers.clear()
         segments = [address for address in self.free_list.segments() if address not in kept]
         for address in segments:
             self.free_list.forget(address)
@@ -176,6 +180,18 @@ cdef class BlockCache:
             self.allocated -= block.size
             self.free_list.give(block)
         return 0
+
+
+cdef bint _follow_consumers(BlockCache cache, Lease& dropped) except -1:
+    """Count their work among a dropped block's users. False if that cannot be done yet."""
+    consumers = cache.consumers.get(dropped.serial)
+    if consumers is not None:
+        ends = consumers.settle()
+        if ends is None:
+            return False
+        cache.engine.fence(tracker_of(dropped.tracker).whole(excludes), ends)
+        cache.consumers.pop(dropped.serial, None)
+    return True
 
 
 cdef int _mark(BlockCache cache, Lease& dropped) except -1:

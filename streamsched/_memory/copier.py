@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -78,11 +78,17 @@ class Copier:
         step.accesses, step.nbytes, step.keep = dst.accesses(OVERWRITE), dst.nbytes, own
         return step
 
-    def plan_fill(self, view: View, element: bytes, name: str, device: int) -> Step:
-        accesses = view.accesses(OVERWRITE)
+    def plan_fill(self, parts: Sequence[tuple[View, bytes]], name: str, device: int) -> Step:
+        """Return a step that sets each of one array's parts to its element."""
+        view = parts[0][0]
+        accesses = tuple(access for part, _ in parts for access in part.accesses(OVERWRITE))
         if view.device == HOST and view.nbytes:
-            return host_step(partial(fill_on_host, view, element), self._host_copies, accesses)
-        commands = partial(fill_commands, view, element, self.mover.max_pitch)
+            return host_step(partial(fill_on_host, parts), self._host_copies, accesses)
+
+        def commands() -> Iterator[Command]:
+            for part, element in parts:
+                yield from fill_commands(part, element, self.mover.max_pitch)
+
         first = list(itertools.islice(commands(), MAX_WEIGHT + 1))
         if len(first) <= MAX_WEIGHT:
             return Step(accesses=accesses, commands=first, device=view.device if first else device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ def copy_on_host(dst: View, src: View) -> None:
     np.copyto(raw(dst), raw(src).copy() if dst.overlaps(src) else raw(src))
 
 
-def fill_on_host(view: View, element: bytes) -> None:
-    elements = raw(view)
-    elements[...] = np.frombuffer(element, elements.dtype)[0]
+def fill_on_host(parts: Iterable[tuple[View, bytes]]) -> None:
+    for view, element in parts:
+        elements = raw(view)
+        elements[...] = np.frombuffer(element, elements.dtype)[0]

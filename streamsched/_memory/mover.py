@@ -10,7 +10,7 @@ from typing import Final
 import numpy as np
 
 from .._backends import HOST
-from .._engine import MAX_WEIGHT, OBSERVE, Future, Route, Tracker
+from .._engine import MAX_WEIGHT, Future, Route, Tracker
 from .allocator import CachingAllocator
 from .errand import Errand
 from .host import copy_on_host
@@ -40,11 +40,7 @@ class Mover:
         self.staging = Staging(pinned)
 
     def is_pinned(self, view: View) -> bool:
-        regions = [access.region for access in view.accesses(OBSERVE)]
-        return any(
-            self._pinned.holds(start, start + run + sum(step * (n - 1) for step, n in axes))
-            for start, run, axes in regions
-        )
+        return bool(view.nbytes) and self._pinned.holds(*view.bounds)
 
     def layout(self, dst: View, src: View) -> Layout:
         return Layout(dst, src, self.max_pitch)

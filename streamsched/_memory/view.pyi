@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from .._engine import Access, Tracker
 from .layout import Shape
 
+MAX_DIMENSIONS: int
+
 @final
 class View:
     address: int
@@ -29,6 +31,8 @@ class View:
     def strides(self) -> Shape: ...
     @property
     def tracker(self) -> Tracker: ...
+    @property
+    def bounds(self) -> tuple[int, int]: ...
     def accesses(self, mode: int) -> tuple[Access, ...]: ...
     def overlaps(self, other: View) -> bool: ...
     def at(

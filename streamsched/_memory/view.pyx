@@ -13,6 +13,10 @@ from streamsched._plan cimport Axes, Axis, Region, address_limit
 
 cnp.import_array()
 
+#: NumPy's limit.
+cdef Py_ssize_t _MAX_DIMENSIONS = 64
+MAX_DIMENSIONS = _MAX_DIMENSIONS
+
 
 @cython.final
 @cython.freelist(16)
@@ -43,6 +47,8 @@ cdef class View:
         cdef Axes axes
         self.address, self.shape, self._strides, self.dtype = address, shape, strides, dtype
         self.contiguous = True
+        if len(shape) > _MAX_DIMENSIONS:
+            raise ValueError(f"an array has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
         if not itemsize or 0 in shape:
             return 0
         for axis in range(len(shape) - 1, -1, -1):
@@ -88,6 +94,13 @@ cdef class View:
     @property
     def tracker(self):
         return tracker_of(self._tracker)
+
+    @property
+    def bounds(self):
+        """Its lowest address, and the one after its highest."""
+        if not self.nbytes:
+            return self.address, self.address
+        return self.place.get().region.start, self.place.get().region.stop
 
     def accesses(self, int mode):
         return (new_access(self.place, mode, self.owner),) if self.nbytes else ()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import threading
 from collections.abc import AsyncIterable
+from queue import SimpleQueue
 from typing import Any, Final
 
 import anyio
@@ -14,50 +16,86 @@ END: Final = object()
 
 
 class Source:
-    """Never blocks the loop, whose thread owns it."""
+    """Never blocks the loop, whose thread owns it.
+
+    A plain iterable is pulled, and closed, on one thread, since it may keep state there.
+    """
 
     def __init__(self, batches: Any) -> None:
         #: Whether pulling a batch may change the one before.
         self.refills = not (type(batches) in (list, tuple) or isinstance(batches, np.ndarray))
+        self._is_async = isinstance(batches, AsyncIterable)
         self._batches = batches
         self._iterator: Any = None
-        #: Held by the thread that is inside a generator, which cannot be closed meanwhile.
-        self._pulling = threading.Lock()
-        self._closed = False
+        #: The event to set for each batch that is wanted, and then `None`.
+        self._requests: SimpleQueue[anyio.Event | None] = SimpleQueue()
+        self._pulled: list[Any] = []
+        self._errors: list[BaseException] = []
+        #: Whether the thread has started and is not inside the source, where it may stay for long.
+        self._is_idle = False
+        self._ended = threading.Event()
         # Its own, so that a crowded default pool cannot stall the pipeline.
         self._limiter = anyio.CapacityLimiter(2)
 
+    async def serve(self) -> None:
+        """Lend the thread, from which the source may call `anyio.from_thread`."""
+        if self.refills and not self._is_async:
+            await anyio.to_thread.run_sync(
+                self._serve, abandon_on_cancel=True, limiter=self._limiter
+            )
+
     async def pull(self) -> Any:
-        if isinstance(self._batches, AsyncIterable):
+        if self._is_async:
             if self._iterator is None:
                 self._iterator = aiter(self._batches)
             return await anext(self._iterator, END)
         if not self.refills:
             return self._next()
-        return await anyio.to_thread.run_sync(
-            self._next, abandon_on_cancel=True, limiter=self._limiter
-        )
+        self._is_idle = False
+        self._requests.put(ready := anyio.Event())
+        await ready.wait()
+        if self._errors:
+            raise self._errors.pop()
+        return self._pulled.pop()
 
     async def aclose(self) -> None:
-        self._closed = True
         with anyio.CancelScope(shield=True):
-            if inspect.isasyncgen(self._iterator):
-                await self._iterator.aclose()
-            elif inspect.isgenerator(self._iterator):
-                await anyio.to_thread.run_sync(self._close_generator, limiter=self._limiter)
+            if self._is_async or not self.refills:
+                iterator, self._iterator, self._batches = self._iterator, None, None
+                if inspect.isasyncgen(iterator):
+                    await iterator.aclose()
+                return
+            self._errors.clear()
+            self._requests.put(None)
+            if self._is_idle:
+                await anyio.to_thread.run_sync(self._ended.wait, limiter=self._limiter)
+                if self._errors:
+                    raise self._errors.pop()
 
     def _next(self) -> Any:
-        with self._pulling:
-            if self._iterator is None:
-                self._iterator = iter(self._batches)
-            batch = next(self._iterator, END)
-        if self._closed:
-            self._close_generator()
-        return batch
+        if self._iterator is None:
+            self._iterator = iter(self._batches)
+        return next(self._iterator, END)
 
-    def _close_generator(self) -> None:
-        if inspect.isgenerator(self._iterator) and self._pulling.acquire(blocking=False):
-            try:
+    def _serve(self) -> None:
+        try:
+            while (ready := self._requests.get()) is not None:
+                self._answer(ready)
+            if inspect.isgenerator(self._iterator):
                 self._iterator.close()
-            finally:
-                self._pulling.release()
+        except BaseException as error:
+            self._errors.append(error)
+        finally:
+            # A loader's workers end when its iterator goes.
+            self._iterator = self._batches = None
+            self._pulled.clear()
+            self._ended.set()
+
+    def _answer(self, ready: anyio.Event) -> None:
+        try:
+            self._pulled.append(self._next())
+        except BaseException as error:
+            self._errors.append(error)
+        self._is_idle = True
+        with contextlib.suppress(BaseException):  # The pipeline has been cancelled.
+            anyio.from_thread.run_sync(ready.set)

@@ -13,7 +13,7 @@ import numpy as np
 from anyio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled
 
 from .._arrays import Array, Operand
-from .._calls import Submitter, copyable, general, submit
+from .._calls import Submitter, copyable, general, submit, transform
 from .._engine import ANY_STREAM, READ, Future, Step
 from .._memory import View
 from .._runtime import Collector, Context, Task, raise_first, wait, wait_for_all
@@ -22,6 +22,8 @@ from .results import PinnedResults
 
 #: Upload, kernels and download.
 _STAGES: Final = 3
+#: Pinned memory is scarce, and a deeper pipeline gains nothing from more.
+_MOST_PINNED: Final = 64
 
 
 class _Flight(NamedTuple):
@@ -46,7 +48,7 @@ class _Results:
         self._step = step
         self._source = Source(batches)
         # The caller holds one result, and often still the one before.
-        self._pinned = PinnedResults(self._context, depth + 2)
+        self._pinned = PinnedResults(self._context, min(depth, _MOST_PINNED) + 2)
         self._slots = anyio.Semaphore(depth, fast_acquire=True)
         # Nobody can tell when a list is read.
         self._looks_ahead = depth > 1 and not self._source.refills and not self._context.check
@@ -126,7 +128,9 @@ class _Results:
                 self._news.set()
                 if self._source.refills:
                     await wait_for_all(self._context.engine, readers)
-        except Exception as error:
+        except anyio.get_cancelled_exc_class():
+            raise
+        except BaseException as error:
             self._ending = _not_the_end(error) if isinstance(error, StopAsyncIteration) else error
         finally:
             self._news.set()
@@ -233,6 +237,7 @@ async def pipeline(
     try:
         async with anyio.create_task_group() as feeder:
             feeder.start_soon(results._feed)
+            feeder.start_soon(results._source.serve)
             try:
                 yield results
             except BaseException as error:
@@ -240,6 +245,8 @@ async def pipeline(
             feeder.cancel_scope.cancel()
     except BaseException as error:
         passing = error if passing is None else passing
+    if passing is None and not isinstance(results._ending, Exception):
+        passing = results._ending  # An interrupt is not lost just because the caller had left.
     await results._clean_up(patient=passing is None or isinstance(passing, Exception))
     if passing is not None:
         raise passing
@@ -257,7 +264,5 @@ def _not_the_end(error: StopAsyncIteration) -> RuntimeError:
 
 
 def _map(returned: Any, convert: Callable[[Any], Any]) -> Any:
-    if not isinstance(returned, tuple | list):
-        return convert(returned)
-    items = [_map(item, convert) for item in returned]
-    return returned._make(items) if hasattr(returned, "_make") else type(returned)(items)
+    # Fresh, since the step may use its list again for the next batch.
+    return transform(returned, lambda value, _: convert(value), "a result", deep=False, fresh=True)

@@ -126,19 +126,15 @@ Tracker::Users& Tracker::users(const Region& region, bool exclusive) {
     return (exclusive ? slices_->writers : slices_->readers)[region];
 }
 
-Handles Tracker::writers(const Region& region) {
+Handles Tracker::blockers(const Region& region, bool exclusive) {
     drop_departed(writers_.vertices);
     Handles found = writers_.vertices;
     if (slices_) slices_->writers.collect(region, found);
-    return found;
-}
-
-bool Tracker::is_idle() {
-    const Region everything(0, address_limit);
+    if (!exclusive) return found;
     drop_departed(readers_.vertices);
-    Handles users = writers(everything);
-    if (slices_) slices_->readers.collect(everything, users);
-    return users.empty() && readers_.vertices.empty();
+    for (const Handle reader : readers_.vertices) found.push_back(reader);
+    if (slices_) slices_->readers.collect(region, found);
+    return found;
 }
 
 Cause* find_poison(const Accesses& accesses) {
@@ -160,7 +156,7 @@ Cause* find_poison(const Accesses& accesses) {
 void add_poison(const Accesses& accesses, Cause& cause, std::uint64_t task) {
     for (const Access& access : accesses) {
         std::unique_ptr<Poison>& poison = access.place->tracker->poison;
-        if (!access.has(writes)) continue;
+        if (!access.has(writes) || (cause.withdrawn && access.has(incidental))) continue;
         if (!poison) poison = std::make_unique<Poison>();
         poison->add(access.place->region, cause, task);
     }

@@ -19,6 +19,8 @@ enum ModeBit : std::uint8_t {
     excludes = 4,
     /// The read does not need the bytes that the step's earlier accesses write.
     provisional = 8,
+    /// Nobody passed the bytes, so withdrawing the step leaves them as good as they were.
+    incidental = 16,
 };
 
 /// Makes a vertex that stands for several, which keeps N readers and M writers at N + M edges.
@@ -46,9 +48,9 @@ public:
     /// Makes later users of a region follow an older vertex, which displaces no writer.
     void impose(Handle vertex, const Region& region);
 
-    /// The vertices that a new reader of the region would follow.
-    Handles writers(const Region& region);
-    bool is_idle();
+    /// The vertices that a new user of the region would follow.
+    Handles blockers(const Region& region, bool exclusive);
+    bool is_idle() { return blockers(Region(0, address_limit), true).empty(); }
 
     /// A twin, on which only verdicts meet. The owner's interpreter guards this call.
     Ref<Tracker> shadow() {
@@ -122,6 +124,7 @@ struct Access {
     std::uint8_t mode = 0;
 
     bool has(ModeBit bit) const { return (mode & bit) != 0; }
+    Handles blockers() const { return place->tracker->blockers(place->region, has(excludes)); }
 };
 
 using Accesses = SmallVector<Access, 2>;

@@ -1,6 +1,7 @@
 """An open scheduler's threads and streams, its scopes, its tasks, and waiting for them."""
 
 from .admission import Collector, DeviceState, Scope
+from .capacity import wait_for_memory, wait_for_room
 from .closing import close
 from .context import Context
 from .external import CapturingError
@@ -26,4 +27,6 @@ __all__ = [
     "raise_first",
     "wait",
     "wait_for_all",
+    "wait_for_memory",
+    "wait_for_room",
 ]

@@ -36,7 +36,7 @@ class Bridges:
         self._closed = False
 
     def after(self, device: int, access: Access) -> int:
-        """Return the number of a stream whose later work follows the writers, which are issued."""
+        """Return the number of a stream whose later work follows the access's issued blockers."""
         number = self._engine.borrow(device)
         try:
             self._engine.handoff(access, device, self._streams[number].stream)

@@ -11,6 +11,7 @@ from .._backends import Device
 from .._engine import Tracker, host_step
 from .._errors import DeviceLostError
 from .admission import Admission, Collector, DeviceState, Scope
+from .capacity import Keepers
 from .runtime import Runtime
 from .stream import Stream, device_index_of, handle_of
 from .task import Task
@@ -24,6 +25,7 @@ class Context(Admission):
         backend = runtime.backend
         self.runtime = runtime
         self.host_fallback = fallback
+        self.keepers = Keepers()
         self.states = [
             DeviceState(self, number, device, runtime.allocators[number])
             for number, device in enumerate(backend.devices)

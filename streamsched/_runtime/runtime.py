@@ -17,7 +17,7 @@ from typing import Final
 from .._backends import HOST, Backend
 from .._engine import Engine, Future, SerialWorker, Tracker, start_thread, start_thread_soon
 from .._errors import DeviceLostError
-from .._memory import CachingAllocator, Copier
+from .._memory import AddressBook, CachingAllocator, Copier
 from .bridges import Bridges, OwnStream
 from .external import External
 from .stepper import Stepper
@@ -66,9 +66,11 @@ class Runtime(Core):
             CachingAllocator(engine, self.janitor, at, _SCRATCH) for at in range(len(limits))
         ]
         self.pools = (*self.allocators, self.pinned, *self.scratch)
-        #: By address, for memory that is not ours.
-        self.host_tracker = Tracker()
-        self.external_tracker = Tracker()
+        #: By address, for the host's memory and other libraries'. They share one address space.
+        self.address_tracker = Tracker()
+        self.addresses = AddressBook()
+        #: What has to be kept until closing.
+        self.parked: list[object] = []
         self.functions = engine.add_limiter(64, traced=True)
         #: Jobs that mostly wait for other steps, and so must not take those steps' workers.
         self.overseers = engine.add_limiter(64)
@@ -77,7 +79,7 @@ class Runtime(Core):
         self.drained = Future("close")
         self.released = Future("close")
         self._owned: dict[weakref.ref[object], list[Callable[[], None]]] = {}
-        self._closing = False
+        self.closing = False
         self._reaping = threading.Lock()
         self._reaped = False
         try:
@@ -101,8 +103,8 @@ class Runtime(Core):
 
     def close(self) -> None:
         """Start closing, on a thread that no cancellation can reach. Finalizers may call this."""
-        if not self._closing and self in _open and not sys.is_finalizing():
-            self._closing = True
+        if not self.closing and self in _open and not sys.is_finalizing():
+            self.closing = True
             start_thread_soon("closer", self._close)
 
     def _open_streams(self, device: int, compute: int) -> None:
@@ -146,6 +148,7 @@ class Runtime(Core):
                 with self._reporting():
                     release()
         self._owned.clear()
+        self.parked.clear()
         for device, _, stream in self.streams:
             with self._reporting(), backend.bound_to_release(device):
                 backend.destroy_stream(stream)

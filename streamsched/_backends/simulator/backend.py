@@ -140,7 +140,8 @@ class SimulatorBackend(Backend):
 
     def launch(self, stream: Stream, command: Launch) -> None:
         # As on the CPU device, another library's array is in plain host memory.
-        owners = (stream.device, HOST, None)
+        peers = [peer for device, peer in self._peers if device == stream.device]
+        owners = (stream.device, *peers, HOST, None)
         accesses = [(span(*touch), owners) for touch in command.touches if touch[1]]
         self._issue(stream, command, f"the kernel {command.function.name}", accesses)
 

@@ -13,7 +13,7 @@ from .audit import Access
 DEVICE_MEMORY = 16 << 30
 
 #: Whose memory an access may name. `None` stands for host memory that is not ours.
-Owners = tuple[int] | tuple[int, int] | tuple[int, int, None]
+Owners = tuple[int | None, ...]
 
 
 class Memory:
@@ -75,5 +75,5 @@ class Memory:
             raise HazardError(f"{name} {access}, {access.stop - stop} bytes past its block's end")
 
 
-def _name(owner: int) -> str:
+def _name(owner: int | None) -> str:
     return "pinned host memory" if owner == HOST else f"sim:{owner}"
