@@ -7,6 +7,7 @@ import contextlib
 import gc
 import os
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,10 +16,11 @@ import streamsched as ss
 from streamsched._backends import resolve
 from tests import standin
 from tests.rig import BACKENDS, Rig
-from tests.support import require_module
+from tests.support import MISSING, require_module
 
 LOOPS = {"asyncio": "asyncio", "uvloop": ("asyncio", {"use_uvloop": True}), "trio": "trio"}
 _CHOSEN = pytest.StashKey()
+_MISSED = "streamsched/missed"
 
 settings.register_profile(
     "seeded",
@@ -28,6 +30,25 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--missed", action="store_true", help="run only what the last run skipped for a dependency"
+    )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = {one.nodeid: str(one.longrepr[-1]).partition(MISSING)[2] for one in skipped}
+    missed = {nodeid: reason for nodeid, reason in reasons.items() if reason}
+    if hasattr(config, "cache") and not config.getoption("--missed"):
+        config.cache.set(_MISSED, list(missed))
+    if missed:
+        terminalreporter.section("skipped for want of a dependency")
+        for reason, count in Counter(missed.values()).most_common():
+            terminalreporter.line(f"{count:5}  {reason}")
+        terminalreporter.line("With those installed, pytest --missed runs just these tests.")
 
 
 def pytest_configure(config):
@@ -76,7 +97,11 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     chosen = config.stash[_CHOSEN]
 
+    missed = set(config.cache.get(_MISSED, [])) if config.getoption("--missed") else None
+
     def wanted(item):
+        if missed is not None and missed.isdisjoint((item.nodeid, item.nodeid.partition("::")[0])):
+            return False
         params = getattr(getattr(item, "callspec", None), "params", {})
         if (
             item.get_closest_marker("one_loop")

@@ -18,13 +18,16 @@ __global__ void gather(int* to, const int* const* from, int count) {
         if (from[n]) to[threadIdx.x] = 3u * to[threadIdx.x] + from[n][threadIdx.x];
 }
 __global__ void scatter(int** to, const int* from, int count) {
-    for (int n = 0; n < count; n++) to[n][threadIdx.x] = 3u * to[n][threadIdx.x] + from[threadIdx.x];
+    for (int n = 0; n < count; n++)
+        to[n][threadIdx.x] = 3u * to[n][threadIdx.x] + from[threadIdx.x];
 }
 """
 # Apart, or where the compiler does not tell who uses it, it would order all the kernels.
 STATEFUL = """
 __device__ unsigned kept[4];
-__global__ void keep(const int* from) { kept[threadIdx.x] = 3u * kept[threadIdx.x] + from[threadIdx.x]; }
+__global__ void keep(const int* from) {
+    kept[threadIdx.x] = 3u * kept[threadIdx.x] + from[threadIdx.x];
+}
 __global__ void recall(int* to) { to[threadIdx.x] = 3u * to[threadIdx.x] + kept[threadIdx.x]; }
 """
 NAMES = ("by_struct", "by_number", "gather", "scatter")

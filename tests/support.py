@@ -6,13 +6,22 @@ import os
 
 import pytest
 
+#: Starts the reason for such a skip. The run ends by listing them.
+MISSING = "missing test dependency: "
+GET_ROCM = (
+    "ROCm's compiler was not found; run `micromamba create -p DIR -c conda-forge "
+    "hip-runtime-amd=6.3.3`, set STREAMSCHED_TEST_ROCM=DIR, and run "
+    "`python -m tests.standin.hip_headers`"
+)
+
 
 def require(condition, reason):
+    """`reason` says what is missing, and how to get it."""
     if condition:
         return
     if os.environ.get("CI"):
-        pytest.fail(f"missing test dependency: {reason}", pytrace=False)
-    pytest.skip(reason, allow_module_level=True)
+        pytest.fail(MISSING + reason, pytrace=False)
+    pytest.skip(MISSING + reason, allow_module_level=True)
 
 
 def require_module(name):
@@ -20,5 +29,6 @@ def require_module(name):
         found = importlib.util.find_spec(name) is not None
     except ModuleNotFoundError:
         found = False
-    require(found, f"the module {name} is not installed")
+    package = name if name in ("torch", "triton") else "-e '.[test]'"
+    require(found, f"the module {name} is not installed; pip install {package}")
     return importlib.import_module(name)

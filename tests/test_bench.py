@@ -7,7 +7,7 @@ import pytest
 
 from streamsched._bench.rows import ROWS, Target
 from streamsched._cli import main
-from tests import standin
+from tests import opencl, standin
 from tests.cuts import cut_entry_point
 from tests.support import require_module
 from tests.test_cli import ROOT, command
@@ -37,7 +37,7 @@ def bench(*words, **options):
 
 def test_every_row_is_measured_over_the_stand_in_and_says_so():
     require_module("cuda.core")
-    require_module("pyopencl")
+    opencl.device()
     report, rows = bench(over="cuda")
     assert (report["device"], report["stand_in"]) == ("cuda:0", True)
     assert report["host_cpu"]

@@ -26,7 +26,7 @@ def platform(backend: str) -> Platform:
 
 
 def devices() -> list[Device]:
-    """List the usable devices: CUDA, then HIP, then `cpu:0`. The first call loads the drivers."""
+    """List the usable devices: CUDA, then HIP, then `cpu:0`. The first call loads drivers."""
     found = []
     for backend in BACKENDS:
         with contextlib.suppress(DeviceUnavailableError):
@@ -81,7 +81,13 @@ def _best() -> Device:
         except DeviceUnavailableError as error:
             if platform(backend).driver_installed():
                 reasons.append(str(error))
+    try:
+        cpu = platform("cpu").devices()[0]
+    except DeviceUnavailableError as error:
+        raise DeviceUnavailableError(
+            "; ".join(["no GPU can be used", *reasons, str(error)])
+        ) from None
     if reasons:
         message = f"running on the CPU although a GPU driver is installed: {'; '.join(reasons)}"
         warnings.warn(message, RuntimeWarning, stacklevel=4)
-    return platform("cpu").devices()[0]
+    return cpu

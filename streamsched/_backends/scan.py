@@ -20,6 +20,8 @@ _TOKEN = re.compile(
     re.MULTILINE | re.DOTALL | re.VERBOSE,
 )
 _LINE_MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\\n])*)".*\n', re.MULTILINE)
+#: Compilers refuse deeper namespaces.
+_MAX_NESTING = 1024
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 #: Words whose parentheses are not a function's parameters.
@@ -57,6 +59,8 @@ class Tokens:
         self.words = [match[0] for match in found] + [";"] * 4
         self.spans = [match.span() for match in found]
         self._partners: dict[int, int] = {}
+        #: What `find` has found from each token, or text with no such word would be quadratic.
+        self._found: dict[str, dict[int, int]] = {}
         opened: list[int] = []
         for index, word in enumerate(self.words):
             if word in _CLOSERS:
@@ -84,8 +88,14 @@ class Tokens:
 
     def find(self, word: str, start: int) -> int:
         """Return the next such token outside brackets, or the end."""
-        found = (index for index in self.outer(start, self.count) if self.words[index] == word)
-        return next(found, self.count)
+        known, passed, end = self._found.setdefault(word, {}), [], self.count
+        for index in self.outer(start, self.count):
+            if self.words[index] == word or index in known:
+                end = known.get(index, index)
+                break
+            passed.append(index)
+        known.update(dict.fromkeys(passed, end))
+        return end
 
     def locate(self, index: int) -> str:
         """Return a token's `file:line`."""
@@ -109,7 +119,7 @@ def declarations(tokens: Tokens) -> Iterator[Declaration]:
             namespaces.append(name and name + "::")
             index = brace + 1
         else:
-            declaration = _declaration(tokens, index, "".join(namespaces))
+            declaration = _declaration(tokens, index, "".join(namespaces[:_MAX_NESTING]))
             yield declaration
             index = declaration.stop
 

@@ -22,7 +22,7 @@ from .source import check_name
 _HEADERS = "signature.h", "members.h"
 PROBE = "".join(files(__package__).joinpath(name).read_text() for name in _HEADERS)
 
-_FACTS = re.compile(r"17streamsched_factsIJ((?:Ly\d+E)*)EE")
+_FACTS = re.compile(r"17streamsched_factsIJ((?:Ly\d{1,20}E)*)EE")
 _BY_POINTER, _BY_REFERENCE = 1, 2
 _NUMBER_KINDS = {ord("i"): "int", ord("u"): "uint", ord("f"): "float"}
 
@@ -53,7 +53,8 @@ class _Facts(NamedTuple):
     element_alignment: int
 
     def is_sound(self) -> bool:
-        return all((self.size, self.alignment, self.element_size, self.element_alignment))
+        sizes = self.size, self.alignment, self.element_size, self.element_alignment
+        return all(sizes) and self.const <= 1
 
 
 def signature_type(name: str, look: bool = True) -> str:

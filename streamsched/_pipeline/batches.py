@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import threading
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
 from queue import SimpleQueue
 from typing import Any, Final
 
@@ -40,8 +40,11 @@ class Source:
     async def serve(self) -> None:
         """Lend the thread, from which the source may call `anyio.from_thread`."""
         if self.refills and not self._is_async:
+            loop: Any = anyio.lowlevel.current_token().native_token
+            # Unlike anyio's own call, these do not wait for the loop.
+            post = getattr(loop, "run_sync_soon", None) or loop.call_soon_threadsafe
             await anyio.to_thread.run_sync(
-                self._serve, abandon_on_cancel=True, limiter=self._limiter
+                self._serve, post, abandon_on_cancel=True, limiter=self._limiter
             )
 
     async def pull(self) -> Any:
@@ -77,10 +80,12 @@ class Source:
             self._iterator = iter(self._batches)
         return next(self._iterator, END)
 
-    def _serve(self) -> None:
+    def _serve(self, post: Callable[[Callable[[], None]], object]) -> None:
         try:
             while (ready := self._requests.get()) is not None:
-                self._answer(ready)
+                self._answer()
+                with contextlib.suppress(RuntimeError):  # The loop has ended.
+                    post(ready.set)
             if inspect.isgenerator(self._iterator):
                 self._iterator.close()
         except BaseException as error:
@@ -91,11 +96,9 @@ class Source:
             self._pulled.clear()
             self._ended.set()
 
-    def _answer(self, ready: anyio.Event) -> None:
+    def _answer(self) -> None:
         try:
             self._pulled.append(self._next())
         except BaseException as error:
             self._errors.append(error)
         self._is_idle = True
-        with contextlib.suppress(BaseException):  # The pipeline has been cancelled.
-            anyio.from_thread.run_sync(ready.set)

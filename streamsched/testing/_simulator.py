@@ -9,6 +9,8 @@ from typing import Any
 from .._backends.device import Device
 from .._backends.simulator import CostModel, SimulatedStream, SimulatorPlatform
 
+_MAX_DEVICES = 256
+
 
 class Simulator:
     """A machine with simulated GPUs. Pass it to `Scheduler` as the device.
@@ -21,8 +23,8 @@ class Simulator:
     def __init__(self, seed: int = 0, devices: int = 1, cost: CostModel | None = None) -> None:
         if not isinstance(seed, int):
             raise TypeError(f"seed must be an int, not {type(seed).__name__}")
-        if not isinstance(devices, int) or devices < 1:
-            raise ValueError(f"devices must be a count of at least 1, not {devices!r}")
+        if not isinstance(devices, int) or not 1 <= devices <= _MAX_DEVICES:
+            raise ValueError(f"devices must be a count from 1 to {_MAX_DEVICES}, not {devices!r}")
         if cost is not None and not isinstance(cost, CostModel):
             raise TypeError(f"cost must be a CostModel or None, not {type(cost).__name__}")
         self._seed = seed

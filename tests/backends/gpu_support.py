@@ -13,7 +13,7 @@ import pytest
 from streamsched._backends.cuda.compiler import Nvrtc
 from streamsched._backends.hip.compiler import Hiprtc
 from streamsched._backends.program import Program
-from tests.support import require, require_module
+from tests.support import GET_ROCM, require, require_module
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,7 +31,7 @@ def rocm_folder():
     require_module("msgpack")
     folder = os.environ.get("STREAMSCHED_TEST_ROCM", "")
     found = folder and Path(folder, "lib", "libhiprtc.so").exists()
-    require(found, "STREAMSCHED_TEST_ROCM does not name a ROCm folder with hiprtc")
+    require(found, GET_ROCM)
     return folder
 
 

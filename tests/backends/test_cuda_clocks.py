@@ -37,7 +37,7 @@ def clocks(pci_bus_id, before="", **environment):
 
 def test_clocks_are_read_by_pci_id(tmp_path):
     require_module("pynvml")
-    require(shutil.which("cc"), "there is no cc on the PATH")
+    require(shutil.which("cc"), "there is no cc on the PATH; install a C compiler")
     command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libnvidia-ml.so.1"]
     subprocess.run(command, input=NVML, text=True, check=True)
     found = clocks("0000:41:00.0", LD_LIBRARY_PATH=str(tmp_path))

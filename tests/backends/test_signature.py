@@ -39,7 +39,7 @@ struct alignas(16) float4 { float x, y, z, w; };
 
 def mangle_on_host(folder, source, names):
     compiler = shutil.which("c++")
-    require(compiler, "there is no c++ on the PATH")
+    require(compiler, "there is no c++ on the PATH; install g++")
     calls = "".join(f"puts(typeid({signature.signature_type(name)}).name());" for name in names)
     text = f"{HOST_PRELUDE}{signature.PROBE}{source}int main() {{ {calls} }}"
     command = [compiler, "-std=c++17", "-Wall", "-Werror", "-xc++", "-", "-o", folder / "probe"]

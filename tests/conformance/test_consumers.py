@@ -133,10 +133,10 @@ async def test_on_the_host_an_export_is_tracked_as_the_array_that_it_is_of(lab, 
     x, y, gate = await lab.ints(5), await lab.ints(), lab.gate()
     view = np.from_dlpack(x)
     gate.hold(x)
-    sched.copy(y, view)
-    total = sched.run_on_host(np.sum, view)
     with pytest.raises(ValueError, match="unfinished"):
         sched.to_device(view)
+    sched.copy(y, view)
+    total = sched.run_on_host(np.sum, view)
     gate.open()
     assert (await total, await lab.values(y)) == (21, [6, 5, 5, 5])
 

@@ -16,10 +16,10 @@ __global__ void look(int* out) { *out = state(); }
 """
 STATES = {
     "plain": "__device__ int n; __device__ int& state() { return n; }",
-    "static": "namespace a { static __device__ int n[2]; } __device__ int& state() { return a::n[1]; }",
+    "static": "namespace a { static __device__ int n; } __device__ int& state() { return a::n; }",
     "local": "__device__ __noinline__ int& state() { static int n; return n; }",
     "template": "template <class T> __device__ T n; __device__ int& state() { return n<int>; }",
-    "pointer": "__device__ int n; __device__ int* const p = &n; __device__ int& state() { return *p; }",
+    "pointer": "__device__ int n, *p = &n; __device__ int& state() { return *p; }",
 }
 MIXED = """
 __constant__ int weights[2] = {2, 3};

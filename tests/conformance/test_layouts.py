@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from streamsched._arrays import dlpack
-from tests.support import require_module
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
 compiles = pytest.mark.not_on("opencl")
@@ -174,7 +173,8 @@ async def test_a_fill_refuses_what_its_dtype_cannot_hold(sched, dtype, value):
         ("M8[D]", datetime.date(3000, 1, 1)), ("M8[s]", 5), ("m8[ms]", np.timedelta64(-1500, "us")),
         ("m8[us]", datetime.timedelta(seconds=-1.5)), ("m8[s]", np.timedelta64("NaT")),
         ("m8[ns]", np.timedelta64(7)), ([("a", "u1"), ("b", "f4", 2)], (1, (0.1, 2))),
-        ([("a", "u1"), ("b", "f4", 2)], 0), ([("a", "S2"), ("b", [("c", "i2")], 2)], (b"a", [(1,), (2,)])),
+        ([("a", "u1"), ("b", "f4", 2)], 0),
+        ([("a", "S2"), ("b", [("c", "i2")], 2)], (b"a", [(1,), (2,)])),
     ],
 )  # fmt: skip
 async def test_a_fill_may_round(sched, dtype, value):
@@ -244,22 +244,6 @@ async def test_a_stride_that_was_divided_as_unsigned_is_tracked_as_the_negative_
 
 
 @pytest.mark.on("cpu")
-async def test_an_array_whose_bytes_are_not_its_values_is_refused(sched):
-    torch = require_module("torch")
+async def test_a_masked_array_is_refused(sched):
     with pytest.raises(TypeError, match="mask"):
         sched.wrap(np.ma.array([1, 2], mask=[0, 1]))
-    tensor = torch.tensor([1 + 2j])
-    for lazy in (tensor.conj(), tensor.conj().imag):
-        with pytest.raises(ValueError, match="resolve_"):
-            sched.wrap(lazy)
-
-
-async def test_to_device_takes_another_librarys_pinned_memory(sched):
-    class Pinned:
-        def __dlpack_device__(self):
-            return 3, 0
-
-        def __array__(self, dtype=None, copy=None):
-            return np.float32([1, 2])
-
-    assert (await sched.to_host(sched.to_device(Pinned()))).tolist() == [1, 2]

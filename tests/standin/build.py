@@ -16,6 +16,7 @@ from pathlib import Path
 import platformdirs
 
 from streamsched._backends import cpu
+from tests.support import GET_ROCM
 
 HERE = Path(__file__).parent
 _ABI = Path(cpu.__file__).with_name("abi.h")
@@ -42,7 +43,7 @@ def cache_folder() -> Path:
 def rocm_folder() -> Path:
     chosen = os.environ.get("STREAMSCHED_TEST_ROCM")
     if not chosen or not (Path(chosen) / "lib" / "libhiprtc.so").exists():
-        raise Missing("set STREAMSCHED_TEST_ROCM to a ROCm folder that has lib/libhiprtc.so")
+        raise Missing(GET_ROCM)
     return Path(chosen)
 
 

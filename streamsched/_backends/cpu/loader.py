@@ -21,7 +21,7 @@ _serials = itertools.count()
 _runtime_lock = threading.Lock()
 
 
-def open_image(image: bytes, mode: int = os.RTLD_LOCAL) -> ctypes.CDLL:
+def open_image(image: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
     """Load a copy of a library that shares nothing with any other load of it."""
     # The loader knows libraries by name, so no name is used twice.
     with tempfile.NamedTemporaryFile(prefix="streamsched-", suffix=f"-{next(_serials)}.so") as file:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import mmap
 import os
 import threading
 from ctypes import c_int, c_long, c_size_t, c_void_p
 
-from ..._errors import DeviceError, OutOfMemoryError
+from ..._errors import DeviceError, DeviceUnavailableError, OutOfMemoryError
 
 # Garbage shows up reads of memory that was never written. Filling all of a large block would
 # commit pages that may never be used.
@@ -21,6 +22,11 @@ _MS_ASYNC = 1
 
 
 def total_memory() -> int:
+    """Both the CPU device and the simulator start here, so this is where they are refused."""
+    if not hasattr(os, "RTLD_LOCAL"):
+        raise DeviceUnavailableError(
+            "the CPU device and the simulator need Linux or macOS; on Windows, run them under WSL"
+        )
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -53,30 +59,32 @@ class Heap:
             if nbytes is None:
                 raise DeviceError(f"{address:#x} is not an allocation of {self._name}")
             self.used -= nbytes
-        _libc.munmap(address, nbytes + _SLACK)
+        _libc().munmap(address, nbytes + _SLACK)
 
 
-# The C library's own calls, since an `mmap` object would unmap a block that is leaked on purpose,
-# or one that a kernel still uses while the interpreter exits.
-_libc = ctypes.CDLL(None)
-_libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.munmap.argtypes = (c_void_p, c_size_t)
-_libc.msync.argtypes = (c_void_p, c_size_t, c_int)
-_libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    """An `mmap` object would unmap a block that is leaked on purpose, or one in use at exit."""
+    libc = ctypes.CDLL(None)
+    libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.munmap.argtypes = (c_void_p, c_size_t)
+    libc.msync.argtypes = (c_void_p, c_size_t, c_int)
+    libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
+    return libc
 
 
 def _map(nbytes: int) -> int | None:
     access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    address: int = _libc.mmap(None, nbytes + _SLACK, access, flags, -1, 0)
+    address: int = _libc().mmap(None, nbytes + _SLACK, access, flags, -1, 0)
     if address == -1:
         return None
     if nbytes >= 4 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
-        _libc.madvise(address, nbytes, mmap.MADV_HUGEPAGE)
+        _libc().madvise(address, nbytes, mmap.MADV_HUGEPAGE)
     return address
 
 
 def is_mapped(address: int, nbytes: int) -> bool:
     """Return whether the process has all of these pages."""
     offset = address % mmap.PAGESIZE
-    return not _libc.msync(address - offset, offset + nbytes, _MS_ASYNC)
+    return not _libc().msync(address - offset, offset + nbytes, _MS_ASYNC)

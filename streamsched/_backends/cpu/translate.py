@@ -140,15 +140,17 @@ class _Translator:
         else:
             self._refuse_host_code(declaration, own)
         volatile: set[str] = set()
+        outer = set(declaration.outer)
+        shared_end = static_end = 0  # So that no statement is read twice.
         for index in span:
             if words[index] == "volatile":
                 volatile.update(_VOLATILE_NAME.findall(self._tokens.join(index, index + 12)))
             elif words[index] in volatile:
                 self._keep_in_step(index)
-            elif words[index] == "__shared__":
-                self._rewrite_shared(index, index in declaration.outer, definition)
-            elif words[index] == "static" and index not in declaration.outer:
-                definition.globals += self._local_static(index)
+            elif words[index] == "__shared__" and index >= shared_end:
+                shared_end = self._rewrite_shared(index, index in outer, definition)
+            elif words[index] == "static" and index >= static_end and index not in outer:
+                static_end = self._note_static(index, definition)
             elif words[index] == "virtual" or self._declares_function_pointer(index):
                 definition.calls_blindly = True
             elif words[index] in ("while", "for"):
@@ -202,17 +204,17 @@ class _Translator:
             words[self._tokens.close(index) + 1] == "("
         )
 
-    def _local_static(self, keyword: int) -> list[str]:
-        """Name the state that a `static` in a function or a class declares, if it declares any."""
+    def _note_static(self, keyword: int, definition: Definition) -> int:
+        """Name any state that a `static` in a function or a class declares. Return its end."""
         tokens, words = self._tokens, self._words
         start, stop = self._statement_start(keyword), keyword
         while words[stop] not in (";", "=", "{"):
             stop = tokens.close(stop) + 1
         own = own_words(tokens, list(tokens.outer(start, stop)))
         # Only a member function is marked for the device and has parentheses.
-        if "__shared__" in own or is_constant(own) or ("(" in own and "__device__" in own):
-            return []
-        return [f"#{next(self._numbers)}"]
+        if not ("__shared__" in own or is_constant(own) or {"(", "__device__"} <= set(own)):
+            definition.globals.append(f"#{next(self._numbers)}")
+        return stop
 
     def _statement_start(self, index: int) -> int:
         while index and self._words[index - 1] not in (";", "{", "}"):
@@ -231,7 +233,8 @@ class _Translator:
                 f'("{declaration.prefix}{name}", &{name}, {int("__constant__" in own)});'
             )
 
-    def _rewrite_shared(self, marker: int, is_global: bool, definition: Definition) -> None:
+    def _rewrite_shared(self, marker: int, is_global: bool, definition: Definition) -> int:
+        """Return the declaration's end."""
         tokens, words, edited = self._tokens, self._words, self._edited
         start, end = self._statement_start(marker), tokens.find(";", marker)
         outer = list(tokens.outer(start, end))
@@ -264,6 +267,7 @@ class _Translator:
             )
         if is_global or "extern" not in own:
             edited[first] = "static thread_local " + edited[first]
+        return end
 
     def _keep_in_step(self, name: int) -> None:
         """Rewrite the statement `name[...] += value;`, if that is what starts here."""

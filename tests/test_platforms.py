@@ -1,0 +1,44 @@
+"""What differs on Windows and on AArch64, as far as this machine can play them."""
+
+import pytest
+
+import streamsched as ss
+from tests.backends.gpu_support import run_python
+
+#: Takes away what Windows lacks, once the other packages have had their look.
+AS_ON_WINDOWS = """
+import ctypes, mmap, os, anyio, numpy, platformdirs, pytest
+if {library!r}:
+    ctypes.CDLL({library!r})
+    from cuda.bindings import driver
+    driver.cuInit(0)
+for module, prefixes in [(os, ("RTLD_", "uname", "sysconf", "sched_")), (mmap, ("PROT_", "MAP_"))]:
+    for name in dir(module):
+        if name.startswith(prefixes):
+            delattr(module, name)
+load = ctypes.CDLL
+ctypes.CDLL = lambda name, *args: load(name + "", *args)
+import streamsched as ss, streamsched.testing
+print([str(device) for device in ss.devices()])
+for open_one in (lambda: ss.Scheduler("cpu"), streamsched.testing.Simulator, ss.Scheduler):
+    try:
+        print(open_one())
+    except ss.DeviceUnavailableError as error:
+        print("WSL" in str(error))
+"""
+
+
+@pytest.mark.on("cuda")
+def test_on_windows_the_gpus_are_listed_and_the_cpu_device_names_wsl(rig):
+    lines = run_python(AS_ON_WINDOWS.format(library=str(rig.driver.path))).splitlines()
+    assert lines == ["['cuda:0', 'cuda:1']", "True", "True", "<Scheduler on cuda:0>"]
+
+
+@pytest.mark.anyio
+@pytest.mark.one_loop
+@pytest.mark.on("cpu", "sim")
+async def test_a_trap_that_arrives_as_sigtrap_loses_the_device_and_not_the_process(rig):
+    source = 'extern "C" __device__ int raise(int); __global__ void k() { raise(5); }'
+    async with ss.Scheduler(rig.devices[0]) as sched:
+        with pytest.raises(ss.DeviceLostError, match="illegal instruction"):
+            await sched.launch(await sched.compile(source, "k"), grid=1, block=1)
