@@ -29,12 +29,14 @@ async def consumer(anyio_backend, rig):
 async def test_dropped_memory_is_reused_only_after_the_consumers_work(rig, consumer, how, limit):
     async with rig.open(memory_limit=limit) as lab:
         sched, seen = lab.sched, await consumer.lab.ints(0, (3, 4))
-        gate, filled = consumer.hold(), []
+        gate = consumer.hold()
         for k in range(3):
             x = sched.empty(4, "int32")
-            filled.append(sched.fill(x, k + 1))
+            filled = sched.fill(x, k + 1)
+            if limit is None:  # Else it gets the same block, and is ordered after the consumer.
+                await filled
             if how == "record_stream":
-                await filled[-1].handoff(consumer.stream)
+                await filled.handoff(consumer.stream)
                 x.record_stream(consumer.stream)
                 export, address = None, x.address
             elif how == "task" and not limit:
@@ -99,8 +101,9 @@ async def test_an_exports_consumer_follows_issued_readers(lab, consumer):
     _export, address = consumer.take(x)
     overwritten = consumer.mix(address, address)
     await consumer.lab.ints()  # Time enough for a consumer that is not held back.
-    assert not overwritten.done()
+    early = overwritten.done()
     gate.open()
+    assert not early
     await overwritten
     assert (await lab.values(copy), await lab.values(x)) == ([1] * 4, [4] * 4)
 
