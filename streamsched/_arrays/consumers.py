@@ -26,7 +26,7 @@ class Consumers:
         """Note the work now on a stream. If that cannot be done now, leave it to `settle`."""
         runtime = self._runtime
         # What is left after closing goes to the driver, which waits for the whole device.
-        if runtime.closing or runtime.engine.fault is not None or sys.is_finalizing():
+        if runtime.closing or runtime.engine.fault is not None:
             return True
         try:
             step = runtime.external.record(key[1], key[0], keep)
@@ -52,6 +52,6 @@ class Use:
         self._consumers = consumers
         self._key = key
 
-    def __del__(self) -> None:
-        if (consumers := self._consumers()) is not None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing() and (consumers := self._consumers()) is not None:
             consumers.follow(self._key)

@@ -17,7 +17,8 @@ CUDA_MANAGED: Final = 13
 #: Ordinary memory, and what CUDA and ROCm have pinned.
 ON_HOST: Final = (CPU, 3, 11)
 
-_READ_ONLY: Final = 1
+#: The flags for a read-only tensor and for a copy, writes to which its owner would never see.
+_READ_ONLY: Final = 1 | 2
 _KINDS: Final = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 #: NumPy's 128-bit float is not DLPack's.
 _BITS: Final = {

@@ -53,7 +53,6 @@ def dlpack(
     if copy or (dl_device is not None and tuple(dl_device) != device):
         raise BufferError(f"an export is never a copy, and stays on {array.device}; use sched.copy")
     consumer = _consumer_stream(device[0], stream)
-    context, number = array._state.context, array._state.number
     running = _running(array)
     versioned = max_version is not None and max_version[0] >= 1
     readonly = _is_readonly(array, running)
@@ -63,14 +62,7 @@ def dlpack(
             if running.stream is not None and consumer is not None:
                 _order_after_stream(running, running.stream, consumer)
         elif array.nbytes and (consumer is not None or device[0] == capsules.CPU):
-            access, blockers, reader = _to_follow(array, can_order=consumer is not None)
-            if reader is not None and not versioned:
-                raise _must_wait(reader, "read")
-            readonly |= reader is not None
-            # What is finished needs no edge, and so may be used in a capture.
-            if blockers and consumer is not None:
-                target = context.runtime.external.stream(consumer, number)
-                context.engine.handoff(access, number, target)
+            readonly |= not _order_consumer(array, consumer, may_be_readonly=versioned)
     if device[0] != capsules.CPU and array.nbytes:
         owner = owner, _use(array, running, consumer or _DEFAULT_STREAM)
     return capsules.make_capsule(array._view, owner, device, versioned, readonly)
@@ -213,6 +205,24 @@ def _to_follow(array: Array, can_order: bool) -> tuple[Access, list[Blocker], Bl
     users = context.engine.blockers(writing)[0]
     reader = stuck(users)
     return (writing, users, None) if reader is None else (reading, writers, reader)
+
+
+def _order_consumer(array: Array, consumer: int | None, may_be_readonly: bool) -> bool:
+    """Make a consumer follow the array's tasks, and return whether it may then write."""
+    context, number = array._state.context, array._state.number
+    access, blockers, reader = _to_follow(array, can_order=consumer is not None)
+    if reader is not None and not may_be_readonly:
+        raise _must_wait(reader, "read")
+    # What is finished needs no edge, and so may be used in a capture.
+    if blockers and consumer is not None:
+        try:
+            target = context.runtime.external.stream(consumer, number)
+        except CapturingError:
+            if not may_be_readonly or context.engine.blockers(access.with_mode(READ))[0]:
+                raise
+            return False
+        context.engine.handoff(access, number, target)
+    return reader is None
 
 
 def _stream_after(array: Array, access: Access, blockers: list[Blocker]) -> int | None:

@@ -1,11 +1,14 @@
 """Exports, whose consumers run later than they are called."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
 
 import streamsched as ss
+from tests.backends.gpu_support import ROOT
 from tests.indirect import Consumer, is_readonly
 from tests.raw import peek
 from tests.rig import until
@@ -158,3 +161,19 @@ async def test_record_stream_works_with_a_simulated_stream(rig):
             del x
         await ss.wait(theirs)
     assert seen == [0, 1, 2]
+
+
+@pytest.mark.on("cuda")
+def test_exports_that_last_until_the_interpreter_exits_go_quietly(rig):
+    code = """
+import anyio, streamsched as ss
+async def main():
+    global sched, x, exports
+    sched = ss.Scheduler("cuda")
+    x = sched.zeros(4, "int32")
+    exports = x.__dlpack__(), x.__cuda_array_interface__, sched.wrap(x).__dlpack__()
+anyio.run(main)
+"""
+    command = [sys.executable, "-m", "tests.standin", rig.name, "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (0, "")

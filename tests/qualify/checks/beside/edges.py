@@ -191,6 +191,33 @@ async def a_consumer_follows_an_export(scene):
     return scene.library.read(out)
 
 
+async def a_consumers_write_follows_our_reader(scene):
+    ours, out = await scene.lab.ints(NEW, SIZE), await scene.lab.ints(0, SIZE)
+    with scene.held_ours():
+        scene.lab.assign(out, ours)
+    scene.cut_our_waits()
+    scene.library.fill(taken := scene.library.take(ours), OLD)
+    await scene.race_theirs()
+    del taken
+    return await scene.sched.to_host(out)
+
+
+async def reuse_follows_the_consumer_of_a_dropped_export(scene):
+    ours, out = await scene.lab.ints(NEW, SIZE), scene.library.full(0)
+    address = ours.address
+    scene.hold_theirs()
+    scene.library.copy(out, scene.library.take(ours))
+    if scene.cut:
+        ours._allocation.cache.consumers.clear()
+    del ours
+    others = [scene.sched.empty(SIZE, "int32")]
+    while scene.cut and others[-1].address != address and len(others) < 32:
+        others.append(scene.sched.empty(SIZE, "int32"))
+    with scene.elsewhere():
+        await scene.race(scene.sched.fill(others[-1], OLD))
+    return scene.library.read(out)
+
+
 async def a_consumer_follows_a_handoff(scene):
     ours, out = await scene.lab.ints(OLD, SIZE), scene.library.full(0)
     taken = scene.library.take(ours)
@@ -229,6 +256,8 @@ _ON_THEIR_STREAM = (
     a_task_follows_a_record,
     waiting_with_no_scheduler_follows_the_stream,
     a_consumer_follows_an_export,
+    a_consumers_write_follows_our_reader,
+    reuse_follows_the_consumer_of_a_dropped_export,
     a_consumer_follows_a_handoff,
 )
 _CASES = [
