@@ -88,5 +88,4 @@ class Consumer:
 
 
 def is_readonly(array):
-
     return dlpack.describe(array.__dlpack__(max_version=(1, 0))).readonly

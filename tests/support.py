@@ -8,11 +8,6 @@ import pytest
 
 #: Starts the reason for such a skip. The run ends by listing them.
 MISSING = "missing test dependency: "
-GET_ROCM = (
-    "ROCm's compiler was not found; run `micromamba create -p DIR -c conda-forge "
-    "hip-runtime-amd=6.3.3`, set STREAMSCHED_TEST_ROCM=DIR, and run "
-    "`python -m tests.standin.hip_headers`"
-)
 
 
 def require(condition, reason):

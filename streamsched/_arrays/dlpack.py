@@ -83,11 +83,16 @@ class Description(NamedTuple):
     readonly: bool
 
 
+def is_extension(dtype: np.dtype[Any]) -> bool:
+    """Whether a dtype is from the likes of `ml_dtypes`, so that its `kind` and `str` mislead."""
+    return dtype.isbuiltin == 2
+
+
 def make_capsule(
     view: View, owner: object, device: tuple[int, int], versioned: bool, readonly: bool
 ) -> Any:
     code = _EXTRA.get(view.dtype.name)
-    plain = view.dtype.kind in _KINDS.values() and view.dtype.isbuiltin != 2
+    plain = view.dtype.kind in _KINDS.values() and not is_extension(view.dtype)
     if code is None and not plain:
         raise BufferError(f"DLPack has no dtype {view.dtype}; export array.view('uint8')")
     typestr = view.dtype.str if code is None else f"=u{view.dtype.itemsize}"

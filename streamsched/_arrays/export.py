@@ -111,7 +111,7 @@ def record_stream(array: Array, stream: Any) -> None:
 def _typestr(array: Array) -> str:
     """Some of `ml_dtypes` have one that NumPy cannot read back."""
     dtype = array.dtype
-    return f"|V{dtype.itemsize}" if dtype.isbuiltin == 2 else dtype.str
+    return f"|V{dtype.itemsize}" if capsules.is_extension(dtype) else dtype.str
 
 
 def _consumers(array: Array) -> Consumers | None:

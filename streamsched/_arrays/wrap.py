@@ -56,22 +56,21 @@ def _describe(context: Context, obj: Any) -> _Found:
     if on_host and isinstance(obj, np.ndarray):  # Its DLPack lacks many of its dtypes.
         address, readonly = obj.__array_interface__["data"]
         dtype = checked_dtype(obj.dtype)
-        return (
-            state,
-            dlpack.Description(address, obj.shape, obj.strides, dtype, readonly),
-            obj,
-            None,
-        )
+        found = dlpack.Description(address, obj.shape, obj.strides, dtype, readonly)
+        return state, found, obj, None
     if hasattr(obj, "__dlpack__") and hasattr(obj, "__dlpack_device__"):
         try:
             return _from_dlpack(context, obj)
         except (BufferError, TypeError, ValueError):
             # DLPack has no dates and no structs, which the older protocols have.
-            if not _offers(obj, "__array_interface__" if on_host else "__cuda_array_interface__"):
+            interface = _offer(
+                obj, "__array_interface__" if on_host else "__cuda_array_interface__"
+            )
+            if interface is None:
                 raise
         if on_host:
-            return state, _read_interface(obj, obj.__array_interface__), obj, None
-    if (interface := getattr(obj, "__cuda_array_interface__", None)) is None:
+            return state, _read_interface(obj, interface), obj, None
+    elif (interface := getattr(obj, "__cuda_array_interface__", None)) is None:
         raise TypeError(
             f"wrap takes an object with __dlpack__ or __cuda_array_interface__, "
             f"not {type(obj).__name__}"
@@ -79,11 +78,11 @@ def _describe(context: Context, obj: Any) -> _Found:
     return _from_interface(context, obj, interface)
 
 
-def _offers(obj: Any, protocol: str) -> bool:
+def _offer(obj: Any, protocol: str) -> Any:
     try:
-        return getattr(obj, protocol) is not None
+        return getattr(obj, protocol)
     except Exception:  # Its DLPack error then says as much.
-        return False
+        return None
 
 
 def _from_dlpack(context: Context, obj: Any) -> _Found:
@@ -146,7 +145,7 @@ def _read_interface(obj: Any, interface: Any) -> dlpack.Description:
         typestr, descr = interface["typestr"], interface.get("descr") or [("",)]
         # The protocol gives bfloat16 and its like as mere bytes.
         if isinstance(own, np.dtype) and typestr[1:] in (own.str[1:], f"V{own.itemsize}"):
-            dtype = own if own.kind == "V" or own.isbuiltin == 2 else np.dtype(typestr)
+            dtype = own if own.kind == "V" or dlpack.is_extension(own) else np.dtype(typestr)
         elif any(field[0] for field in descr):
             dtype = np.lib.format.descr_to_dtype(descr)  # It keeps padding out of the fields.
         else:

@@ -110,18 +110,18 @@ template <Fact Count> struct Binding {
             auto& [STREAMSCHED_UP_TO_##count(STREAMSCHED_NAME) last] = Unseen<Type>::object.value; \
             return locate<Type>(STREAMSCHED_UP_TO_##count(STREAMSCHED_NAME) last);                 \
         }                                                                                          \
-    };
-STREAMSCHED_MEMBERS(1) STREAMSCHED_MEMBERS(2) STREAMSCHED_MEMBERS(3) STREAMSCHED_MEMBERS(4)
-STREAMSCHED_MEMBERS(5) STREAMSCHED_MEMBERS(6) STREAMSCHED_MEMBERS(7) STREAMSCHED_MEMBERS(8)
-STREAMSCHED_MEMBERS(9) STREAMSCHED_MEMBERS(10) STREAMSCHED_MEMBERS(11) STREAMSCHED_MEMBERS(12)
-STREAMSCHED_MEMBERS(13) STREAMSCHED_MEMBERS(14) STREAMSCHED_MEMBERS(15) STREAMSCHED_MEMBERS(16)
-STREAMSCHED_MEMBERS(17) STREAMSCHED_MEMBERS(18) STREAMSCHED_MEMBERS(19) STREAMSCHED_MEMBERS(20)
-STREAMSCHED_MEMBERS(21) STREAMSCHED_MEMBERS(22) STREAMSCHED_MEMBERS(23) STREAMSCHED_MEMBERS(24)
-    // clang-format on
+    }
+STREAMSCHED_MEMBERS(1); STREAMSCHED_MEMBERS(2); STREAMSCHED_MEMBERS(3); STREAMSCHED_MEMBERS(4);
+STREAMSCHED_MEMBERS(5); STREAMSCHED_MEMBERS(6); STREAMSCHED_MEMBERS(7); STREAMSCHED_MEMBERS(8);
+STREAMSCHED_MEMBERS(9); STREAMSCHED_MEMBERS(10); STREAMSCHED_MEMBERS(11); STREAMSCHED_MEMBERS(12);
+STREAMSCHED_MEMBERS(13); STREAMSCHED_MEMBERS(14); STREAMSCHED_MEMBERS(15); STREAMSCHED_MEMBERS(16);
+STREAMSCHED_MEMBERS(17); STREAMSCHED_MEMBERS(18); STREAMSCHED_MEMBERS(19); STREAMSCHED_MEMBERS(20);
+STREAMSCHED_MEMBERS(21); STREAMSCHED_MEMBERS(22); STREAMSCHED_MEMBERS(23); STREAMSCHED_MEMBERS(24);
+// clang-format on
 
-    // Its number of members, or 0 if they cannot be listed. The last `Has` only says "too many".
-    template <class Type, Fact Count = 0, bool = Has<Type, Count + 1>::value>
-    struct Counted : Is<Count == too_many ? 0 : Count> {};
+// Its number of members, or 0 if they cannot be listed. The last `Has` only says "too many".
+template <class Type, Fact Count = 0, bool = Has<Type, Count + 1>::value>
+struct Counted : Is<Count == too_many ? 0 : Count> {};
 template <class Type, Fact Count>
 struct Counted<Type, Count, true>
     : Is<Stops<Type, Count + 1>::value ? 0 : Fact(Counted<Type, Count + 1>::value)> {};

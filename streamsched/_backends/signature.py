@@ -127,14 +127,14 @@ def _lanes(spelling: str, size: int) -> tuple[Member, ...]:
         whole_bytes = int(lanes or 1) == size
         return (Member(0, 1, size, f"float{bits}_{form}{suffix}" if whole_bytes else "uint8"),)
     if dtype := _lane_dtype(spelling, size):
-        width = max(int(dtype.lstrip("abfilnotu")) // 8, 1)
+        width = max(int(re.sub(r"\D", "", dtype)) // 8, 1)
         vector = _VECTOR.fullmatch(spelling)
         return (Member(0, width, int(vector[2]) if vector else 2, dtype),)
     return ()
 
 
 def _parameter(facts: _Facts, spelling: str, offset: int) -> Parameter:
-    element = re.sub(r"^(const |volatile )+|(\[\d+\])*\* ?$", "", spelling)
+    element = re.sub(r"^(const |volatile )+|(\[\d+\])*\*$", "", spelling)
     scalar = _scalar_dtype(facts.number, facts.element_size, element)
     dtype = scalar or _lane_dtype(element, facts.element_size)
     if facts.passed != _BY_POINTER:

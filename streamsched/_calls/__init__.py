@@ -2,7 +2,7 @@
 
 from . import general, values
 from .binder import Launcher, overwrite, read
-from .containers import Spot, transform
+from .containers import transform
 from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module
 from .operands import copyable, operand
 from .submission import Capture, Captured, submit
@@ -16,7 +16,6 @@ __all__ = [
     "Launcher",
     "Module",
     "Recording",
-    "Spot",
     "Submitter",
     "compile_module",
     "copyable",

@@ -69,6 +69,11 @@ class _Node:
         return isinstance(self.value, tuple | Mapping) and not safe_to_copy
 
 
+def unmarked(value: Any, mode: int | None = None) -> tuple[Any, int | None]:
+    """Return a value without its mark, and that mark's mode or else `mode`."""
+    return (value.value, value.mode) if type(value) is Declared else (value, mode)
+
+
 def transform(
     value: Any,
     convert: Callable[[Any, Spot], Any],
@@ -84,9 +89,8 @@ def transform(
     """
     if type(value) in _PLAIN:
         return value
-    spot = Spot(label)
-    if type(value) is Declared:
-        value, spot = value.value, Spot(label, value.mode)
+    value, mode = unmarked(value)
+    spot = Spot(label, mode)
     if not is_container(value, deep):
         return convert(value, spot)
     top = _Node(value, spot)

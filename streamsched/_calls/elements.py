@@ -10,12 +10,14 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import is_extension
+
 _FINER_THAN_SECONDS: Final = ("ms", "us", "ns", "ps", "fs", "as")
 
 
 def element(value: Any, dtype: np.dtype[Any]) -> bytes:
     """Return the bytes of one value. A float or a time may be rounded, and nothing else is lost."""
-    takes_text = dtype.kind in "SUVMm" and dtype.isbuiltin != 2
+    takes_text = dtype.kind in "SUVMm" and not is_extension(dtype)
     if value is None or (isinstance(value, str | bytes) and not takes_text):
         raise TypeError(f"fill: {reprlib.repr(value)} is no {dtype}")
     cell = np.zeros((), dtype)
@@ -58,7 +60,7 @@ def _holds(cell: NDArray[Any], value: Any) -> bool:
         value = value.item()
     if "float" not in dtype.name and "complex" not in dtype.name:
         return bool(cell.item() == value)
-    return dtype.isbuiltin != 2 or _holds_narrow(complex(cell.item()), complex(value), dtype)
+    return not is_extension(dtype) or _holds_narrow(complex(cell.item()), complex(value), dtype)
 
 
 def _holds_time(cell: NDArray[Any], value: Any) -> bool:

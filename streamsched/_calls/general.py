@@ -15,7 +15,8 @@ from .._engine import OVERWRITE, READ, WRITES, Access, Future, Step, Tracker, Wo
 from .._memory import View, host_view
 from .._runtime import Context, Scope, Task, futures_of, handle_of
 from . import fields, functions, values
-from .binder import Declared, Launcher
+from .binder import Launcher
+from .containers import unmarked
 from .elements import element
 from .indirect import Indirect
 from .operands import copyable
@@ -87,7 +88,7 @@ def plan_copy(
                 f"{name}: {dst_label} has dtype {to.view.dtype}, and {src_label} {of.view.dtype}; "
                 f"a copy converts nothing"
             )
-        if (runs := fields.runs_to_write(_bare(dst))) is None:
+        if (runs := fields.runs_to_write(unmarked(dst)[0])) is None:
             pairs.append((to.view, of.view))
         else:
             pairs += [(fields.part(to.view, *run), fields.part(of.view, *run)) for run in runs]
@@ -100,14 +101,10 @@ def fill(context: Context, scope: Scope, dst: Any, value: Any, after: Any, name:
     earlier = futures_of(context, after)
     view = copyable(context, "fill", "the destination", dst, OVERWRITE).view
     cell, name = element(value, view.dtype), name_of(name, "fill")
-    runs = fields.runs_to_write(_bare(dst)) or ()
+    runs = fields.runs_to_write(unmarked(dst)[0]) or ()
     parts = [(fields.part(view, start, stop), cell[start:stop]) for start, stop in runs]
     step = context.runtime.copier.plan_fill(parts or [(view, cell)], name, scope.state.number)
     return submit(context, scope, name, [step], earlier, arrays=[dst])
-
-
-def _bare(array: Any) -> Any:
-    return array.value if isinstance(array, Declared) else array
 
 
 def empty(scope: Scope, shape: Any, dtype: np.dtype[Any]) -> Array:

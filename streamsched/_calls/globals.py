@@ -27,7 +27,7 @@ class Uses:
 
 class _Variable:
     def __init__(self, described: Global) -> None:
-        self.symbol, self.place, self.constant = described
+        self.place, self.constant = described.place, described.constant
         self.tracker = Tracker(*self.place or ())
         #: What `Module.symbol` has been told, if anything.
         self.mutable: bool | None = None

@@ -13,7 +13,7 @@ from .._engine import READ, Access, Tracker
 from .._memory import View, host_view
 from .._runtime import Context, DeviceState, Scope
 from . import parameters
-from .binder import Declared
+from .containers import unmarked
 from .operands import Arguments
 
 _POINTER: Final = np.dtype(np.uint64)
@@ -39,7 +39,7 @@ class Indirect(Arguments):
         if len(slots) == len(args):  # Else the binder says what is wrong.
             for place, (parameter, label) in enumerate(slots):
                 self._resolve(place, parameter, label)
-        direct = (_unmarked(arg, None)[0] for arg in args)
+        direct = (unmarked(arg)[0] for arg in args)
         first = next((one for one in direct if isinstance(one, Array)), None)
         if first is not None and self.homes and first._state.context is context:
             self.homes[first._state] = None
@@ -56,9 +56,9 @@ class Indirect(Arguments):
         return tuple(access for table, _ in self._uploads for access in table.accesses(READ))
 
     def _resolve(self, place: int, parameter: Parameter, label: str) -> None:
-        value, mode = _unmarked(self.args[place], None)
+        value, mode = unmarked(self.args[place])
         if isinstance(value, list | tuple) and parameter.entry is not None:
-            entries = [(*_unmarked(one, mode), f"{label}[{n}]") for n, one in enumerate(value)]
+            entries = [(*unmarked(one, mode), f"{label}[{n}]") for n, one in enumerate(value)]
             self._tables[place] = [self._entry(parameter.entry, *entry) for entry in entries]
         elif self._is_pinned(value) and parameters.takes_arrays(parameter):
             self.args[place] = parameters.Address(self._point(parameter, value, mode, label))
@@ -101,7 +101,3 @@ class Indirect(Arguments):
         self.kept.append(block)
         self._uploads.append((table, addresses))
         return parameters.Address(block.address)
-
-
-def _unmarked(value: Any, mode: int | None) -> tuple[Any, int | None]:
-    return (value.value, value.mode) if isinstance(value, Declared) else (value, mode)

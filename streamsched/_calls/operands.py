@@ -9,8 +9,7 @@ import numpy as np
 from .._arrays import Array, Operand, checked_dtype, is_foreign_device_array, view_of_host
 from .._engine import READ, UPDATE, WRITES, Access
 from .._runtime import Context, DeviceState, Scope
-from .binder import Declared
-from .containers import Spot, transform
+from .containers import Spot, transform, unmarked
 from .refusals import not_an_array, refuse_array
 
 
@@ -28,10 +27,9 @@ def operand(context: Context, call: str, label: object, value: Any, mode: int) -
 
 def copyable(context: Context, call: str, label: str, value: Any, mode: int) -> Operand:
     """Like `operand`, for an array whose bytes are to be moved."""
-    if isinstance(value, Declared):
-        if value.mode != mode:
-            raise ValueError(f"{call}: {label} cannot be marked so; it needs no mark")
-        value = value.value
+    value, marked = unmarked(value, mode)
+    if marked != mode:
+        raise ValueError(f"{call}: {label} cannot be marked so; it needs no mark")
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{call}: {label} would lose its mask; pass array.filled()")
     result = operand(context, call, label, value, mode)
@@ -99,7 +97,7 @@ class Arguments:
                 raise not_an_array(f"{self._call}: {spot}", value)
             return value
 
-        given = uses.value if isinstance(uses, Declared) else uses
+        given, _ = unmarked(uses)
         items = given if isinstance(given, list | tuple) else [given]
         if (scalar := next((one for one in items if np.isscalar(one)), None)) is not None:
             raise not_an_array(f"{self._call}: each of uses", scalar)

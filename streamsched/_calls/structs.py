@@ -54,7 +54,8 @@ def _fault(
         one: list(dict.fromkeys(f for fields in at_byte[one.start : one.stop] for f in fields))
         for one in wanted
     }
-    misread = [one for one in wanted if over[one] and not _reads(one, over[one], wanted)]
+    starts = {one.start for one in wanted}
+    misread = [one for one in wanted if over[one] and not _reads(one, over[one], starts)]
     if misread:
         if dtype.names is None and _may_be_bits(given[0], wanted, misread):
             _logger.warning(
@@ -75,8 +76,8 @@ def _fault(
     return None
 
 
-def _reads(member: _Value, fields: list[_Value], members: list[_Value]) -> bool:
-    """Whether a member gets what was meant from the fields over it."""
+def _reads(member: _Value, fields: list[_Value], starts: set[int]) -> bool:
+    """Whether a member gets what was meant from the fields over it. `starts` are all members'."""
     first = fields[0]
     if member.name is None or member in fields or all(field.name is None for field in fields):
         return True
@@ -92,7 +93,7 @@ def _reads(member: _Value, fields: list[_Value], members: list[_Value]) -> bool:
         if all(field.name is None or field.name.startswith("uint") for field in fields):
             return True
         # A wider integer that only spills into padding.
-        alone = not any(member.stop <= other.start < first.stop for other in members)
+        alone = starts.isdisjoint(range(member.stop, first.stop))
         return member.is_integer and first.is_integer and first.start == member.start and alone
     return False
 
@@ -100,7 +101,7 @@ def _reads(member: _Value, fields: list[_Value], members: list[_Value]) -> bool:
 def _may_be_bits(element: _Value, members: list[_Value], misread: list[_Value]) -> bool:
     """An array of one type can stand for a mixed struct, as scratch space or through views."""
     size = element.stop - element.start
-    fits = [one for one in members if one.name and one not in set(misread)]
+    fits = [one for one in set(members).difference(misread) if one.name]
     return any(one.stop - one.start == size or element.is_integer for one in fits) and (
         element.is_integer or all(one.stop - one.start == size for one in misread)
     )

@@ -181,7 +181,7 @@ cdef class Submitter:
         cdef cnp.dtype element = _element(dtype)
         cdef tuple lengths = <tuple>shape if type(shape) is tuple else (shape,)
         cdef double nbytes = element.itemsize
-        for length in lengths if len(lengths) <= 32 else (0,):
+        for length in lengths:
             nbytes *= <double>length if type(length) is int and 0 < length < 1 << 52 else 0
         if 0 < nbytes < 1 << 52 and not context.check:
             array = _from_cache(scope, lengths, element, <uint64_t>nbytes)

@@ -159,13 +159,14 @@ def _footprint(tasks: Sequence[Captured]) -> list[Access]:
     written: set[int] = set()
     for task in tasks:
         for access in sorted(task.step.accesses, key=lambda access: not access.mode & READS):
-            key = access.tracker, access.region, access.mode & INCIDENTAL
+            incidental = access.mode & INCIDENTAL
+            key = access.tracker, access.region, incidental
             earlier = known.get(key, 0)
             mode = access.mode & ~earlier & ~(READS if earlier & WRITES else 0)
             known[key] = earlier | access.mode
             if mode:
                 provisional = PROVISIONAL if access.tracker in written else 0
-                found.append(access.with_mode(mode | provisional | key[2]))
+                found.append(access.with_mode(mode | provisional | incidental))
             if access.mode & WRITES:
                 written.add(access.tracker)
     return found

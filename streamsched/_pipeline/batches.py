@@ -25,6 +25,7 @@ class Source:
         #: Whether pulling a batch may change the one before.
         self.refills = not (type(batches) in (list, tuple) or isinstance(batches, np.ndarray))
         self._is_async = isinstance(batches, AsyncIterable)
+        self._has_thread = self.refills and not self._is_async
         self._batches = batches
         self._iterator: Any = None
         #: The event to set for each batch that is wanted, and then `None`.
@@ -39,7 +40,7 @@ class Source:
 
     async def serve(self) -> None:
         """Lend the thread, from which the source may call `anyio.from_thread`."""
-        if self.refills and not self._is_async:
+        if self._has_thread:
             loop: Any = anyio.lowlevel.current_token().native_token
             # Unlike anyio's own call, these do not wait for the loop.
             post = getattr(loop, "run_sync_soon", None) or loop.call_soon_threadsafe
@@ -63,7 +64,7 @@ class Source:
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
-            if self._is_async or not self.refills:
+            if not self._has_thread:
                 iterator, self._iterator, self._batches = self._iterator, None, None
                 if inspect.isasyncgen(iterator):
                     await iterator.aclose()

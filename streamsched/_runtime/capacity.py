@@ -40,7 +40,7 @@ class Keepers:
         The oldest is left out, and with it whatever all of them take, such as a model's weights.
         """
         free = pool.capacity - pool.allocated
-        if pool.allocated <= free or not self._blocks:
+        if pool.allocated <= free:
             return False
         oldest, *later = self._blocks.copy().values() or [{}]
         kept = {key: size for sizes in later for key, size in sizes.items() if key not in oldest}

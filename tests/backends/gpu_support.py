@@ -13,7 +13,8 @@ import pytest
 from streamsched._backends.cuda.compiler import Nvrtc
 from streamsched._backends.hip.compiler import Hiprtc
 from streamsched._backends.program import Program
-from tests.support import GET_ROCM, require, require_module
+from tests.standin.build import GET_ROCM
+from tests.support import require, require_module
 
 ROOT = Path(__file__).parents[2]
 

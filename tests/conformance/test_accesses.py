@@ -164,6 +164,7 @@ async def test_a_table_of_const_pointers_only_reads(lab, sched, kernels):
     gate.hold(held)
     kernels.gather(held, [x], 1)
     await kernels.gather(free, [x], 1)
+    assert await lab.values(free) == [2] * 4
 
 
 @compiles

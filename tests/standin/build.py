@@ -16,7 +16,6 @@ from pathlib import Path
 import platformdirs
 
 from streamsched._backends import cpu
-from tests.support import GET_ROCM
 
 HERE = Path(__file__).parent
 _ABI = Path(cpu.__file__).with_name("abi.h")
@@ -27,6 +26,11 @@ _FLAGS = (
     "-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread",
     "-fvisibility=hidden", "-Wl,-Bsymbolic", "-Wl,-z,nodelete",
 )  # fmt: skip
+GET_ROCM = (
+    "ROCm's compiler was not found; run `micromamba create -p DIR -c conda-forge "
+    "hip-runtime-amd=6.3.3`, set STREAMSCHED_TEST_ROCM=DIR, and run "
+    "`python -m tests.standin.hip_headers`"
+)
 
 
 class Missing(Exception):

@@ -33,7 +33,7 @@ from .toolchain import Compiler, find_compiler
 from .translate import REQUEST, Definition, Unit, translate
 
 _IMAGE_SUFFIXES = frozenset({".ptx", ".cubin", ".fatbin", ".ltoir", ".hsaco", ".co", ".o", ".a"})
-_OWN_FILES = "*.py", "*.h", "shim/*", "../scan.py"
+_OWN_FILES = "*.py", "*.h", "shim/*", "../scan.py", "../reach.py"
 _WAITS = re.compile(r"__(sync|shfl|ballot|any|all|match|reduce|nanosleep)\w*|clock(64)?")
 _FLAGS = (
     "-O3", "-g0", "-nostdinc", "-fsigned-char", "-fno-strict-aliasing", "-fno-math-errno",

@@ -106,9 +106,7 @@ class Compiler(ABC):
         lowered, constant, reach = json.loads(header)
         reach = {kernel: frozenset(globals) for kernel, globals in reach.items()}
         image = self._read(code)
-        image = replace(
-            image, constants=image.constants.union(constant), reach=image.reach or reach
-        )
+        image = replace(image, constants=image.constants.union(constant), reach=reach)
         entries = {}
         for name, symbol, probe in zip(names, lowered[::2], lowered[1::2], strict=True):
             if symbol not in image.kernels:
