@@ -20,9 +20,11 @@ from ._errors import (
 if _typing.TYPE_CHECKING:
     from ._arrays import Array
     from ._backends import Device, devices
+    from ._block import block
     from ._calls import Kernel, Module, overwrite, read
     from ._graphs import Graph
-    from ._runtime import Group, Stream, Task
+    from ._prefetch import prefetch
+    from ._runtime import Group, Stream, Task, as_completed
     from ._runtime.lone_wait import wait
     from ._scheduler import Scheduler
 
@@ -49,8 +51,11 @@ __all__ = [
     "Stream",
     "Task",
     "TaskCancelledError",
+    "as_completed",
+    "block",
     "devices",
     "overwrite",
+    "prefetch",
     "read",
     "wait",
 ]
@@ -66,8 +71,11 @@ _HOMES = {
     "Scheduler": "_scheduler",
     "Stream": "_runtime",
     "Task": "_runtime",
+    "as_completed": "_runtime",
+    "block": "_block",
     "devices": "_backends",
     "overwrite": "_calls",
+    "prefetch": "_prefetch",
     "read": "_calls",
     "wait": "_runtime.lone_wait",
 }

@@ -4,16 +4,32 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Final, Self, TypeVar
+from typing import Any, Final, Protocol, Self, TypeVar, cast, overload
 
-import anyio
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from ._arrays import GUARD, Array, MemoryStatistics, checked_dtype, checked_shape, memory, wrap
+from ._arrays import (
+    GUARD,
+    Array,
+    DType,
+    MemoryStatistics,
+    checked_dtype,
+    checked_shape,
+    memory,
+    wrap,
+)
 from ._backends import HOST, Device, resolve
 from ._calls import (
     Capture,
@@ -29,7 +45,7 @@ from ._calls import (
 from ._engine import ANY_STREAM, READ, report
 from ._errors import ClosedError, DeviceLostError
 from ._graphs import Graph
-from ._pipeline import pipeline
+from ._pipeline import check_batches, pipeline
 from ._runtime import (
     After,
     Context,
@@ -38,6 +54,8 @@ from ._runtime import (
     Stream,
     Task,
     close,
+    off_loop,
+    run_blocking,
     wait_for_all,
     wait_for_memory,
     wait_for_room,
@@ -48,10 +66,16 @@ T = TypeVar("T")
 
 _Source = str | os.PathLike[str]
 _Shape = int | Sequence[int]
-_Memory = Array | NDArray[Any]
+_Batches = Iterable[Any] | AsyncIterable[Any]
+_Results = AbstractAsyncContextManager[AsyncIterator[T]]
 
 #: Each stream can have a thread, and a GPU keeps no more than 32 apart.
 _MAX_STREAMS: Final = 1024
+
+
+class _TorchDevice(Protocol):
+    @property
+    def type(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -71,7 +95,8 @@ class Statistics:
 class Scheduler(Submitter):
     """Runs copies, kernels and functions on a pool of streams, as if one by one, in order.
 
-    It belongs to one event loop. Use it with `async with`, or end it with `aclose`.
+    Use it with `async with` or `with`, or end it with `aclose`. Any thread may submit, and any
+    event loop may await.
 
     Each call that returns a `Task` checks its arguments and returns at once. Dependencies come from
     the bytes that tasks touch; `after=` adds others, and `name=` labels errors and traces.
@@ -88,12 +113,16 @@ class Scheduler(Submitter):
         close_timeout: float = 30.0,
         check: bool = False,
         trace: bool = False,
+        stall_warning: float | None = None,
     ) -> None:
         self._streams = (
             None if streams is None else values.count("streams", streams, 1, _MAX_STREAMS)
         )
         self._max_pending = values.count("max_pending", max_pending)
         self._close_timeout = values.seconds("close_timeout", close_timeout)
+        self._stall_warning = values.seconds("stall_warning", stall_warning)
+        if not self._stall_warning:
+            raise ValueError("stall_warning must be above 0, or None for no warning")
         self._devices = resolve(device)
         self._limits = [values.memory_limit(memory_limit, one) for one in self._devices]
         self._options = bool(check), bool(host_fallback)
@@ -101,13 +130,12 @@ class Scheduler(Submitter):
         #: Guards `_context` until it is set, and `_closed`.
         self._opening = threading.Lock()
         self._closed = False
-        self._turnstile = anyio.Lock()
 
     # Opening and closing
 
     async def __aenter__(self) -> Self:
         if self._context is None:
-            await anyio.to_thread.run_sync(self._open)
+            await off_loop(self._open)
         self._open().require_usable()
         return self
 
@@ -118,6 +146,18 @@ class Scheduler(Submitter):
         traceback: TracebackType | None,
     ) -> None:
         await self._close(error)
+
+    def __enter__(self) -> Self:
+        self._open().require_usable()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        run_blocking(self._close(error))
 
     async def aclose(self) -> None:
         """Wait for all tasks, free what was not exported, and raise any failure nobody saw."""
@@ -134,26 +174,28 @@ class Scheduler(Submitter):
         self,
         fn: Callable[..., T],
         *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
         uses: Any = None,
         after: After = None,
         name: str | None = None,
     ) -> Task[T]:
-        """Run `fn(*args)` on a worker thread once its dependencies are complete."""
-        return general.run_on_host(self._open(), fn, args, uses, after, name)
+        """Run `fn(*args, **kwargs)` on a worker thread once its dependencies are complete."""
+        return general.run_on_host(self._open(), fn, args, kwargs, uses, after, name)
 
     def run_on_stream(
         self,
         fn: Callable[..., T],
         *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
         uses: Any = None,
         after: After = None,
         name: str | None = None,
     ) -> Task[T]:
-        """Run `fn(stream, *args)` on a worker thread, to enqueue another library's work.
+        """Run `fn(stream, *args, **kwargs)` on a worker thread, to enqueue another library's work.
 
         The device is bound and the stream reserved. The task ends when that work does.
         """
-        return general.run_on_stream(self._open(), fn, args, uses, after, name)
+        return general.run_on_stream(self._open(), fn, args, kwargs, uses, after, name)
 
     def record(self, stream: Any, *, after: After = None, name: str | None = None) -> Task[None]:
         """Return a task that ends when the work now on another library's stream is complete."""
@@ -182,22 +224,29 @@ class Scheduler(Submitter):
         `OutOfMemoryError` if it still cannot when no task is left that could free any.
         """
         context, nbytes = self._open(), values.count("nbytes", nbytes, 0)
-        async with self._turnstile:
+        await context.turnstile.acquire()
+        try:
             await wait_for_room(context, self._max_pending)
             if nbytes and not context.host_fallback:
                 await wait_for_memory(context, nbytes, GUARD if context.check else 0)
+        finally:
+            context.turnstile.release()
 
     # Scopes
 
     @contextmanager
-    def group(self) -> Iterator[Group]:
-        """Collect this async task's submissions. An exception withdraws those not yet issued."""
+    def group(self, *, children: bool = False) -> Iterator[Group]:
+        """Collect the submissions of this async task, or with no loop of this thread.
+
+        With `children`, also collect those of the async tasks started inside the block, until it
+        ends. An exception withdraws those not yet issued.
+        """
         context = self._open()
-        with context.collecting() as members:
+        with context.collecting(bool(children)) as members:
             yield Group(context, members)
 
     @contextmanager
-    def on(self, place: Device | Stream | str | None) -> Iterator[None]:
+    def on(self, place: Device | Stream | str | _TorchDevice | None) -> Iterator[None]:
         """Say where this async task's new arrays and tasks go.
 
         Tasks put on one stream this way also run in order.
@@ -221,7 +270,7 @@ class Scheduler(Submitter):
     empty = Submitter.empty
     to_device = Submitter.to_device
 
-    def zeros(self, shape: _Shape, dtype: DTypeLike) -> Array:
+    def zeros(self, shape: _Shape, dtype: DType) -> Array:
         """Return a new array on the current device, with its fill submitted."""
         context = self._open()
         scope = context.admit()
@@ -232,12 +281,12 @@ class Scheduler(Submitter):
             general.clear(context, scope, array)
         return array
 
-    async def pinned(self, shape: _Shape, dtype: DTypeLike) -> NDArray[Any]:
+    async def pinned(self, shape: _Shape, dtype: DType) -> NDArray[Any]:
         """Return an uninitialised page-locked array, whose copies need no staging."""
         element = checked_dtype(dtype)
         return await memory.pinned(self._open(), checked_shape(shape, element), element)
 
-    def is_pinned(self, array: _Memory) -> bool:
+    def is_pinned(self, array: object) -> bool:
         """Return whether an array lies in this scheduler's page-locked host memory."""
         context = self._open()
         view = operand(context, "is_pinned", "the array", array, READ).view
@@ -298,24 +347,27 @@ class Scheduler(Submitter):
 
     replay = Submitter.replay
 
+    @overload
     def pipeline(
-        self,
-        step: Callable[..., Any],
-        batches: Iterable[Any] | AsyncIterable[Any],
-        depth: int = 3,
-    ) -> AbstractAsyncContextManager[AsyncIterator[Any]]:
+        self, step: Callable[..., Array], batches: _Batches, depth: int = 3, *, deep: bool = False
+    ) -> _Results[NDArray[Any]]: ...
+    @overload
+    def pipeline(
+        self, step: Callable[..., Any], batches: _Batches, depth: int = 3, *, deep: bool = False
+    ) -> _Results[Any]: ...
+    def pipeline(
+        self, step: Callable[..., Any], batches: _Batches, depth: int = 3, *, deep: bool = False
+    ) -> _Results[Any]:
         """Upload each batch, call `step` on it and download what that returns, `depth` at a time.
 
-        The block gets an async iterator over the results, in order.
+        The block gets an async iterator over the results, in order. With `deep`, batches and
+        results are containers, and every array and tensor in them is moved.
         """
         self._open().admit("pipeline")
         if not callable(step):
             raise TypeError(f"step is a function, not {type(step).__name__}")
-        if not isinstance(batches, Iterable | AsyncIterable) and not hasattr(
-            batches, "__getitem__"
-        ):
-            raise TypeError(f"batches is an iterable, not {type(batches).__name__}")
-        return pipeline(self, self._open(), step, batches, values.count("depth", depth))
+        check_batches(batches)
+        return pipeline(self, self._open(), step, batches, values.count("depth", depth), bool(deep))
 
     # Looking in
 
@@ -337,6 +389,13 @@ class Scheduler(Submitter):
     @property
     def trace(self) -> Trace:
         return Trace(self._open())
+
+    def pending(self) -> list[Task[Any]]:
+        """Return the unfinished tasks, in program order."""
+        if self._context is None:
+            return []
+        self._context.engine.poll()
+        return cast(list[Task[Any]], self._context.engine.unfinished())
 
     def statistics(self) -> Statistics:
         if self._context is None:
@@ -362,13 +421,17 @@ class Scheduler(Submitter):
         if self._closed:
             raise ClosedError("the scheduler is closed")
         backend = self._devices[0]._platform.open(self._devices)
-        runtime = Runtime(backend, self._streams or backend.default_streams, self._limits)
+        streams = self._streams or backend.default_streams
+        runtime = Runtime(backend, streams, self._limits, self._stall_warning)
         context = Context(runtime, self._max_pending, *self._options)
         if self._traced:
             Trace(context).start()
         return context
 
     async def _close(self, passing: BaseException | None) -> None:
-        self._closed = True
+        if self._context is not None:
+            self._context.refuse_function()
+        with self._opening:
+            self._closed = True
         if self._context is not None:
             await close(self._context, self._close_timeout, passing)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._arrays import Array
+from ._arrays import Array, tensors
 from ._backends import GPU_BACKENDS
 from ._calls import transform
 from ._runtime import Stream
@@ -23,7 +23,7 @@ _Enter = Callable[[Stream, ExitStack], Callable[[Array], Any]]
 
 
 def with_torch(fn: Callable[..., _T]) -> Callable[..., _T]:
-    """Adapt `fn(*args)` for `run_on_stream`: it gets tensors, with the task's stream current.
+    """Adapt a function or method for `run_on_stream`: it gets tensors, on the task's stream.
 
     The tensors share the arrays' memory. On the CPU device and the simulator they are CPU tensors.
     """
@@ -31,7 +31,7 @@ def with_torch(fn: Callable[..., _T]) -> Callable[..., _T]:
 
 
 def with_cupy(fn: Callable[..., _T]) -> Callable[..., _T]:
-    """Adapt `fn(*args)` for `run_on_stream`: it gets CuPy arrays, with the task's stream current.
+    """Adapt a function or method for `run_on_stream`: it gets CuPy arrays, on the task's stream.
 
     They share the arrays' memory. On the CPU device and the simulator they are NumPy arrays.
     """
@@ -44,14 +44,18 @@ def _adapt(adapter: str, fn: Callable[..., _T], enter: _Enter) -> Callable[..., 
     if inspect.iscoroutinefunction(fn):
         raise TypeError(f"{adapter} runs its function on a thread, so that cannot be async")
 
-    def adapted(stream: Stream, /, *args: Any) -> _T:
-        if not isinstance(stream, Stream):
+    def adapted(*args: Any, **kwargs: Any) -> _T:
+        # As a method, it gets its object first.
+        place = next((at for at, arg in enumerate(args[:2]) if isinstance(arg, Stream)), None)
+        if place is None:
             raise TypeError(f"a function from {adapter} is run by sched.run_on_stream")
         with ExitStack() as stack:
-            convert = enter(stream, stack)
-            return fn(
-                *transform(args, lambda one, _: convert(one) if isinstance(one, Array) else one)
+            convert = enter(args[place], stack)
+            rest, kwargs = transform(
+                (args[place + 1 :], kwargs),
+                lambda one, _: convert(one) if isinstance(one, Array) else one,
             )
+            return fn(*args[:place], *rest, **kwargs)
 
     # Not functools.wraps, which would copy a model's whole __dict__ and hide the signature.
     adapted.__name__ = getattr(fn, "__name__", type(fn).__name__)
@@ -61,12 +65,7 @@ def _adapt(adapter: str, fn: Callable[..., _T], enter: _Enter) -> Callable[..., 
 def _enter_torch(stream: Stream, stack: ExitStack) -> Callable[[Array], Any]:
     torch, device = _framework("torch"), stream.device
     if device.backend in GPU_BACKENDS:
-        if not (torch.version.hip if device.backend == "hip" else torch.version.cuda):
-            raise RuntimeError(
-                f"with_torch: PyTorch {torch.__version__} was not built for {device}; "
-                f"install a build that was, or use Scheduler('cpu')"
-            )
-        stack.enter_context(torch.cuda.device(device.index))
+        stack.enter_context(torch.cuda.device(tensors.device_for(torch, device, "with_torch")))
         external = torch.cuda.ExternalStream(stream.handle, device.index)
         stack.enter_context(torch.cuda.stream(external))
 

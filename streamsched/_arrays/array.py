@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import reprlib
-from typing import Any, Final, NoReturn
+from typing import Any, Final, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,6 +18,15 @@ from .._runtime import DeviceState
 from . import export
 from .addresses import publish
 from .base import ArrayBase, packed_array
+from .dlpack import dtype_named
+
+
+class _TorchDType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
+DType: TypeAlias = DTypeLike | _TorchDType
 
 #: Bytes watched past an array's end under `check=True`. Pool blocks get as many of padding.
 GUARD: Final = 256
@@ -82,7 +91,7 @@ class Array(ArrayBase):
             raise ValueError("cannot reshape a strided slice; copy it to a new array first")
         return self._with(view.at(view.address, tuple(wanted)))
 
-    def view(self, dtype: DTypeLike) -> Array:
+    def view(self, dtype: DType) -> Array:
         """Return the same bytes as another dtype. The last axis takes up any change in size."""
         view, new = self._view, checked_dtype(dtype)
         shape, strides, size = view.shape, view.strides, view.dtype.itemsize
@@ -158,8 +167,8 @@ def checked_shape(shape: Any, dtype: np.dtype[Any]) -> Shape:
     return lengths
 
 
-def checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    result = np.dtype(dtype)
+def checked_dtype(dtype: DType) -> np.dtype[Any]:
+    result = dtype_named(dtype)
     if result.hasobject or not result.itemsize or result.subdtype is not None:
         raise TypeError(f"device memory holds plain values of a fixed size, not dtype {result}")
     return result

@@ -3,7 +3,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from typing_extensions import disjoint_base
 
-from .._memory import Allocation, Export, Shape, View
+from .._memory import Allocation, Shape, View
 from .._runtime import DeviceState
 
 _A = TypeVar("_A", bound=ArrayBase)
@@ -14,7 +14,7 @@ class ArrayBase:
     _view: View
     _allocation: Allocation | None
     _readonly: bool
-    _export: Export | None
+    _export: object
     def __init__(
         self,
         state: DeviceState,

@@ -19,6 +19,7 @@ cdef class ArrayBase:
         cdef ArrayBase array = instantiate(type(self))
         array._state, array._view = self._state, view
         array._allocation, array._readonly = self._allocation, self._readonly
+        array._export = self._export
         return array
 
 

@@ -154,8 +154,17 @@ def _dtype(tensor: _Tensor) -> np.dtype[Any]:
         )
     if extra is None:
         return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
-    try:
-        dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), extra))
-    except ImportError:
-        raise TypeError(f"{extra} arrays need ml_dtypes: pip install ml_dtypes") from None
+    return dtype_named(extra)
+
+
+def dtype_named(given: Any) -> np.dtype[Any]:
+    """Like `np.dtype`, which takes neither PyTorch's dtypes nor the names that `ml_dtypes` adds."""
+    if type(given).__module__ == "torch":
+        given = str(given).removeprefix("torch.")
+    if isinstance(given, str) and given in _EXTRA:
+        try:
+            given = getattr(importlib.import_module("ml_dtypes"), given)
+        except ImportError:
+            raise TypeError(f"{given} arrays need ml_dtypes: pip install ml_dtypes") from None
+    dtype: np.dtype[Any] = np.dtype(given)
     return dtype

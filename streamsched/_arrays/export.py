@@ -108,6 +108,18 @@ def record_stream(array: Array, stream: Any) -> None:
         consumers.streams.update({(device, handle): stream for device in devices})
 
 
+def outlive_closing(array: Array) -> Array:
+    """Keep an array's memory, and let it be exported, even once its scheduler has closed."""
+    array._export = _keeper(array, None) or True
+    return array
+
+
+def _require_alive(array: Array) -> None:
+    context = array._state.context
+    if not array._export or context.engine.fault is not None:
+        context.require_open()
+
+
 def _typestr(array: Array) -> str:
     """Some of `ml_dtypes` have one that NumPy cannot read back."""
     dtype = array.dtype
@@ -148,7 +160,7 @@ def _running(array: Array) -> Running | None:
 def _keeper(array: Array, running: Running | None) -> Export | None:
     """Return what keeps an export's memory allocated, even past closing."""
     if running is None:
-        array._state.context.require_open()
+        _require_alive(array)
         if getattr(array._view.owner, "ends_on_closing", False):
             raise BufferError("a module's global is exported only inside a task; or copy it")
     publish(array)
@@ -191,7 +203,7 @@ def _to_follow(array: Array, can_order: bool) -> tuple[Access, list[Blocker], Bl
 
     (reading,) = array._view.accesses(READ)
     writers, failure = context.engine.blockers(reading)
-    context.require_open()
+    _require_alive(array)
     if failure is None and context.check:
         failure = context.engine.blockers(reading.shadow())[1]
     if (writer := stuck(writers)) is not None:

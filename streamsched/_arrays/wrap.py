@@ -23,14 +23,21 @@ _Found = tuple[DeviceState, dlpack.Description, object, Future | None]
 def wrap(context: Context, obj: Any) -> Array:
     if isinstance(obj, Array) and obj._state.context is context:
         return obj
-    _refuse_hidden_values(obj)
-    state, found, holders, ready = _describe(context, obj)
-    array = _alias(state, found, holders)
+    array, ready = alias(context, obj)
     if ready is not None:
-        context.engine.hold_until(ready, array)
         for access in array._view.accesses(FENCE):
             context.engine.fence(access, [ready])
     return array
+
+
+def alias(context: Context, obj: Any) -> tuple[Array, Future | None]:
+    """Return an array over another library's, and the end of the work queued on that, if any."""
+    _refuse_hidden_values(obj)
+    state, found, holders, ready = _describe(context, obj)
+    array = _tracked(state, found, holders)
+    if ready is not None:
+        context.engine.hold_until(ready, array)
+    return array, ready
 
 
 def is_foreign_device_array(obj: Any) -> bool:
@@ -162,7 +169,7 @@ def _state(context: Context, numbers: list[int], number: int | None) -> DeviceSt
     return context.states[numbers.index(number)]
 
 
-def _alias(state: DeviceState, found: dlpack.Description, holders: object) -> Array:
+def _tracked(state: DeviceState, found: dlpack.Description, holders: object) -> Array:
     """Return an array that is tracked with whatever else names the same memory."""
     context, runtime = state.context, state.context.runtime
     if min(found.shape, default=0) < 0:

@@ -3,7 +3,7 @@
 from .base import Backend, Platform
 from .commands import HOST, Command, Copy, Fill, GraphNode, Launch, Replay
 from .device import Clocks, Device, Limits
-from .discovery import BACKENDS, GPU_BACKENDS, devices, platform, resolve
+from .discovery import BACKENDS, GPU_BACKENDS, devices, name_of_device, platform, resolve
 from .mangling import demangle
 from .program import CacheConfig, Function, Global, Library, Member, Parameter, Program
 from .reach import closure
@@ -33,6 +33,7 @@ __all__ = [
     "closure",
     "demangle",
     "devices",
+    "name_of_device",
     "platform",
     "resolve",
 ]

@@ -67,7 +67,7 @@ class Backend(ABC):
     default_streams: int = 4
     #: Streams that a device can keep apart; beyond this they may block each other.
     hardware_queues: int = 8
-    #: Whether a `Copy` may name any host memory, not only that from `allocate_host`.
+    #: Whether a `Copy` may name any host memory, not only what is pinned.
     copies_pageable: bool = False
     #: Whether `block_on` works. The engine uses it only through a native driver.
     can_block: bool = False
@@ -261,6 +261,10 @@ class Backend(ABC):
     def device_of_address(self, address: int) -> int | None:
         """Return the open device that holds another library's memory, or `None` if none does."""
         return None
+
+    def is_page_locked(self, address: int) -> bool:
+        """Whether anyone has pinned this host memory, so that a `Copy` may name it."""
+        return False
 
     # Kernels
 

@@ -1,8 +1,8 @@
 """Turns a launch, a copy or a function into steps."""
 
-from . import general, values
+from . import downloads, general, uploads, values
 from .binder import Launcher, overwrite, read
-from .containers import transform
+from .containers import Spot, transform
 from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module
 from .operands import copyable, operand
 from .submission import Capture, Captured, submit
@@ -16,9 +16,11 @@ __all__ = [
     "Launcher",
     "Module",
     "Recording",
+    "Spot",
     "Submitter",
     "compile_module",
     "copyable",
+    "downloads",
     "general",
     "load_module",
     "operand",
@@ -26,5 +28,6 @@ __all__ = [
     "read",
     "submit",
     "transform",
+    "uploads",
     "values",
 ]

@@ -19,7 +19,7 @@ from streamsched._backends.native cimport CLaunch, Extent, Kernel, as_launch
 from streamsched._engine.row cimport Access, new_access
 from streamsched._plan cimport add_access, excludes, reads, writes
 
-from .._arrays import Operand
+from .._arrays import Operand, tensors
 from .._backends import Launch
 from .._engine import Step
 from . import parameters, sizes
@@ -46,7 +46,11 @@ def is_container(value, bint deep=True):
 
 
 cdef Declared _declare(object value, int mode):
-    if not isinstance(value, (ArrayBase, cnp.ndarray)) and not is_container(value):
+    if not (
+        isinstance(value, (ArrayBase, cnp.ndarray))
+        or is_container(value)
+        or tensors.is_on_host(value)
+    ):
         raise not_an_array("the argument of read or overwrite", value)
     cdef Declared declared = Declared.__new__(Declared)
     declared.value, declared.mode = value, mode
@@ -256,7 +260,7 @@ cdef class Launcher(Payload):
             if type(value) is Declared:
                 mode, value = (<Declared>value).mode, (<Declared>value).value
             if not isinstance(value, ArrayBase):
-                if not resolved and rule.takes_arrays and isinstance(value, _INDIRECT):
+                if not resolved and rule.takes_arrays and _is_indirect(value):
                     return None
                 packed = parameters.packed(rule.parameter, value, f"{self.name}: {rule.label}")
                 if not resolved and rule.size >= 8 and _holds_address(self, rule, value, packed):
@@ -316,6 +320,10 @@ cdef class Launcher(Payload):
         keep = self.module, self
         step = Step(accesses=tuple(accesses), commands=commands, device=bound.device, keep=keep)
         return step, operands + target.watched
+
+
+cdef bint _is_indirect(object value) except -1:
+    return value is not None and (isinstance(value, _INDIRECT) or tensors.is_on_host(value))
 
 
 cdef bint _holds_address(Launcher launcher, _Rule rule, object value, bytes packed) except -1:

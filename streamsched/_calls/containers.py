@@ -79,6 +79,7 @@ def transform(
     convert: Callable[[Any, Spot], Any],
     label: str = "",
     *,
+    mode: int | None = None,
     deep: bool = True,
     fresh: bool = False,
 ) -> Any:
@@ -89,7 +90,7 @@ def transform(
     """
     if type(value) in _PLAIN:
         return value
-    value, mode = unmarked(value)
+    value, mode = unmarked(value, mode)
     spot = Spot(label, mode)
     if not is_container(value, deep):
         return convert(value, spot)

@@ -30,7 +30,7 @@ def leaves(dtype: _DType, offset: int = 0) -> Iterator[tuple[int, _DType, int]]:
 def runs_to_write(array: Any) -> tuple[tuple[int, int], ...] | None:
     """For a view of some fields, such as `table[["x", "z"]]`, return where those start and stop."""
     dtype = array.dtype
-    if dtype.names is None:
+    if getattr(dtype, "names", None) is None:  # A tensor's has none.
         return None
     if isinstance(array, Array):
         whole = getattr(array._allocation or array._view.owner, "dtype", None)

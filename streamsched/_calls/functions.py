@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from .._arrays import Running, dlpack, inside
 from .._backends import HOST
 from .._engine import Step, Work, host_step
-from .._runtime import Context, Scope
+from .._runtime import Context, Scope, context_for_thread
+from .containers import unmarked
 from .operands import Arguments
 
 
@@ -26,20 +27,37 @@ class Call(Arguments):
     """A function with its arguments. It lives until the function has run, or never will."""
 
     def __init__(
-        self, context: Context, name: str, fn: Callable[..., Any], args: Sequence[Any], uses: Any
+        self,
+        context: Context,
+        name: str,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Any,
+        uses: Any,
     ) -> None:
         super().__init__(context, name, uses)
         self._fn = fn
         self._args = [self.bare(arg, f"argument {n}") for n, arg in enumerate(args, 1)]
+        self._kwargs = {} if kwargs is None else self._keywords(*unmarked(kwargs))
+        self._variables = context_for_thread()
         if self.hint is not None:
             context.keepers.add(self, self.kept)
 
     def run(self, stream: int | None, keep: list[object], *first: object) -> Any:
         inside.running = Running(self._context, self.operands, stream, keep)
         try:
-            return self._fn(*first, *self._args)
+            args = *first, *self._args
+            return self._variables.run(self._context.serve, self._fn, args, self._kwargs)
         finally:
             inside.running = None
+
+    def _keywords(self, kwargs: Any, mode: int | None) -> dict[str, Any]:
+        if not isinstance(kwargs, Mapping):
+            raise TypeError(f"{self._call}: kwargs= takes a mapping, not {type(kwargs).__name__}")
+        for key in kwargs:
+            if not isinstance(key, str):
+                raise TypeError(f"{self._call}: a keyword is a string, not {type(key).__name__}")
+        return {key: self.bare(value, f'argument "{key}"', mode) for key, value in kwargs.items()}
 
 
 def host_function(context: Context, args: Call) -> Step:

@@ -7,20 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._arrays import Array, Operand, allocate, checked_shape, is_foreign_device_array
+from .._arrays import Array, Operand, allocate, checked_shape
 from .._backends import Launch
-from .._engine import OVERWRITE, READ, WRITES, Access, Future, Step, Tracker, Work
-from .._memory import View, host_view
+from .._engine import OVERWRITE, READ, WRITES, Access, Step, Work
+from .._memory import View
 from .._runtime import Context, Scope, Task, futures_of, handle_of
-from . import fields, functions, values
+from . import fields, functions
 from .binder import Launcher
 from .containers import unmarked
 from .elements import element
 from .indirect import Indirect
 from .operands import copyable
-from .refusals import not_an_array
 from .submission import name_of, submit
 
 #: Of a strided array in `uses`, the simulator's judge is told this many rows.
@@ -117,75 +115,39 @@ def clear(context: Context, scope: Scope, array: Array) -> None:
     submit(context, scope, "zeros", [step], (), arrays=[array])
 
 
-def to_host(
-    context: Context, scope: Scope, array: Any, after: Any, name: Any
-) -> Task[NDArray[Any]]:
-    earlier, name = futures_of(context, after), name_of(name, "to_host")
-    steps, result = plan_download(context, array, name)
-    return submit(context, scope, name, steps, earlier, value=result)
-
-
-def plan_download(context: Context, array: Any, name: str) -> tuple[list[Step], NDArray[Any]]:
-    if isinstance(array, np.ndarray):
-        raise TypeError(f"{name}: the array is on the host already")
-    src = copyable(context, name, "the array", array, READ).view
-    result = np.empty(src.shape, src.dtype)
-    pair = host_view(result, Tracker()), src  # No other task knows the result.
-    return context.runtime.copier.plan_copy([pair], name, max(src.device, 0)), result
-
-
-def to_device(context: Context, scope: Scope, host: Any) -> Array:
-    if isinstance(host, Array):
-        raise TypeError("to_device: the array is on a device already; use sched.copy")
-    if is_foreign_device_array(host):
-        raise not_an_array("to_device: the array", host)
-    values.refuse_endless(host)
-    src = copyable(context, "to_device", "the array", np.asanyarray(host), READ).view
-    earlier = _failed_writers(context, src)
-    array = allocate(scope.state, src.shape, src.dtype)
-    step = context.runtime.copier.plan_snapshot(array._view, src, "to_device")
-    submit(context, scope, "to_device", [step], earlier)
-    return array
-
-
-def _failed_writers(context: Context, view: View) -> tuple[Future, ...]:
-    """A snapshot reads poisoned bytes now, and its upload never will, so that must follow these."""
-    for access in view.accesses(READ):
-        for twin in (access, access.shadow()) if context.check else (access,):
-            writers, failure = context.engine.blockers(twin)
-            futures = [writer.future for writer in writers]
-            if not all(future is not None and future._finished for future in futures):
-                raise ValueError(
-                    "to_device: an unfinished task writes the array; await it, or use sched.copy"
-                )
-            if futures:  # They will never run, but poison their bytes only when they are done.
-                failure = max(filter(None, futures), key=lambda one: one._number)._failure
-            if failure is not None:
-                return (Future(failure.name, failure=failure),)
-    return ()
-
-
 def replay(context: Context, scope: Scope, steps: list[Step], after: Any, name: Any) -> Task[None]:
     earlier = futures_of(context, after)
     return submit(context, scope, name_of(name, "replay"), steps, earlier)
 
 
 def run_on_host(
-    context: Context, fn: Callable[..., Any], args: Sequence[Any], uses: Any, after: Any, name: Any
+    context: Context,
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Any,
+    uses: Any,
+    after: Any,
+    name: Any,
 ) -> Task[Any]:
     scope = context.admit("run_on_host").off_stream()
     name = name_of(name, functions.function_name("run_on_host", fn))
-    call = functions.Call(context, name, fn, args, uses)
+    call = functions.Call(context, name, fn, args, kwargs, uses)
     step = functions.host_function(context, call)
     return submit(context, scope, name, [step], futures_of(context, after), call.operands)
 
 
 def run_on_stream(
-    context: Context, fn: Callable[..., Any], args: Sequence[Any], uses: Any, after: Any, name: Any
+    context: Context,
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Any,
+    uses: Any,
+    after: Any,
+    name: Any,
 ) -> Task[Any]:
     scope = context.admit("run_on_stream")
     name = name_of(name, functions.function_name("run_on_stream", fn))
-    call = functions.Call(context, name, fn, args, uses)
+    call = functions.Call(context, name, fn, args, kwargs, uses)
     step = functions.stream_function(context, scope, name, call)
     return submit(context, scope, name, [step], futures_of(context, after), call.operands)
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._arrays import Array, reached
+from .._arrays import Array, reached, tensors
 from .._backends import Parameter
 from .._engine import READ, Access, Tracker
 from .._memory import View, host_view
@@ -56,16 +56,24 @@ class Indirect(Arguments):
         return tuple(access for table, _ in self._uploads for access in table.accesses(READ))
 
     def _resolve(self, place: int, parameter: Parameter, label: str) -> None:
-        value, mode = unmarked(self.args[place])
+        value, mode = self._unmarked(self.args[place], None, label)
         if isinstance(value, list | tuple) and parameter.entry is not None:
-            entries = [(*unmarked(one, mode), f"{label}[{n}]") for n, one in enumerate(value)]
-            self._tables[place] = [self._entry(parameter.entry, *entry) for entry in entries]
+            self._tables[place] = [
+                self._entry(parameter.entry, one, mode, f"{label}[{n}]")
+                for n, one in enumerate(value)
+            ]
         elif self._is_pinned(value) and parameters.takes_arrays(parameter):
             self.args[place] = parameters.Address(self._point(parameter, value, mode, label))
         elif parameter.kind in ("struct", "untyped") and not isinstance(value, Array):
             data = parameters.packed(parameter, value, f"{self._call}: {label}")
             for address in parameters.words_in(parameter, value, data):
                 self._follow(address, f"the array at an address in {label}")
+
+    def _unmarked(self, value: Any, mode: int | None, label: str) -> tuple[Any, int | None]:
+        value, mode = unmarked(value, mode)
+        if tensors.is_on_host(value) and value.ndim:
+            value = tensors.host_array(value, self._call, label, written=True)
+        return value, mode
 
     def _is_pinned(self, value: object) -> bool:
         if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
@@ -74,6 +82,7 @@ class Indirect(Arguments):
         return self._context.runtime.pinned.holds(view.address, view.address + 1)
 
     def _entry(self, parameter: Parameter, value: object, mode: int | None, label: str) -> int:
+        value, mode = self._unmarked(value, mode, label)
         if isinstance(value, Array) or self._is_pinned(value):
             return self._point(parameter, value, mode, label)
         data = parameters.packed(parameter, value, f"{self._call}: {label}")  # Only None passes.

@@ -9,9 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from numpy.typing import DTypeLike
-
-from .._arrays import Array, checked_dtype
+from .._arrays import Array, DType, checked_dtype
 from .._backends import Backend, CacheConfig, Function, Library, Program
 from .._engine import Access
 from .._memory import View
@@ -118,7 +116,7 @@ class Module:
     def __iter__(self) -> Iterator[str]:
         return iter(self._kernels)
 
-    def symbol(self, name: str, dtype: DTypeLike, *, mutable: bool | None = None) -> Array:
+    def symbol(self, name: str, dtype: DType, *, mutable: bool | None = None) -> Array:
         """Return a global of the current device as a 1-D array.
 
         Kernels read a constant global, and read and write any other that they can reach.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, Operand, checked_dtype, is_foreign_device_array, view_of_host
+from .._arrays import Array, Operand, checked_dtype, is_foreign_device_array, tensors, view_of_host
 from .._engine import READ, UPDATE, WRITES, Access
 from .._runtime import Context, DeviceState, Scope
 from .containers import Spot, transform, unmarked
@@ -19,13 +19,15 @@ def operand(context: Context, call: str, label: object, value: Any, mode: int) -
         refuse_array(context, call, label, value, mode)
         return Operand(value._view, mode, label, value._allocation is not None)
     if not isinstance(value, np.ndarray):
-        raise not_an_array(f"{call}: {label}", value)
+        if not tensors.is_on_host(value):
+            raise not_an_array(f"{call}: {label}", value)
+        value = tensors.host_array(value, call, label, bool(mode & WRITES))
     if mode & WRITES and not value.flags.writeable:
         raise ValueError(f"{call}: {label} is read-only")
     return Operand(view_of_host(context, value), mode, label)
 
 
-def copyable(context: Context, call: str, label: str, value: Any, mode: int) -> Operand:
+def copyable(context: Context, call: str, label: object, value: Any, mode: int) -> Operand:
     """Like `operand`, for an array whose bytes are to be moved."""
     value, marked = unmarked(value, mode)
     if marked != mode:
@@ -52,9 +54,9 @@ class Arguments:
         if uses is not None:
             self._add_uses(uses)
 
-    def bare(self, value: Any, label: str) -> Any:
+    def bare(self, value: Any, label: str, mode: int | None = None) -> Any:
         """Find the arrays in an argument, and return it without its marks."""
-        return transform(value, self._find, label)
+        return transform(value, self._find, label, mode=mode)
 
     def add(self, array: Array | np.ndarray[Any, Any], label: object, mode: int | None) -> Operand:
         if mode is None:
@@ -85,6 +87,8 @@ class Arguments:
                 self.add(value, spot, spot.mode)
         elif isinstance(value, np.ndarray):
             self.add(value, spot, spot.mode)
+        elif tensors.is_on_host(value):
+            self.add(tensors.extent(value), spot, spot.mode)
         elif not spot.loose and is_foreign_device_array(value):
             raise not_an_array(f"{self._call}: {spot}", value)
         return value
@@ -93,6 +97,8 @@ class Arguments:
         def find(value: Any, spot: Spot) -> Any:
             if isinstance(value, Array | np.ndarray):
                 self.add(value, spot, spot.mode)
+            elif tensors.is_on_host(value):
+                self.add(tensors.extent(value), spot, spot.mode)
             elif not spot.loose:
                 raise not_an_array(f"{self._call}: {spot}", value)
             return value

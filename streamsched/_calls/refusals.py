@@ -17,6 +17,6 @@ def not_an_array(label: str, value: object) -> TypeError:
 def refuse_array(context: Context, call: str, label: object, array: Array, mode: int) -> None:
     """Raise if a task of this scheduler cannot use a device array in this way."""
     if array._state.context is not context:
-        raise ValueError(f"{call}: {label} belongs to another scheduler")
+        raise ValueError(f"{call}: {label} belongs to another scheduler; pass sched.wrap(array)")
     if mode & WRITES and array._readonly:
         raise ValueError(f"{call}: {label} is read-only")

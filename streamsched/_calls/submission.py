@@ -22,6 +22,7 @@ class Captured(NamedTuple):
 
 class Capture(Collector):
     def __init__(self) -> None:
+        super().__init__()
         self.tasks: list[Captured] = []
         self.places: dict[Future, int] = {}
         self._last_on_stream: dict[int, int] = {}

@@ -1,15 +1,22 @@
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar, overload, type_check_only
 
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from _typeshed import DataclassInstance
+from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
-from .._arrays import Array
+from .._arrays import Array, DType
 from .._runtime import After, Context, Task
 from .kernel import Kernel
 
 _Shape: TypeAlias = int | Sequence[int]
-_Memory: TypeAlias = Array | NDArray[Any]
+_Memory: TypeAlias = Array | NDArray[Any] | _Tensor
+_K = TypeVar("_K")
+_Dataclass = TypeVar("_Dataclass", bound=DataclassInstance)
+
+@type_check_only
+class _Tensor(Protocol):
+    def data_ptr(self) -> int: ...
 
 @disjoint_base
 class Recording:
@@ -48,15 +55,38 @@ class Submitter:
     ) -> Task[None]:
         """Set every element of an array."""
 
+    @overload
     def to_host(
         self, array: Array, *, after: After = None, name: str | None = None
     ) -> Task[NDArray[Any]]:
-        """Download into a new NumPy array."""
+        """Download an array, or each one in a container or in a task's result, in one task."""
 
+    @overload
+    def to_host(
+        self, array: dict[_K, Array], *, after: After = None, name: str | None = None
+    ) -> Task[dict[_K, NDArray[Any]]]: ...
+    @overload
+    def to_host(
+        self, array: list[Array], *, after: After = None, name: str | None = None
+    ) -> Task[list[NDArray[Any]]]: ...
+    @overload
+    def to_host(
+        self, array: object, *, after: After = None, name: str | None = None
+    ) -> Task[Any]: ...
+    @overload
     def to_device(self, host: ArrayLike) -> Array:
-        """Return a new array, with the upload of a snapshot of `host` submitted."""
+        """Return a new array, with the upload of a snapshot of `host` submitted.
 
-    def empty(self, shape: _Shape, dtype: DTypeLike) -> Array:
+        A mapping or a dataclass comes back with each of its arrays uploaded.
+        """
+
+    @overload
+    def to_device(self, host: dict[_K, NDArray[Any]]) -> dict[_K, Array]: ...
+    @overload
+    def to_device(self, host: Mapping[_K, object]) -> Mapping[_K, Any]: ...
+    @overload
+    def to_device(self, host: _Dataclass) -> _Dataclass: ...
+    def empty(self, shape: _Shape, dtype: DType) -> Array:
         """Return an uninitialised array on the current device."""
 
     def replay(

@@ -2,7 +2,8 @@
 """The calls that a program makes most, as a base class of `Scheduler`.
 
 Each builds its one step itself when its arrays are packed and nothing captures or checks it.
-Anything else goes to the function of the same name in `general`, as does every error.
+Anything else goes to the function of the same name in `general`, or to `uploads` or `downloads`, as
+does every error.
 """
 
 cimport numpy as cnp
@@ -17,7 +18,7 @@ from streamsched._calls.binder cimport KernelBase, Launcher, Loan, pack
 from streamsched._engine.core cimport CStep, Blockers
 from streamsched._engine.future cimport Future, Payload
 from streamsched._engine.row cimport Row, Tracker, new_access
-from streamsched._memory.blocks cimport Allocation, BlockCache, Slot, Slots
+from streamsched._memory.blocks cimport Allocation, BlockCache, Slot, Slots, aligned
 from streamsched._memory.view cimport View
 from streamsched._plan cimport (
     CAccess,
@@ -27,6 +28,7 @@ from streamsched._plan cimport (
     Route,
     add_access,
     excludes,
+    max_weight,
     reads,
     writes,
 )
@@ -34,7 +36,7 @@ from streamsched._runtime.admission cimport Admission, Scope
 
 from .._arrays import Array, checked_dtype, dlpack
 from .._runtime import futures_of
-from . import general
+from . import downloads, general, uploads
 
 cnp.import_array()
 
@@ -123,7 +125,7 @@ cdef class Submitter:
         return _start(context, scope, "fill" if name is None else name, step, loan, after)
 
     def to_host(self, array, *, after=None, name=None):
-        """Download into a new NumPy array."""
+        """Download an array, or each one in a container or in a task's result, in one task."""
         cdef Admission context = _opened(self)
         cdef Scope scope = context.admit("to_host")
         cdef View view = _packed(context, array, reads)
@@ -134,7 +136,7 @@ cdef class Submitter:
         if plain and view.nbytes <= _SMALL and not self._copies_pageable:
             slot = self._slots.take(view.nbytes)
         if slot is None and not (plain and self._copies_pageable):
-            return general.to_host(context, scope, array, after, name)
+            return downloads.to_host(context, scope, array, after, name)
         cdef cnp.ndarray result = _empty(view.shape, view.dtype)
         cdef void* target = cnp.PyArray_DATA(result)
         cdef Payload payload = slot
@@ -151,27 +153,19 @@ cdef class Submitter:
     def to_device(self, host):
         """Return a new array, with the upload of a snapshot of `host` submitted.
 
-        The snapshot is taken on this thread, so for big inputs prefer `empty` and `copy`.
+        A mapping or a dataclass comes back with each of its arrays uploaded. The snapshot is taken
+        on this thread, so for big inputs prefer `empty` and `copy`.
         """
         cdef Admission context = _opened(self)
         cdef Scope scope = context.admit("to_device")
-        cdef CStep step
-        cdef Slot slot = None
-        cdef ArrayBase array = None
-        if _is_packed_numpy(host) and not context.check and _is_settled(self, <cnp.ndarray>host):
-            slot = self._slots.take(cnp.PyArray_NBYTES(<cnp.ndarray>host))
-        if slot is not None:
-            array = _from_cache(scope, host.shape, (<cnp.ndarray>host).descr, slot.nbytes)
-        if array is None:
-            slot = None
-            return general.to_device(context, scope, host)
-        cdef View view = array._view
-        cdef uint64_t staged = slot.block.address
-        memcpy(<void*>staged, cnp.PyArray_DATA(<cnp.ndarray>host), view.nbytes)
-        _describe_copy(step, view.address, view.device, staged, host_memory, view.nbytes)
-        add_access(step.accesses, view.place, _OVERWRITE)
-        _start(context, scope, "to_device", step, slot, None)
-        return array
+        if _is_packed_numpy(host):
+            result = self.empty(host.shape, (<cnp.ndarray>host).descr)
+            placed = [(result, host, "the array")]
+        else:
+            result, placed = uploads.place_all(self.empty, host)
+        if placed and (context.check or not _snapshot(self, scope, placed)):
+            uploads.snapshot(context, scope, placed)
+        return result
 
     def empty(self, shape, dtype):
         """Return an uninitialised array on the current device."""
@@ -264,6 +258,30 @@ cdef bint _is_settled(Submitter submitter, cnp.ndarray array) except -1:
     return found.tasks.empty() and not found.poison.get()
 
 
+cdef bint _snapshot(Submitter submitter, Scope scope, list placed) except -1:
+    """Upload packed arrays through one slot, as one task, if they fit."""
+    cdef CStep step
+    cdef View view
+    cdef uint64_t nbytes = 0
+    for array, source, _ in placed:
+        view = _packed(submitter._context, array, _OVERWRITE)
+        if view is None or not _is_packed_numpy(source) or not _is_settled(submitter, source):
+            return False
+        nbytes += aligned(view.nbytes)
+    cdef Slot slot = submitter._slots.take(nbytes) if len(placed) <= max_weight else None
+    if slot is None:
+        return False
+    cdef uint64_t staged = slot.block.address
+    for array, source, _ in placed:
+        view = (<ArrayBase>array)._view
+        memcpy(<void*>staged, cnp.PyArray_DATA(<cnp.ndarray>source), view.nbytes)
+        _describe_copy(step, view.address, view.device, staged, host_memory, view.nbytes)
+        add_access(step.accesses, view.place, _OVERWRITE)
+        staged += aligned(view.nbytes)
+    _start(submitter._context, scope, "to_device", step, slot, None)
+    return True
+
+
 cdef ArrayBase _from_cache(Scope scope, tuple shape, cnp.dtype dtype, uint64_t nbytes):
     cdef Allocation allocation = scope.state.allocator.take(nbytes, nbytes)
     if allocation is None:
@@ -296,10 +314,10 @@ cdef cnp.ndarray _empty(tuple shape, cnp.dtype dtype):
 cdef int _describe_copy(
     CStep& step, uint64_t dst, int dst_device, uint64_t src, int src_device, uint64_t nbytes
 ) except -1:
-    step.commands.resize(1)
-    cdef CCopy* copy = &step.commands[0].make_copy()
+    step.commands.resize(step.weight + 1)
+    cdef CCopy* copy = &step.commands[step.weight].make_copy()
     copy[0] = CCopy(dst, src, nbytes, 1, 0, 0, dst_device, src_device)
-    step.device, step.weight = max(dst_device, src_device), 1
+    step.device, step.weight = max(dst_device, src_device), step.weight + 1
     step.route = (
         Route.upload if src_device == host_memory
         else Route.download if dst_device == host_memory

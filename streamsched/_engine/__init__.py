@@ -1,7 +1,7 @@
 """Runs steps as if in order. It knows no arrays and no event loop. Start at machine.h."""
 
 from .books import ABORTED
-from .engine import Blocker, Engine
+from .engine import Blocker, Engine, Stage, Wait
 from .failures import log_failure, report
 from .future import Failure, Future, Members
 from .row import (
@@ -49,8 +49,10 @@ __all__ = [
     "Route",
     "Row",
     "SerialWorker",
+    "Stage",
     "Step",
     "Tracker",
+    "Wait",
     "Work",
     "host_step",
     "log_failure",

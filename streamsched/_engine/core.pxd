@@ -1,4 +1,4 @@
-from libc.stdint cimport int16_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int16_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
@@ -87,6 +87,27 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         vector[Blocker] tasks
         Ref[Cause] poison
 
+    enum class State(uint8_t):
+        pass
+
+    enum class Reason "streamsched::Wait::Reason"(uint8_t):
+        pass
+
+    cppclass Run:
+        int64_t start, stop
+
+    cppclass CWait "streamsched::Wait":
+        Ticket* ticket
+        Reason reason
+        Run bytes, whole
+
+    cppclass CStage "streamsched::Stage":
+        Ticket* ticket
+        State state
+        Work work
+        int stream
+        vector[CWait] waits
+
     cppclass Job:
         Node* node
         Ticket* ticket
@@ -123,12 +144,13 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         int borrow(int) except +
         void give_back(int) except +
         cbool watch(Ticket&, shared_ptr[Bell]) except +
-        void unwatch(Ticket&) except +
+        void unwatch(Ticket&, const Bell*) except +
         void signal(Ticket&) except +
         cbool relieve_with(Ticket&) except +
         void lie_down(Ticket&) except +
         void sleep_on(const Ticket&) except +
         void drain() except +
+        cbool is_drained()
         cbool take_job(Worker&, Job&) except +
         Job job_of(Node&)
         void record_job(const Job&) except +
@@ -138,6 +160,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         cbool pause() except +
         void attend() except +
         Snapshot snapshot() except +
+        vector[CStage] explain(const Ticket&) except +
         void trace(cbool, void (*)(Ticket*, cbool) noexcept nogil) except +
         double clock_offset(int) except +
         void validate() except +

@@ -34,8 +34,8 @@ bool Engine::submit(Ticket& ticket, Step* steps, std::size_t count,
                     const std::vector<Ticket*>& after) {
     bool taken = false;
     transact([&] {
-        taken = true;
-        machine_.submit(ticket, steps, count, after);
+        taken = !drained_;
+        if (taken) machine_.submit(ticket, steps, count, after);
     });
     return taken;
 }
@@ -130,7 +130,7 @@ bool Engine::watch(Ticket& ticket, std::shared_ptr<Bell> bell) {
     const Guard guard(lock_);
     if (ticket.finished) return false;
     apply([&] {
-        bell_ = std::move(bell);
+        bells_.emplace(&ticket, std::move(bell));
         ++outbox_.waiting;
         // Activity makes the polling eager again, which a further waiter is no reason for.
         if (ticket.waiters++ == 0) ++outbox_.activity;
@@ -138,10 +138,14 @@ bool Engine::watch(Ticket& ticket, std::shared_ptr<Bell> bell) {
     return true;
 }
 
-void Engine::unwatch(Ticket& ticket) {
+void Engine::unwatch(Ticket& ticket, const Bell* bell) {
     if (lock_.is_mine()) return;
     transact([&] {
-        if (ticket.waiters == 0) return;
+        const auto [first, last] = bells_.equal_range(&ticket);
+        const auto entry =
+            std::find_if(first, last, [&](const auto& one) { return one.second.get() == bell; });
+        if (entry == last) return;
+        bells_.erase(entry);
         --ticket.waiters;
         --outbox_.waiting;
     });
@@ -187,6 +191,7 @@ void Engine::drain() {
     sleepers_.wait(guard, [&] { return machine_.live() == 0 || dead_; });
     apply([&] {
         draining_ = false;
+        drained_ = true;
         --outbox_.waiting;
     });
 }
@@ -201,6 +206,11 @@ Snapshot Engine::snapshot() {
             outbox_.activity,
             in_flight,
             attended_};
+}
+
+std::vector<Stage> Engine::explain(const Ticket& ticket) {
+    const Guard guard(lock_);
+    return dead_ ? std::vector<Stage>() : machine_.explain(ticket);
 }
 
 void Engine::trace(bool active, Annotator annotate) {
@@ -228,7 +238,9 @@ void Engine::fail(const Status& status) {
     outbox_.press({Notice::Kind::fault, false, any_stream, nullptr, 0, nullptr, status});
     has_notices_.store(true, std::memory_order_release);
     sleepers_.notify_all();
-    if (bell_) bell_->ring();
+    for (const auto& [ticket, bell] : bells_) {
+        if (bell) bell->ring();
+    }
     call_courier();
 }
 
@@ -248,7 +260,7 @@ void Engine::abandon(double patience) {
 void Engine::bury() {
     const Guard guard(lock_);
     dead_ = true;
-    bell_.reset();
+    bells_.clear();
     machine_.bury();
 }
 

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <set>
+#include <unordered_map>
 
 #include "_engine/crew.h"
 #include "_engine/machine.h"
 
 namespace streamsched {
 
-/// Wakes an event loop, so that it takes the notices. It must not block.
+/// Wakes an event loop or a blocked thread, so that it takes the notices. It must not block.
 class Bell {
 public:
     virtual ~Bell() = default;
@@ -91,15 +92,16 @@ public:
 
     /// Rings when a ticket finishes; a null bell calls a worker. False if it already has finished.
     bool watch(Ticket& ticket, std::shared_ptr<Bell> bell);
-    void unwatch(Ticket& ticket);
+    void unwatch(Ticket& ticket, const Bell* bell);
     /// For a ticket without steps: finishes it now, with no notice, or when any other finishes.
     void signal(Ticket& ticket);
     bool relieve_with(Ticket& ticket);
     /// On a worker: counts it as waiting for a ticket, and then sleeps until that finishes.
     void lie_down(Ticket& ticket);
     void sleep_on(const Ticket& ticket);
-    /// Sleeps until no step is left.
+    /// Sleeps until no step is left, and takes none after that.
     void drain();
+    bool is_drained() const { return drained_; }
 
     // Threads
 
@@ -122,6 +124,7 @@ public:
     // Looking in
 
     Snapshot snapshot();
+    std::vector<Stage> explain(const Ticket& ticket);
     void trace(bool active, Annotator annotate);
     double clock_offset(int stream);
     void validate();
@@ -163,9 +166,11 @@ private:
     bool dead_ = false;
     bool stopped_ = false;
 
-    std::shared_ptr<Bell> bell_;
+    /// One for each waiter, since they may be on different threads.
+    std::unordered_multimap<const Ticket*, std::shared_ptr<Bell>> bells_;
     std::condition_variable_any sleepers_;
     bool draining_ = false;
+    std::atomic<bool> drained_{false};
 
     Crew host_crew_;
     /// One lasting thread for each stream's functions: cuBLAS keeps a workspace for each pair of

@@ -1,5 +1,6 @@
 """The engine's calls, for Python and for Cython. engine.h has the rules."""
 
+cimport cython
 from cpython.pystate cimport PyThreadState
 from libc.stdint cimport uint8_t
 from libcpp cimport bool as cbool
@@ -10,6 +11,8 @@ from collections import deque, namedtuple
 from streamsched._backends.native cimport Status
 from streamsched._engine.core cimport (
     CEngine,
+    CStage,
+    CWait,
     Interpreter,
     Job,
     Snapshot,
@@ -22,6 +25,7 @@ from streamsched._engine.future cimport Failure, Ledger, future_of
 from streamsched._engine.row cimport Access, Row
 from streamsched._plan cimport Role
 
+from .._errors import ClosedError
 from .books import ABORTED
 from .failures import error_of
 from .threads import Workers
@@ -41,7 +45,12 @@ Look = namedtuple(
 )
 #: `stream` is `ANY_STREAM` while it has no event, and `future` may then be `None`.
 Blocker = namedtuple("Blocker", "future stream external")
+#: As in explain.h, with names for the state and the reason.
+Stage = namedtuple("Stage", "future state work stream waits")
+Wait = namedtuple("Wait", "future reason bytes whole")
 
+cdef tuple _STATES = ("waiting", "ready", "running", "issued", "skipped")
+cdef tuple _REASONS = ("reads", "writes", "order", "turn")
 cdef object _annotate = None
 
 
@@ -56,6 +65,20 @@ cdef void _acquire_gil(void* state) noexcept nogil:
 
 cdef void _call_annotator(Ticket* ticket, cbool begins) noexcept with gil:
     _annotate(future_of(ticket), begins)
+
+
+@cython.final
+cdef class _Callback(Waiter):
+    cdef object function
+
+    cdef int wake(self, object chores) except -1:
+        chores.append(self.function)
+        return 0
+
+
+cdef object _wait_of(CWait& wait):
+    spans = (wait.bytes.start, wait.bytes.stop), (wait.whole.start, wait.whole.stop)
+    return Wait(future_of(wait.ticket), _REASONS[<uint8_t>wait.reason], *spans)
 
 
 cdef class Engine(Books):
@@ -108,6 +131,8 @@ cdef class Engine(Books):
                     tickets.push_back(&(<Future?>other).ticket)
             if self.native.get().submit(future.ticket, steps, count, tickets):
                 return self.hold(future)
+            if self.native.get().is_drained():
+                raise ClosedError("the scheduler is closed")
             self.deliver()
             self.abandon(ABORTED)  # If another thread is ending it, and has not said why yet.
         raise self.seen(self.fault)
@@ -224,8 +249,15 @@ cdef class Engine(Books):
     cdef int unwatch(self, Future future, Waiter waiter) except -1:
         if future.waiters is not None and future.waiters.pop(waiter, False) is None:
             if not self.forked:
-                self.native.get().unwatch(future.ticket)
+                self.native.get().unwatch(future.ticket, waiter.bell.get())
         return 0
+
+    def when_finished(self, Future future not None, function):
+        """Have a function called, now or on any thread. It must neither block nor raise."""
+        cdef _Callback callback = _Callback.__new__(_Callback)
+        callback.function = function
+        if not self.watch(future, callback):
+            function()
 
     cdef bint is_quiet(self) except -1:
         """Whether work is in flight and nobody waits, so that no thread of ours is awake."""
@@ -264,7 +296,7 @@ cdef class Engine(Books):
         return self.outcome(future)
 
     def drain(self):
-        """On a thread of its own: wait until no step is left."""
+        """On a thread of its own: wait until no step is left, and refuse any more."""
         with nogil:
             self.native.get().drain()
         self.deliver()
@@ -272,11 +304,17 @@ cdef class Engine(Books):
     # Errors
 
     cpdef object outcome(self, Future future):
-        """Return a finished future's value, or raise its error, which then counts as seen."""
+        """Return a finished future's value, or raise its error."""
         if future._failure is None:
             return future.value
+        raise self.error(future)
+
+    def error(self, Future future not None):
+        """Return a finished future's error, if it has one, which then counts as seen."""
+        if future._failure is None:
+            return None
         self.seen(future._failure)
-        raise error_of(future._name, future._failure, future.at_fault)
+        return error_of(future._name, future._failure, future.at_fault)
 
     def seen(self, Failure failure not None):
         """Return a failure's error, fit to be raised once more."""
@@ -366,6 +404,24 @@ cdef class Engine(Books):
             look.counts.records, look.counts.waits, look.counts.queries, look.live, look.waiting,
             look.working, look.activity, look.in_flight, look.attended,
         )
+
+    def explain(self, Future future not None):
+        """Return the stages of a future and of those that hold it up, down to the root."""
+        cdef vector[CStage] found
+        cdef list kept = []
+        cdef size_t at, place
+        if self.fault is None:
+            found = self.native.get().explain(future.ticket)
+        # The tickets last until the next delivery, which a collection could set off.
+        for at in range(found.size()):
+            for place in range(found[at].waits.size()):
+                kept.append(future_of(found[at].waits[place].ticket))
+        stages = []
+        for at in range(found.size()):
+            waits = [_wait_of(found[at].waits[place]) for place in range(found[at].waits.size())]
+            state, work = _STATES[<uint8_t>found[at].state], <uint8_t>found[at].work
+            stages.append(Stage(future_of(found[at].ticket), state, work, found[at].stream, waits))
+        return stages
 
     def validate(self):
         self.native.get().validate()

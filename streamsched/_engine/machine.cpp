@@ -279,11 +279,8 @@ void Machine::issue(Node& node, StreamState& stream) {
 
 void Machine::issued(Node& node) {
     nodes_.move(node, State::issued);
-    node.deps.clear();
-    node.step.commands.clear();
-    if (node.cause()) return;
-    node.step.accesses.clear();
-    unblock(node);
+    node.step.commands.clear();  // Its dependencies and accesses stay, for `explain`.
+    if (!node.cause()) unblock(node);
 }
 
 void Machine::unblock(Node& node) {
@@ -334,7 +331,7 @@ Handles Machine::events_of(const Handles& nodes) {
         const Node* node = node_of(handle);
         if (!node || node->state() != State::issued) continue;
         keep(handle);
-        std::for_each(node->deps.begin(), node->deps.end(), keep);  // Only a join still has any.
+        if (is_join(handle)) std::for_each(node->deps.begin(), node->deps.end(), keep);
     }
     return frontier;
 }

@@ -1,6 +1,7 @@
 // The state machine: every step goes from submission to done through here.
 #pragma once
 
+#include "_engine/explain.h"
 #include "_engine/issuer.h"
 #include "_engine/outbox.h"
 #include "_plan/placement.h"
@@ -55,6 +56,8 @@ public:
     bool is_urgent() const { return outbox_.waiting > 0 || live() > nodes_.count(State::issued); }
     /// After a fault, once nothing runs: gives back the events, and lets go of the trackers.
     void bury();
+    /// A task, the one that holds it up, and so on to one that nothing does.
+    std::vector<Stage> explain(const Ticket& ticket);
     /// Throws `std::logic_error` unless the queues and counts agree with the states.
     void validate();
 
@@ -97,6 +100,8 @@ private:
     void fail(Node& node, Ref<Cause> cause);
     void skip(Node& first, Cause& cause);
     static bool surely_poisons(const Node& culprit, const Node& node);
+
+    const Node* occupant(const Node& node);
 
     Outbox& outbox_;
     Nodes nodes_;

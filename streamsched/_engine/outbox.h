@@ -18,9 +18,9 @@ public:
     std::size_t working = 0;
     /// Counts submissions, new waiters and wake-ups.
     std::uint64_t activity = 0;
-    /// Whether a loop's waiter is to be woken, whether a sleeping worker is, and whether a notice
-    /// must not wait for either.
-    bool wakes_loop = false;
+    /// The tickets that have finished, and whose bells have not been rung.
+    std::vector<const Ticket*> awaited;
+    /// Whether a sleeping worker is to be woken, and whether a notice must not wait for a waiter.
     bool wakes_sleeper = false;
     bool pressing = false;
 
@@ -54,7 +54,7 @@ public:
             post({Notice::Kind::finished, own, any_stream, &ticket, cause->id});
         }
         if (ticket.waiters == 0) return;
-        wakes_loop = wakes_loop || ticket.waiters > ticket.sleepers;
+        if (ticket.waiters > ticket.sleepers) awaited.push_back(&ticket);
         wakes_sleeper = wakes_sleeper || ticket.sleepers > 0;
         waiting -= std::exchange(ticket.waiters, 0);
         working += std::exchange(ticket.sleepers, 0);

@@ -37,9 +37,15 @@ void Engine::dispatch() {
     if (std::exchange(outbox_.wakes_sleeper, false) || (draining_ && machine_.live() == 0)) {
         sleepers_.notify_all();
     }
-    const bool wakes_loop = std::exchange(outbox_.wakes_loop, false);
-    if (wakes_loop && bell_) bell_->ring();
-    if (std::exchange(outbox_.pressing, false) || (wakes_loop && !bell_)) call_courier();
+    for (const Ticket* ticket : outbox_.awaited) {
+        const auto [first, last] = bells_.equal_range(ticket);
+        for (auto entry = first; entry != last; ++entry) {
+            entry->second ? entry->second->ring() : call_courier();
+        }
+        bells_.erase(first, last);
+    }
+    outbox_.awaited.clear();
+    if (std::exchange(outbox_.pressing, false)) call_courier();
     if (!stopped_) summon_pollers();
 }
 

@@ -153,6 +153,14 @@ cdef class Row(Payload):
     def kept(self):
         return self._kept
 
+    def accesses(self, int mode):
+        """Return an access in one mode to each place that its steps touch."""
+        return [
+            new_access(self.steps[index].accesses[at].place, mode, None)
+            for index in range(self.steps.size())
+            for at in range(self.steps[index].accesses.size())
+        ]
+
 
 cdef int _translate(Row row, Driver driver, object step, CStep& native) except -1:
     cdef Access access

@@ -2,14 +2,15 @@
 
 from .addresses import AddressBook, Extent
 from .allocator import CachingAllocator, Export
-from .blocks import Allocation
+from .blocks import MAX_SLOT, Allocation
 from .copier import Copier
-from .host import ndarray_at, raw
+from .host import copy_on_host, ndarray_at, raw
 from .layout import Shape
 from .view import MAX_DIMENSIONS, View, host_view
 
 __all__ = [
     "MAX_DIMENSIONS",
+    "MAX_SLOT",
     "AddressBook",
     "Allocation",
     "CachingAllocator",
@@ -18,6 +19,7 @@ __all__ = [
     "Extent",
     "Shape",
     "View",
+    "copy_on_host",
     "host_view",
     "ndarray_at",
     "raw",

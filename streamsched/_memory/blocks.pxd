@@ -68,5 +68,8 @@ cdef class Slot(Payload):
 
 cdef class Slots:
     cdef FreeList _free_list
+    cdef Py_ssize_t _taken
+    cdef bint _closed
+    cdef object _keeper
 
     cpdef Slot take(self, uint64_t nbytes)

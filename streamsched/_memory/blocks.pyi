@@ -8,6 +8,8 @@ from .._engine import Engine, Future, Tracker
 from .._engine.future import Payload
 from .allocator import CachingAllocator
 
+MAX_SLOT: int
+
 @final
 class Allocation:
     cache: CachingAllocator
@@ -45,3 +47,4 @@ class Slot(Payload):
 class Slots:
     def __init__(self, address: int, size: int) -> None: ...
     def take(self, nbytes: int) -> Slot | None: ...
+    def close(self, keeper: object) -> None: ...

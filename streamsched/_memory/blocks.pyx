@@ -16,6 +16,7 @@ cdef uint64_t _SEGMENT = 2 << 20
 cdef uint64_t _MAX_SLACK = 7 << 20
 #: A copy up to this size may get a slot, and is then issued ahead like any other.
 cdef uint64_t _MAX_SLOT = 4 << 20
+MAX_SLOT = _MAX_SLOT
 
 
 @cython.final
@@ -216,6 +217,9 @@ cdef class Slot(Payload):
     def __dealloc__(self):
         if self._slots is not None:
             self._slots._free_list.give(self.block)
+            self._slots._taken -= 1
+            if not self._slots._taken:
+                self._slots._keeper = None
 
     @property
     def address(self):
@@ -236,11 +240,16 @@ cdef class Slots:
 
     cpdef Slot take(self, uint64_t nbytes):
         """Return a slot for `nbytes > 0`, if there is room."""
-        if nbytes > _MAX_SLOT:
+        if nbytes > _MAX_SLOT or self._closed:
             return None
         cdef Slot slot = Slot.__new__(Slot)
         slot.block = self._free_list.take(aligned(nbytes), _ANY)
         if not slot.block.size:
             return None
         slot._slots, slot.nbytes = self, nbytes
+        self._taken += 1
         return slot
+
+    def close(self, keeper):
+        """Give out no more, and hold `keeper` for as long as some thread may be filling one."""
+        self._closed, self._keeper = True, keeper if self._taken else None

@@ -42,6 +42,13 @@ class Mover:
     def is_pinned(self, view: View) -> bool:
         return bool(view.nbytes) and self._pinned.holds(*view.bounds)
 
+    def is_direct(self, view: View) -> bool:
+        """Whether the driver can copy a host view as it is, whoever has pinned it."""
+        if self._backend.copies_pageable or self.is_pinned(view):
+            return True
+        start, stop = view.bounds
+        return start < stop and all(map(self._backend.is_page_locked, (start, stop - 1)))
+
     def layout(self, dst: View, src: View) -> Layout:
         return Layout(dst, src, self.max_pitch)
 
@@ -51,7 +58,7 @@ class Mover:
             pairs = (dst.device, src.device), (src.device, dst.device)
             return {one for one, other in pairs if one == other or (one, other) in self._peers}
         host, other = (dst, src) if dst.device == HOST else (src, dst)
-        if other.device != HOST and (self._backend.copies_pageable or self.is_pinned(host)):
+        if other.device != HOST and self.is_direct(host):
             return {other.device}
         return set()
 

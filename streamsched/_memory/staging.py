@@ -37,6 +37,9 @@ class Staging:
         self.slots = Slots(start, _SLOT_BYTES)
         self._pairs = [start + _SLOT_BYTES + mover * 2 * CHUNK for mover in range(_MOVERS)]
 
+    def close(self) -> None:
+        self.slots.close(self._allocation.cache.export(self._allocation))
+
     def slot(self, like: View) -> View | None:
         """Return a packed twin of a view, which owns its slot, if there is room."""
         slot = self.slots.take(like.nbytes)

@@ -4,15 +4,43 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
 import threading
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Iterable
 from queue import SimpleQueue
 from typing import Any, Final
 
 import anyio
 import numpy as np
 
-END: Final = object()
+END: Final[Any] = object()
+
+
+def check_batches(batches: object) -> None:
+    if not isinstance(batches, Iterable | AsyncIterable) and not hasattr(batches, "__getitem__"):
+        raise TypeError(f"batches is an iterable, not {type(batches).__name__}")
+
+
+def refills(batches: Any) -> bool:
+    """Whether pulling a batch may change the one before."""
+    data = sys.modules.get("torch.utils.data")
+    if data is not None and type(batches) is data.DataLoader:
+        # Its workers send copies, and its own collation stacks into new tensors.
+        return not (batches.num_workers or batches.collate_fn is data.default_collate)
+    return not _is_listed(batches)
+
+
+def not_the_end(error: BaseException, culprit: str) -> BaseException:
+    """The caller's `async for` would take a `StopAsyncIteration` for the end of the batches."""
+    if not isinstance(error, StopAsyncIteration):
+        return error
+    wrapper = RuntimeError(f"{culprit} raised StopAsyncIteration")
+    wrapper.__cause__ = error
+    return wrapper
+
+
+def _is_listed(batches: object) -> bool:
+    return type(batches) in (list, tuple) or isinstance(batches, np.ndarray)
 
 
 class Source:
@@ -22,10 +50,11 @@ class Source:
     """
 
     def __init__(self, batches: Any) -> None:
-        #: Whether pulling a batch may change the one before.
-        self.refills = not (type(batches) in (list, tuple) or isinstance(batches, np.ndarray))
+        self.refills = refills(batches)
+        #: Whether pulling runs none of the user's code.
+        self.is_listed = _is_listed(batches)
         self._is_async = isinstance(batches, AsyncIterable)
-        self._has_thread = self.refills and not self._is_async
+        self._has_thread = not self.is_listed and not self._is_async
         self._batches = batches
         self._iterator: Any = None
         #: The event to set for each batch that is wanted, and then `None`.
@@ -53,7 +82,7 @@ class Source:
             if self._iterator is None:
                 self._iterator = aiter(self._batches)
             return await anext(self._iterator, END)
-        if not self.refills:
+        if self.is_listed:
             return self._next()
         self._is_idle = False
         self._requests.put(ready := anyio.Event())

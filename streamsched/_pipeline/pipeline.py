@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 import anyio
 import numpy as np
 from anyio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled
+from numpy.typing import NDArray
 
 from .._arrays import Array, Operand
-from .._calls import Submitter, copyable, general, submit, transform
-from .._engine import ANY_STREAM, READ, Future, Step
+from .._calls import Spot, Submitter, copyable, downloads, general, submit, transform, uploads
+from .._engine import ANY_STREAM, READ, Future
 from .._memory import View
 from .._runtime import Collector, Context, Task, raise_first, wait, wait_for_all
-from .batches import END, Source
+from .batches import END, Source, not_the_end
 from .results import PinnedResults
+from .uploads import upload_lent
 
 #: Upload, kernels and download.
 _STAGES: Final = 3
 #: Pinned memory is scarce, and a deeper pipeline gains nothing from more.
 _MOST_PINNED: Final = 64
+_CULPRIT: Final = "the pipeline's step, or a task of it,"
 
 
 class _Flight(NamedTuple):
@@ -41,17 +45,24 @@ class _Results:
     """One async task feeds batches in, while the caller's takes results out."""
 
     def __init__(
-        self, sched: Submitter, context: Context, step: Callable[..., Any], batches: Any, depth: int
+        self,
+        sched: Submitter,
+        context: Context,
+        step: Callable[..., Any],
+        batches: Any,
+        depth: int,
+        deep: bool,
     ):
         self._sched = sched
         self._context = context
         self._step = step
+        self._deep = deep
         self._source = Source(batches)
         # The caller holds one result, and often still the one before.
         self._pinned = PinnedResults(self._context, min(depth, _MOST_PINNED) + 2)
         self._slots = anyio.Semaphore(depth, fast_acquire=True)
         # Nobody can tell when a list is read.
-        self._looks_ahead = depth > 1 and not self._source.refills and not self._context.check
+        self._looks_ahead = depth > 1 and self._source.is_listed and not self._context.check
         device = self._context.scope.state.number
         streams = sum(one[:2] == (device, "compute") for one in self._context.runtime.streams)
         self._has_streams = depth <= streams
@@ -91,9 +102,9 @@ class _Results:
         try:
             raise_first(self._context.engine, flight.tasks.futures())
         except StopAsyncIteration as error:
-            raise _not_the_end(error) from error
+            raise not_the_end(error, _CULPRIT) from error
         await cancel_shielded_checkpoint()  # The next batch goes in before the caller gets busy.
-        return _map(flight.downloads, _result_of)
+        return self._map(flight.downloads, _result_of)
 
     async def _finish(self, flight: _Flight) -> None:
         for future in reversed(flight.tasks.futures()):
@@ -123,7 +134,7 @@ class _Results:
                 if batch is END:
                     self._ending = StopAsyncIteration()
                     return
-                readers = await self._start(batch if isinstance(batch, tuple) else (batch,), early)
+                readers = await self._start(batch, early)
                 del batch
                 self._news.set()
                 if self._source.refills:
@@ -131,37 +142,55 @@ class _Results:
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:
-            self._ending = _not_the_end(error) if isinstance(error, StopAsyncIteration) else error
+            self._ending = not_the_end(error, _CULPRIT)
         finally:
             self._news.set()
 
-    async def _start(self, parts: Sequence[Any], early: bool) -> list[Future]:
+    async def _start(self, batch: Any, early: bool) -> list[Future]:
         """Submit one batch. Return the futures that read the source's arrays."""
         readers: list[Future] = []
         blocks: list[int] = []
         with self._context.collecting() as tasks:
             self._stranded = tasks
             if early:
-                parts = [self._upload_early(part, blocks) for part in parts]
+                batch = self._move(batch, partial(self._upload_early, blocks))
                 await self._take_slot()
-            returned = self._step(*[self._upload(part, readers, blocks) for part in parts])
+            batch = self._move(batch, partial(self._upload, readers, blocks))
+            returned = self._step(*batch) if isinstance(batch, tuple) else self._step(batch)
             if inspect.iscoroutine(returned):
                 returned = await returned
-            downloads = _map(returned, self._download)
+            del batch
+            results = self._map(returned, self._download)
         self._stranded = None
-        self._flights.append(_Flight(tasks, downloads, blocks))
+        self._flights.append(_Flight(tasks, results, blocks))
         return readers
 
-    def _upload_early(self, part: Any, blocks: list[int]) -> Any:
+    def _move(self, batch: Any, move: Callable[[NDArray[Any], object], Array | None]) -> Any:
+        """Return a batch with each host array moved, unless `move` declines."""
+
+        def part(value: Any, label: object) -> Any:
+            source = uploads.movable(value, "pipeline", label) if self._deep else value
+            array = move(source, label) if isinstance(source, np.ndarray) else None
+            return value if array is None else array
+
+        if self._deep:
+            return transform(batch, part, "batch", fresh=True)
+        if isinstance(batch, tuple):
+            return tuple(part(value, "a batch") for value in batch)
+        return part(batch, "a batch")
+
+    def _map(self, returned: Any, convert: Callable[[Any, Spot], Any]) -> Any:
+        # Fresh, since the step may use its list again for the next batch.
+        return transform(returned, convert, "the result", deep=self._deep, fresh=True)
+
+    def _upload_early(self, blocks: list[int], part: NDArray[Any], label: object) -> Array | None:
         """Upload into the oldest batch's memory, after that batch, if the step has let go of it.
 
         The depth and the memory stay the same, but the copy engine need not wait for the loop.
         """
-        if not isinstance(part, np.ndarray):
-            return part
         context, oldest = self._context, self._flights[0]
         scope = context.admit()
-        state, source = scope.state, copyable(context, "pipeline", "a batch", part, READ).view
+        state, source = scope.state, copyable(context, "pipeline", label, part, READ).view
         for serial in oldest.blocks:
             block = state.allocator.take_over(serial, source.nbytes, oldest.tasks.futures())
             if block is not None:
@@ -174,37 +203,34 @@ class _Results:
                 submit(context, scope, "upload", steps, ())
                 blocks.append(block.serial)
                 return Array(state, view, block)
-        return part
+        return None
 
-    def _upload(self, part: Any, readers: list[Future], blocks: list[int]) -> Any:
-        if not isinstance(part, np.ndarray):
-            return part
+    def _upload(
+        self, readers: list[Future], blocks: list[int], part: NDArray[Any], label: object
+    ) -> Array:
         context = self._context
         scope = context.admit()
-        source = copyable(context, "pipeline", "a batch", part, READ).view
-        array = self._sched.empty(part.shape, part.dtype)
+        source = copyable(context, "pipeline", label, part, READ).view
+        array = uploads.place(self._sched.empty, part, "pipeline", label).array
         if array._allocation is not None:
             blocks.append(array._allocation.serial)
-        steps: list[Step] = []
         if self._source.refills and not context.check:
-            # Even from pinned memory: the source can then go on while the upload runs.
-            steps = context.runtime.copier.through_slot(array._view, source)
-        if steps:
-            readers.append(context.engine.submit("upload", steps[:1]))
-            submit(context, scope, "upload", steps[1:], (readers[-1],))
+            readers += upload_lent(context, scope, array, source)
         else:
             readers.append(self._sched.copy(array, part, name="upload"))
         return array
 
-    def _download(self, returned: Any) -> Any:
+    def _download(self, returned: Any, spot: Spot) -> Any:
         if not isinstance(returned, Array):
-            return returned
+            moves = self._deep and (isinstance(returned, Task) or downloads.is_downloaded(returned))
+            return self._sched.to_host(returned, name="download") if moves else returned
         context = self._context
         scope = context.admit()
         result = self._pinned.take(returned)
         borrowed: list[Operand] = []
         if result is None:
-            steps, result = general.plan_download(context, returned, "download")
+            found = downloads.Downloads(context, "download", returned, str(spot))
+            steps, result = found.steps(), found.result
         else:
             pair = "the destination", "the source", result, returned
             steps, borrowed = general.plan_copy(context, scope, [pair], "download")
@@ -230,9 +256,14 @@ class _Results:
 
 @asynccontextmanager
 async def pipeline(
-    sched: Submitter, context: Context, step: Callable[..., Any], batches: Any, depth: int
+    sched: Submitter,
+    context: Context,
+    step: Callable[..., Any],
+    batches: Any,
+    depth: int,
+    deep: bool,
 ) -> AsyncIterator[AsyncIterator[Any]]:
-    results = _Results(sched, context, step, batches, depth)
+    results = _Results(sched, context, step, batches, depth, deep)
     passing: BaseException | None = None
     try:
         async with anyio.create_task_group() as feeder:
@@ -252,17 +283,5 @@ async def pipeline(
         raise passing
 
 
-def _result_of(value: Any) -> Any:
+def _result_of(value: Any, _: Spot) -> Any:
     return value.result() if isinstance(value, Task) else value
-
-
-def _not_the_end(error: StopAsyncIteration) -> RuntimeError:
-    """Raised as it is, the caller's `async for` would take it for the end of the batches."""
-    wrapper = RuntimeError("the pipeline's step, or a task of it, raised StopAsyncIteration")
-    wrapper.__cause__ = error
-    return wrapper
-
-
-def _map(returned: Any, convert: Callable[[Any], Any]) -> Any:
-    # Fresh, since the step may use its list again for the next batch.
-    return transform(returned, lambda value, _: convert(value), "a result", deep=False, fresh=True)

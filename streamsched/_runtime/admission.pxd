@@ -12,6 +12,8 @@ cdef class DeviceState:
 
 
 cdef class Collector(Members):
+    cdef bint _open, _children
+    cdef unsigned long _thread
     cdef object _owner, _current
 
     cpdef bint is_mine(self) except -1
@@ -24,6 +26,7 @@ cdef class Scope:
     cdef readonly bint chosen
     cdef Collector _capture
 
+    cdef tuple collecting(self)
     cdef Collector capturing(self)
 
 
@@ -36,11 +39,11 @@ cdef class Admission:
     cdef public Py_ssize_t symbols
     cdef object _task_type
     cdef Py_ssize_t _max_pending
-    cdef unsigned long _thread
 
     cdef Scope current(self)
     cpdef Scope admit(self, str live_call=*)
     cpdef int require_usable(self) except -1
+    cpdef int refuse_function(self) except -1
     cdef Future start(
         self, str name, CStep* steps, size_t count, Payload payload, Scope scope, tuple after
     )

@@ -7,14 +7,20 @@ from libcpp.vector cimport vector
 
 from contextvars import ContextVar
 
-from anyio.lowlevel import current_token
-
 from streamsched._engine.core cimport Work, any_stream
 from streamsched._engine.future cimport instantiate
 from streamsched._engine.row cimport Row
 
 from .._errors import BacklogError, ClosedError
 from .waiting import task_identifier
+
+
+cdef extern from *:
+    """
+    static thread_local void* streamsched_serving = nullptr;
+    """
+    # The scheduler for which this thread is running a user's function.
+    void* _serving "streamsched_serving"
 
 
 @cython.final
@@ -26,21 +32,27 @@ cdef class DeviceState:
 
 
 cdef class Collector(Members):
-    """Gathers one async task's submissions, for a group or a capture.
+    """Gathers the submissions of one async task, or else of one thread, for a group or a capture.
 
     Tasks started inside the block inherit the scope, even past its end, hence the owner.
     """
 
-    def __cinit__(self):
-        self._current = task_identifier()
-        self._owner = self._current()
+    def __init__(self, bint children=False):
+        self._open, self._children = True, children
+        self._thread, self._current = PyThread_get_thread_ident(), task_identifier()
+        if self._current is not None:
+            self._owner = self._current()
 
     def close(self):
-        self._owner = self._current = None
+        self._open, self._owner, self._current = False, None, None
 
     cpdef bint is_mine(self) except -1:
+        if self._children or not self._open:
+            return self._open
+        if self._thread != PyThread_get_thread_ident():
+            return False
         try:
-            return self._owner is not None and self._current() is self._owner
+            return self._current is None or self._current() is self._owner
         except RuntimeError:  # A callback of the loop's, outside any task.
             return False
 
@@ -62,7 +74,7 @@ cdef class Scope:
 
     def in_group(self, Collector group not None):
         cdef Scope scope = _copy(self)
-        scope.groups = (*[outer for outer in self.groups if outer.is_mine()], group)
+        scope.groups = (*self.collecting(), group)
         return scope
 
     def in_capture(self, Collector capture not None):
@@ -81,6 +93,13 @@ cdef class Scope:
     def capture(self):
         return self.capturing()
 
+    cdef tuple collecting(self):
+        """Return the groups that take what the caller submits."""
+        for group in self.groups:
+            if not (<Collector>group).is_mine():
+                return tuple([one for one in self.groups if one.is_mine()])
+        return self.groups
+
     cdef Collector capturing(self):
         return self._capture if self._capture is not None and self._capture.is_mine() else None
 
@@ -93,7 +112,7 @@ cdef Scope _copy(Scope scope):
 
 
 cdef class Admission:
-    """Belongs to the thread of the first event loop that submits to it."""
+    """Any thread may use it, unless it is running one of this scheduler's functions."""
 
     def __init__(self, Engine engine not None, first, max_pending, bint check, task_type):
         self.engine, self.check, self._task_type = engine, check, task_type
@@ -137,21 +156,27 @@ cdef class Admission:
             raise self.engine.seen(self.engine.fault)
 
     cpdef int require_usable(self) except -1:
-        cdef unsigned long thread = PyThread_get_thread_ident()
-        if thread == self._thread and not self.closed and self.engine.fault is None:
-            return 0
-        self.require_open()
-        if self._thread:
+        if self.closed or self.engine.fault is not None:
+            self.require_open()
+        return self.refuse_function()
+
+    cpdef int refuse_function(self) except -1:
+        if _serving == <void*>self:
             raise RuntimeError(
-                "the scheduler belongs to another thread's event loop; submit from there, "
-                "for example through anyio.from_thread"
+                "a task's function cannot submit tasks or wait for them, since they may have to "
+                "wait for it; return what they need, and submit them from outside"
             )
-        try:
-            current_token()
-        except RuntimeError:
-            raise RuntimeError("a scheduler is used from async code, in an event loop") from None
-        self._thread = thread
         return 0
+
+    def serve(self, function, tuple args not None, dict kwargs not None):
+        """Call a user's function."""
+        global _serving
+        cdef void* outer = _serving
+        _serving = <void*>self
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _serving = outer
 
     def submit(self, str name not None, Row row not None, Scope scope not None, tuple after, value):
         """Submit one of the user's tasks, whose result is `value` unless a function returns one."""
@@ -169,8 +194,8 @@ cdef class Admission:
         task._name, task._context, task._payload, task.counted = name, self, payload, True
         if scope.stream != any_stream:
             _pin(name, steps, count, scope)
-        if scope.groups and (<Collector>scope.groups[-1]).is_mine():
-            task.groups = scope.groups
+        if scope.groups:
+            task.groups = scope.collecting()
         self.engine.start(task, steps, count, after)
         if task.groups is not None:
             for group in task.groups:

@@ -7,10 +7,9 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final
 
-import anyio
-
 from .._errors import OutOfMemoryError
 from .._memory import CachingAllocator
+from .blocking import sleep
 from .waiting import wait
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ async def wait_for_memory(context: Context, nbytes: int, padding: int) -> None:
                 raise
             else:
                 last_try = True
-                await anyio.sleep(_GRACE)
+                await sleep(_GRACE)
         else:
             found.clear()
             return

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
+import time
 from typing import Final
 
-import anyio
-
 from .._engine import log_failure, report
+from .blocking import wait_shielded
 from .context import Context
 from .waiting import wait
 
@@ -37,11 +37,12 @@ async def _finish(context: Context, timeout: float, passing: BaseException | Non
     engine.cancel(engine.unfinished())
     why = f"close_timeout={timeout} ran out"
     try:
-        with anyio.move_on_after(timeout, shield=True) as limit:
-            await wait(context.engine, runtime.drained)
-            if engine.fault is not None:
-                limit.deadline = min(limit.deadline, anyio.current_time() + _GRACE_AFTER_FAULT)
-            await wait(context.engine, runtime.released)
+        deadline = time.monotonic() + timeout
+        await wait_shielded(engine, runtime.drained, timeout)
+        if runtime.drained._finished:
+            left = max(deadline - time.monotonic(), 0)
+            limit = left if engine.fault is None else min(left, _GRACE_AFTER_FAULT)
+            await wait_shielded(engine, runtime.released, limit)
     except BaseException as interrupt:
         why, passing = "closing was interrupted", interrupt
         raise

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from .._backends import Device
+from .._backends import Device, name_of_device
 from .._engine import Tracker, host_step
 from .._errors import DeviceLostError
 from .admission import Admission, Collector, DeviceState, Scope
 from .capacity import Keepers
 from .runtime import Runtime
+from .semaphore import Semaphore
 from .stream import Stream, device_index_of, handle_of
 from .task import Task
 from .waiting import wait
@@ -26,6 +27,8 @@ class Context(Admission):
         self.runtime = runtime
         self.host_fallback = fallback
         self.keepers = Keepers()
+        #: Lets those who wait for capacity through one at a time.
+        self.turnstile = Semaphore(runtime.engine, 1)
         self.states = [
             DeviceState(self, number, device, runtime.allocators[number])
             for number, device in enumerate(backend.devices)
@@ -48,6 +51,7 @@ class Context(Admission):
             if place not in self.streams:
                 raise ValueError(f"{place!r} belongs to another scheduler")
             return scope.on(self.states[self.runtime.streams[place.id].device], place.id)
+        place = name_of_device(place)
         if not isinstance(place, Device | str):
             raise TypeError(
                 f"on takes a device, its name or one of sched.streams, not {type(place).__name__}"
@@ -91,10 +95,10 @@ class Context(Admission):
             self.scopes.reset(token)
 
     @contextmanager
-    def collecting(self) -> Iterator[Collector]:
-        """Collect this async task's submissions. An exception withdraws those not yet issued."""
+    def collecting(self, children: bool = False) -> Iterator[Collector]:
+        """Collect the caller's submissions. An exception withdraws those not yet issued."""
         self.refuse_capture("group")
-        collector = Collector()
+        collector = Collector(children)
         try:
             with self.entered(self.scope.in_group(collector)):
                 yield collector

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
+from functools import partial
 from typing import Any, Final
-
-import anyio
 
 from .._backends import GPU_BACKENDS, Device, Platform, platform
 from .._errors import DeviceUnavailableError
 from . import waiting
+from .blocking import off_loop
 from .runtime import Core
 from .stream import device_index_of, handle_of
 
@@ -28,7 +28,7 @@ async def wait(stream: Any) -> None:
         raise ValueError(f"the stream is on device {index}, which does not exist")
     core = _cores.get((device._platform, device.index))
     if core is None or core.engine.fault is not None:
-        core = await anyio.to_thread.run_sync(_open, device)
+        core = await off_loop(partial(_open, device))
     future = core.engine.submit("wait", [core.external.record(handle, 0, stream)])
     await waiting.wait(core.engine, future, True)
 

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import ctypes
 import logging
+import math
 import os
 import sys
 import threading
@@ -19,6 +20,7 @@ from .._engine import Engine, Future, SerialWorker, Tracker, start_thread, start
 from .._errors import DeviceLostError
 from .._memory import AddressBook, CachingAllocator, Copier
 from .bridges import Bridges, OwnStream
+from .diagnosis import StallWatch
 from .external import External
 from .stepper import Stepper
 
@@ -47,9 +49,12 @@ class Core:
 class Runtime(Core):
     """Streams, pools and threads. Any thread may use it; building and closing it may block."""
 
-    def __init__(self, backend: Backend, streams: int, limits: Sequence[int | None]) -> None:
+    def __init__(
+        self, backend: Backend, streams: int, limits: Sequence[int | None], stall_warning: float
+    ) -> None:
         super().__init__(backend)
         engine = self.engine
+        self._stalls = StallWatch(engine, stall_warning) if stall_warning < math.inf else None
         #: In the order of their numbers.
         self.streams: list[OwnStream] = []
         self.bridges = Bridges(engine, self.streams)
@@ -125,6 +130,8 @@ class Runtime(Core):
         engine = self.engine
         engine.adopt_thread()
         engine.drain()
+        if self._stalls is not None:
+            self._stalls.close()
         engine.signal(self.drained)
         if engine.fault is None or isinstance(engine.fault.error, DeviceLostError):
             self._give_back()
@@ -149,6 +156,8 @@ class Runtime(Core):
                     release()
         self._owned.clear()
         self.parked.clear()
+        if hasattr(self, "copier"):  # Opening may have failed.
+            self.copier.staging.close()
         for device, _, stream in self.streams:
             with self._reporting(), backend.bound_to_release(device):
                 backend.destroy_stream(stream)

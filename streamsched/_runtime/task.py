@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._engine import Engine, Future, Step, Work
 from .admission import Collector
+from .diagnosis import explain
 from .stream import handle_of
 from .waiting import wait, wait_for_all
 
@@ -50,6 +51,15 @@ class Task(Future, Generic[T]):
         value: T = engine.outcome(self)
         return value
 
+    def exception(self) -> BaseException | None:
+        """Return the error that `result` would raise; `None` if it succeeded or has not ended."""
+        engine = self._engine()
+        return engine.error(self) if self.done() else None
+
+    def explain(self) -> str:
+        """Say what it waits for and over which bytes, down to the task at the root."""
+        return explain(self)
+
     def cancel(self) -> bool:
         """Withdraw the task if it has not been issued, and return whether this call did."""
         return self._engine().cancel([self]) > 0
@@ -89,7 +99,7 @@ class Task(Future, Generic[T]):
 
 
 class Group:
-    """The tasks that one async task submitted inside `with sched.group()`."""
+    """The tasks that were submitted inside `with sched.group()`."""
 
     __slots__ = ("_context", "_join", "_members")
 

@@ -1,6 +1,8 @@
-"""Awaiting a future, and waking an event loop from any thread."""
+"""Awaiting a future, on an event loop or in `run_blocking`, and waking either from any thread."""
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
 from libcpp.memory cimport shared_ptr
 
 import asyncio
@@ -14,15 +16,28 @@ from time import perf_counter, thread_time
 
 from anyio.lowlevel import checkpoint, current_token
 
-from streamsched._engine.core cimport Bell
+from streamsched._engine.core cimport Bell, CEngine
 from streamsched._engine.engine cimport Engine
 from streamsched._engine.future cimport Future, Waiter
 
 
-cdef extern from "_runtime/pipe.h" namespace "streamsched":
+cdef extern from "_runtime/bells.h" namespace "streamsched" nogil:
     cppclass PipeBell(Bell):
         PipeBell(int, int) except +
         void silence()
+
+    cppclass Latch(Bell):
+        bint wait(double)
+
+    void doze(CEngine&, Latch&, double) except +
+
+
+cdef extern from *:
+    """
+    static thread_local double streamsched_deadline = 0;
+    """
+    # That of the `run_blocking` which this thread is in, or else 0.
+    double _deadline "streamsched_deadline"
 
 
 #: Seconds of polling between turns of the loop before a waiter sleeps. Waking a thread and then
@@ -32,6 +47,11 @@ cdef double _SPIN = 80e-6
 #: each costs next to nothing, so a few waiters do that.
 cdef double _SLOW_TURN = 500e-6
 cdef int _MAX_SPINNERS = 4
+#: A blocked thread polls for this long. To be woken by the thread that sleeps on the event takes
+#: a second wake-up, which from then on is about 1% of the wait.
+cdef double _DOZE = 5e-3
+#: After that it looks for Ctrl-C this often. It never sleeps in the driver, where it could not.
+cdef double _SLEEP = 0.05
 
 cdef object _running_loop = asyncio._get_running_loop
 # Python 3.11 has `current_task` only in Python, around this lookup.
@@ -39,13 +59,16 @@ cdef object _asyncio_task = (
     asyncio.current_task if sys.version_info >= (3, 12) else asyncio.tasks._current_tasks.get
 )
 cdef object _wakeups = weakref.WeakKeyDictionary()
-#: How many waiters are polling each engine from their loop.
+#: How many waiters are polling each engine.
 cdef dict _spinners = {}
 
 
 @cython.final
 cdef class Wakeup:
-    """Runs callbacks on one loop, with one wake-up for however many are waiting."""
+    """Runs callbacks on one loop, with one wake-up for however many are waiting.
+
+    With no loop, it runs them on the blocked thread that made it.
+    """
 
     cdef object __weakref__
     cdef shared_ptr[Bell] _bell
@@ -57,10 +80,13 @@ cdef class Wakeup:
     cdef dict _engines
 
     def __init__(self, loop):
-        self._is_trio = hasattr(loop, "run_sync_soon")
-        self._loop = weakref.ref(loop)
         self._callbacks = deque()
         self._engines = {}
+        if loop is None:
+            self._bell.reset(new Latch())
+            return
+        self._is_trio = hasattr(loop, "run_sync_soon")
+        self._loop = weakref.ref(loop)
         if os.name == "posix":
             reader, writer = os.pipe()
             os.set_blocking(reader, False)
@@ -78,7 +104,7 @@ cdef class Wakeup:
             self._ask_loop()
 
     def answer(self):
-        if self._bell:
+        if self._bell and self._loop is not None:
             (<PipeBell*>self._bell.get()).silence()
         try:
             self._answering = True
@@ -129,7 +155,7 @@ cdef object _asyncio_loop():
 @cython.final
 cdef class _Sleeper(Waiter):
     cdef Wakeup wakeup
-    #: A future of asyncio's, or an event of trio's.
+    #: A future of asyncio's, an event of trio's, or for a blocked thread nothing.
     cdef object signal
 
     cdef int wake(self, object chores) except -1:
@@ -144,7 +170,7 @@ cdef class _Sleeper(Waiter):
     def __call__(self):
         if self.wakeup._is_trio:
             self.signal.set()
-        elif not self.signal.done():
+        elif self.signal is not None and not self.signal.done():
             self.signal.set_result(None)
 
 
@@ -202,8 +228,50 @@ async def _spin(Engine engine, Future future, loop, double patience):
         _count(_spinners, engine, -1)
 
 
+cdef int _block(Engine engine, Future future) except -1:
+    cdef _Sleeper sleeper = _Sleeper.__new__(_Sleeper)
+    cdef Wakeup wakeup = Wakeup(None)
+    cdef Latch* latch = <Latch*>wakeup._bell.get()
+    cdef double left
+    sleeper.wakeup, sleeper.bell = wakeup, wakeup._bell
+    if future._context is not None:
+        future._context.refuse_function()
+    try:
+        if engine.watch(future, sleeper) and future.ticket.number and engine.driver.is_native:
+            _doze(engine, latch)
+        while True:
+            engine.poll()
+            if future.finished:
+                return 0
+            left = _deadline - <double>perf_counter()
+            if left <= 0:
+                raise TimeoutError(f"{future._name} has not ended in time")
+            if engine.on_change is not None:
+                engine.on_change(wakeup)
+            with nogil:
+                latch.wait(min(left, _SLEEP))
+            PyErr_CheckSignals()
+            wakeup.answer()
+    finally:
+        engine.unwatch(future, sleeper)
+        wakeup._callbacks.clear()
+
+
+cdef int _doze(Engine engine, Latch* latch) except -1:
+    cdef CEngine* native = engine.native.get()
+    cdef double seconds = min(_DOZE, _deadline - <double>perf_counter())
+    if engine not in _spinners:
+        _count(_spinners, engine, 1)
+        try:
+            with nogil:
+                doze(native[0], latch[0], seconds)
+        finally:
+            _count(_spinners, engine, -1)
+    return 0
+
+
 async def wait(Engine engine not None, Future future not None, bint claim=False):
-    """Return when a future has finished, after at least one checkpoint.
+    """Return when a future has finished; on a loop, after at least one checkpoint.
 
     With `claim`, return its value or raise its error.
     """
@@ -213,7 +281,10 @@ async def wait(Engine engine not None, Future future not None, bint claim=False)
     future.claims += counts
     try:
         spinners = _spinners.get(engine, 0)
-        if future.finished or spinners >= _MAX_SPINNERS:
+        if _deadline:
+            if not future.finished:
+                _block(engine, future)
+        elif future.finished or spinners >= _MAX_SPINNERS:
             await _checkpoint(loop)
         # With other waiters about, the threads are awake already.
         elif engine.on_change is None and engine.is_quiet():
@@ -232,17 +303,53 @@ async def wait(Engine engine not None, Future future not None, bint claim=False)
 
 
 async def wait_for_all(Engine engine not None, futures):
-    await _checkpoint(_asyncio_loop())
+    if not _deadline:
+        await _checkpoint(_asyncio_loop())
     engine.poll()
     for future in reversed(futures):  # The newest tends to end last, so one wake-up is enough.
         if not (<Future?>future).finished:
             await wait(engine, future)
 
 
+def run_blocking(awaitable, double seconds=INFINITY):
+    """Run something that awaits only `wait`, which then blocks, and may raise `TimeoutError`."""
+    global _deadline
+    cdef double outer = _deadline
+    steps = awaitable.__await__()
+    _deadline = <double>perf_counter() + seconds
+    try:
+        next(steps)
+    except StopIteration as end:
+        return end.value
+    finally:
+        _deadline = outer
+    steps.close()
+    raise TypeError("block cannot run what needs an event loop; await only tasks and the scheduler")
+
+
+def call_unblocked(function):
+    """Call code that may run an event loop of its own, from inside `run_blocking`."""
+    global _deadline
+    cdef double outer = _deadline
+    _deadline = 0
+    try:
+        return function()
+    finally:
+        _deadline = outer
+
+
+def is_blocking():
+    return _deadline != 0
+
+
 def task_identifier():
-    """Return a function that returns the async task that is running on this thread."""
+    """Return a function that returns this thread's running async task, if it is in one."""
     loop = _asyncio_loop()
     if loop is not None:
         return partial(_asyncio_task, loop)
-    current_token()  # Raises outside a loop.
-    return sys.modules["trio"].lowlevel.current_task
+    trio = sys.modules.get("trio")
+    if trio is not None:
+        with suppress(RuntimeError):
+            trio.lowlevel.current_task()
+            return trio.lowlevel.current_task
+    return None

@@ -102,13 +102,6 @@ async def test_a_second_interrupt_ends_the_wait(rig):
         held.result()
 
 
-async def test_another_thread_cannot_submit(sched):
-    with pytest.raises(RuntimeError, match="another thread"):
-        await anyio.to_thread.run_sync(sched.zeros, 4, "int8")
-    with pytest.raises(RuntimeError, match="another thread"):
-        await sched.run_on_host(sched.run_on_host, int)
-
-
 async def test_closing_ends_the_threads_even_of_a_scheduler_that_was_only_dropped(rig):
     def threads():
         return {one for one in threading.enumerate() if one.name.startswith("streamsched")}

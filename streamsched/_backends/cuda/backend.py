@@ -87,16 +87,19 @@ class CudaBackend(GpuBackend):
         return ours.index(int(context)) if int(context) in ours else None
 
     def device_of_address(self, address: int) -> int | None:
+        if self._attribute(address, "MEMORY_TYPE") != self._api.CUmemorytype.CU_MEMORYTYPE_DEVICE:
+            return None
+        return self._position(self._attribute(address, "DEVICE_ORDINAL"))
+
+    def is_page_locked(self, address: int) -> bool:
+        kind = self._attribute(address, "MEMORY_TYPE")
+        return bool(kind == self._api.CUmemorytype.CU_MEMORYTYPE_HOST)
+
+    def _attribute(self, address: int, name: str) -> Any:
         api = self._api
-
-        def attribute(name: str) -> Any:
-            key = getattr(api.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
-            return self.driver.attempt((INVALID_VALUE,), api.cuPointerGetAttribute, key, address)
-
+        key = getattr(api.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
         with self.bound(0):
-            if attribute("MEMORY_TYPE") != api.CUmemorytype.CU_MEMORYTYPE_DEVICE:
-                return None
-            return self._position(attribute("DEVICE_ORDINAL"))
+            return self.driver.attempt((INVALID_VALUE,), api.cuPointerGetAttribute, key, address)
 
     def compile(self, device: int, program: Program) -> Library:
         compiled = Nvrtc(self.devices[device].arch).compile(program)

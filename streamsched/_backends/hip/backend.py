@@ -113,18 +113,20 @@ class HipBackend(GpuBackend):
         return position
 
     def device_of_address(self, address: int) -> int | None:
-        kinds = self._api.hipMemoryType
+        kinds, found = self._api.hipMemoryType, self._describe(address)
+        on_device = kinds.hipMemoryTypeDevice, kinds.hipMemoryTypeManaged
+        return (
+            self._position(found.device) if found is not None and found.type in on_device else None
+        )
+
+    def is_page_locked(self, address: int) -> bool:
+        found = self._describe(address)
+        return found is not None and found.type == self._api.hipMemoryType.hipMemoryTypeHost
+
+    def _describe(self, address: int) -> Any:
+        """Older runtimes refuse an address that they do not know; newer ones describe it."""
         with self.bound(0):
-            # Older runtimes refuse an address that they do not know; newer ones describe it.
-            found = self.driver.attempt(
-                (INVALID_VALUE,), self._api.hipPointerGetAttributes, address
-            )
-        if found is None or found.type not in (
-            kinds.hipMemoryTypeDevice,
-            kinds.hipMemoryTypeManaged,
-        ):
-            return None
-        return self._position(found.device)
+            return self.driver.attempt((INVALID_VALUE,), self._api.hipPointerGetAttributes, address)
 
     def compile(self, device: int, program: Program) -> Library:
         compiled = Hiprtc(self.devices[device].arch).compile(program)

@@ -1,0 +1,32 @@
+"""Uploads an array that a source has only lent, and may refill for its next batch."""
+
+from __future__ import annotations
+
+from .._arrays import Array
+from .._calls import submit
+from .._engine import Future
+from .._memory import MAX_SLOT, View
+from .._runtime import Context, Scope
+
+
+def upload_lent(context: Context, scope: Scope, array: Array, source: View) -> list[Future]:
+    """Return the futures that read the source. They end before the upload does, if they can."""
+    copier, engine, target = context.runtime.copier, context.engine, array._view
+    readers: list[Future] = []
+    if source.nbytes > MAX_SLOT and source.contiguous and copier.mover.is_direct(source):
+        # Only the end goes through a slot. It is on its way while the next batch is pulled.
+        target, source = _flat(target), _flat(source)
+        cut = -(-max(source.nbytes - MAX_SLOT, source.nbytes * 7 // 8) // source.dtype.itemsize)
+        head = target.index(slice(cut)), source.index(slice(cut))
+        readers.append(engine.submit("upload", copier.plan_copy([head], "upload", 0)))
+        target, source = target.index(slice(cut, None)), source.index(slice(cut, None))
+    if halves := copier.through_slot(target, source):
+        readers.append(engine.submit("upload", halves[:1]))
+        submit(context, scope, "upload", halves[1:], tuple(readers))
+        return readers
+    steps = copier.plan_copy([(target, source)], "upload", scope.state.number)
+    return [submit(context, scope, "upload", steps, tuple(readers))]
+
+
+def _flat(view: View) -> View:
+    return view.at(view.address, (view.nbytes // view.dtype.itemsize,))
