@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Final
 
-from .program import Function
+from .program import Dim3, Function
 
 #: In place of a device number: host memory.
 HOST: Final = -1
 
 
+@dataclass(slots=True, eq=False)
 class Launch:
-    __slots__ = ("block", "function", "grid", "parameters", "shared_memory", "touches")
+    function: Function
+    grid: Dim3
+    block: Dim3
+    shared_memory: int
+    #: The arguments, each at its `Parameter.offset`, with no padding after the last.
+    parameters: bytes
+    #: Address, size and whether it is written, per array. Filled in if `Backend.audits`.
+    touches: tuple[tuple[int, int, bool], ...] = ()
+    #: All blocks must run at once, so that they can meet at a barrier.
+    cooperative: bool = False
+    #: The blocks in a cluster. Each size divides the grid's.
+    cluster: Dim3 | None = None
 
-    def __init__(
-        self,
-        function: Function,
-        grid: tuple[int, int, int],
-        block: tuple[int, int, int],
-        shared_memory: int,
-        parameters: bytes,
-        touches: tuple[tuple[int, int, bool], ...] = (),
-    ) -> None:
-        self.function = function
-        self.grid = grid
-        self.block = block
-        self.shared_memory = shared_memory
-        #: The arguments, each at its `Parameter.offset`, with no padding after the last.
-        self.parameters = parameters
-        #: Address, size and whether it is written, per array. Filled in if `Backend.audits`.
-        self.touches = touches
+    @property
+    def fits_graph(self) -> bool:
+        """Whether `Backend.create_graph` takes it."""
+        return not self.cooperative or self.function.cooperative_in_graphs
 
 
 class Copy:

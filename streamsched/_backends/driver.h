@@ -29,6 +29,10 @@ struct Launch {
     const void* kernel = nullptr;
     std::array<unsigned, 3> grid{}, block{};
     unsigned shared_memory = 0;
+    /// The blocks in a cluster, or zeros for none.
+    std::array<std::uint8_t, 3> cluster{};
+    /// All blocks must run at once, so that they can meet at a barrier.
+    bool cooperative = false;
     Bytes parameters;
 };
 

@@ -1,4 +1,4 @@
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
 from libcpp.string cimport string
@@ -21,10 +21,15 @@ cdef extern from "_backends/driver.h" namespace "streamsched" nogil:
     cppclass Extent "std::array<unsigned, 3>":
         unsigned& operator[](size_t)
 
+    cppclass Cluster "std::array<std::uint8_t, 3>":
+        uint8_t& operator[](size_t)
+
     cppclass CLaunch "streamsched::Launch":
         const void* kernel
         Extent grid, block
         unsigned shared_memory
+        Cluster cluster
+        cbool cooperative
         Bytes parameters
 
     struct CCopy "streamsched::Copy":

@@ -129,7 +129,9 @@ cdef class Driver:
             launch.kernel = &kernel.native
             for axis in range(3):
                 launch.grid[axis], launch.block[axis] = command.grid[axis], command.block[axis]
-            launch.shared_memory = command.shared_memory
+            for axis, blocks in enumerate(command.cluster or ()):
+                launch.cluster[axis] = blocks
+            launch.shared_memory, launch.cooperative = command.shared_memory, command.cooperative
             launch.parameters.resize(kernel.size)
             memcpy(launch.parameters.begin(), <const char*>parameters, kernel.size)
         return 0

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 CacheConfig = Literal["none", "shared", "l1", "equal"]
+Dim3 = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,20 @@ class Function(ABC):
     native: Any = None
     #: The symbols of the globals that its code names, where the compiler tells.
     reach: frozenset[str] | None = None
+    #: Whether its device takes `Launch.cooperative`, on a stream and in a graph of the driver's.
+    cooperative: bool = False
+    cooperative_in_graphs: bool = False
+    #: The most blocks in a cluster; 0 where the device has no clusters.
+    max_cluster: int = 0
+    #: What its source has fixed, with `__cluster_dims__`.
+    cluster: Dim3 | None = None
+
+    def resident_blocks(self, block: Dim3, shared_memory: int, cluster: Dim3 | None) -> int:
+        """Return how many such blocks the device can run at once. Never waits for the device.
+
+        Asked only for a cooperative launch or one in clusters, where the device takes that.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def set_cache_config(self, config: CacheConfig) -> None: ...

@@ -9,6 +9,7 @@ from .._engine import Access, Step
 from .._engine.future import Payload
 from .._runtime import Context, DeviceState
 from .globals import Uses
+from .sizes import Sizes
 
 @final
 class Declared:
@@ -41,7 +42,7 @@ class Launcher(Payload):
     ) -> None: ...
     def globals(self) -> tuple[Access, ...]: ...
     def step(
-        self, args: tuple[Any, ...], grid: Any, block: Any, shared: Any, state: DeviceState
+        self, args: tuple[Any, ...], given: Sizes, state: DeviceState
     ) -> tuple[Step, list[Operand]]: ...
 
 @disjoint_base

@@ -164,11 +164,13 @@ cdef class _Target:
     cdef long long max_grid[3]
     cdef long long max_block[3]
     cdef long long max_threads, max_span, max_shared
+    #: Whether every launch of it is in clusters.
+    cdef bint clustered
 
     def __init__(self, function, limits, uses):
         self.function, self.limits = function, limits
         self.globals, self.watched = uses.accesses, uses.operands
-        self.kernel = function.native
+        self.kernel, self.clustered = function.native, function.cluster is not None
         self.max_grid, self.max_block = limits.max_grid, limits.max_block
         self.max_threads = min(limits.max_threads_per_block, function.max_threads_per_block)
         self.max_span = limits.max_threads_per_dimension or 1 << 62
@@ -237,7 +239,8 @@ cdef class Launcher(Payload):
     ):
         """Make a step of a launch on the device of its arrays, or else on `state`'s.
 
-        Return `None` if an argument reaches memory indirectly, and has not been `resolved`.
+        Unless `resolved`, return `None` for what only `step` can do: an argument that reaches
+        memory indirectly, or clusters.
         """
         cdef _Rule rule
         cdef ArrayBase array
@@ -280,24 +283,25 @@ cdef class Launcher(Payload):
                     loan.borrow(array._view, mode)
         step.device = (state if home is None else home).number
         cdef _Target target = <_Target>self._targets[step.device]
+        if target.clustered and not resolved:
+            return None
         target.size(self.name, grid, block, shared, launch[0])
         for access in target.globals:
             step.accesses.push_back((<Access>access).native)
         if target.kernel is not None:
             launch.kernel = &target.kernel.native
         step.weight = 1
-        if not (launch.grid[0] and launch.grid[1] and launch.grid[2]):
+        if not (resolved or (launch.grid[0] and launch.grid[1] and launch.grid[2])):
             step.commands.clear()
         return self if loan is None else loan
 
-    def step(self, tuple args, grid, block, shared, DeviceState state not None):
+    def step(self, tuple args, given, DeviceState state not None):
         """Like `bind`, with resolved arguments, for Python. Also return the step's operands."""
         cdef CStep bound
-        cdef CLaunch* launch
         cdef _Rule rule
-        self.bind(args, grid, block, shared, state, bound, True)
+        self.bind(args, given.grid, given.block, given.shared_memory, state, bound, True)
         cdef _Target target = <_Target>self._targets[bound.device]
-        operands, commands = [], []
+        operands = []
         for rule, value in zip(self._rules, args):
             mode = rule.mode
             if type(value) is Declared:
@@ -307,17 +311,16 @@ cdef class Launcher(Payload):
                 operands.append(Operand(value._view, mode, rule.label, padded))
         accesses = [access for one in operands for access in one.view.accesses(one.mode)]
         accesses += target.globals
-        if bound.commands.size():
-            launch = &as_launch(bound.commands[0])
-            command = Launch(
-                target.function,
-                (launch.grid[0], launch.grid[1], launch.grid[2]),
-                (launch.block[0], launch.block[1], launch.block[2]),
-                launch.shared_memory,
-                launch.parameters.begin()[: self._size],
-            )
-            commands.append(command)
-        keep = self.module, self
+        cdef CLaunch* launch = &as_launch(bound.commands[0])
+        command = Launch(
+            target.function,
+            (launch.grid[0], launch.grid[1], launch.grid[2]),
+            (launch.block[0], launch.block[1], launch.block[2]),
+            launch.shared_memory,
+            launch.parameters.begin()[: self._size],
+        )
+        sizes.together(self.name, command, given.cooperative, given.cluster)
+        commands, keep = [command] if all(command.grid) else [], (self.module, self)
         step = Step(accesses=tuple(accesses), commands=commands, device=bound.device, keep=keep)
         return step, operands + target.watched
 

@@ -19,6 +19,7 @@ from .containers import unmarked
 from .elements import element
 from .indirect import Indirect
 from .operands import copyable
+from .sizes import Sizes
 from .submission import name_of, submit
 
 #: Of a strided array in `uses`, the simulator's judge is told this many rows.
@@ -30,14 +31,14 @@ def launch(
     scope: Scope,
     launcher: Launcher,
     args: tuple[Any, ...],
-    sizes: tuple[Any, Any, Any],
+    sizes: Sizes,
     uses: Any,
     after: Any,
     name: Any,
 ) -> Task[None]:
     name, earlier = name_of(name, launcher.name), futures_of(context, after)
     indirect = Indirect(context, scope, launcher.name, launcher.slots, args, uses)
-    step, operands = launcher.step(tuple(indirect.args), *sizes, indirect.home)
+    step, operands = launcher.step(tuple(indirect.args), sizes, indirect.home)
     step.accesses += indirect.accesses() + indirect.upload_tables()
     if context.runtime.backend.audits:
         for command in step.commands:

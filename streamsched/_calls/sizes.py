@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._backends import Function, Limits
+import numpy as np
+
+from .._backends import Function, Launch, Limits
 
 _Dim3 = tuple[int, int, int]
+
+
+class Sizes(NamedTuple):
+    """As the caller gave them."""
+
+    grid: Any
+    block: Any
+    shared_memory: Any = 0
+    cooperative: Any = False
+    cluster: Any = None
 
 
 def extents(
@@ -41,6 +54,45 @@ def shared_memory(name: str, given: Any, function: Function, limits: Limits) -> 
             f"device's limit, max_shared_memory={limits.max_shared_memory}"
         )
     return nbytes
+
+
+def together(name: str, launch: Launch, cooperative: Any, cluster: Any) -> None:
+    """Make a launch cooperative, or one in clusters, if the device has room for that."""
+    function = launch.function
+    if not isinstance(cooperative, bool | np.bool_):
+        raise TypeError(f"{name}: cooperative takes a bool, not {type(cooperative).__name__}")
+    if cooperative and not function.cooperative:
+        raise ValueError(f"{name}: this device cannot launch it with cooperative=True")
+    launch.cooperative = bool(cooperative)
+    if cluster is not None or function.cluster is not None:
+        launch.cluster = _cluster(name, cluster, launch)
+    elif not cooperative:
+        return
+    room = function.resident_blocks(launch.block, launch.shared_memory, launch.cluster)
+    size = f"blocks of {math.prod(launch.block)} threads and shared_memory={launch.shared_memory}"
+    if launch.cluster is not None and not room:
+        raise ValueError(f"{name}: the device has no room for cluster={launch.cluster} of {size}")
+    if cooperative and math.prod(launch.grid) > room:
+        raise ValueError(
+            f"{name}: a cooperative grid of {math.prod(launch.grid)} blocks must run all at once, "
+            f"and the device has room for {room} {size}"
+        )
+
+
+def _cluster(name: str, given: Any, launch: Launch) -> _Dim3:
+    fixed, most = launch.function.cluster, launch.function.max_cluster
+    if not most:
+        raise ValueError(
+            f"{name}: this device has no clusters, which need CUDA's compute capability 9.0"
+        )
+    cluster = _dim3(name, "cluster", fixed if given is None else given, 1, (most, most, most))
+    if math.prod(cluster) > most:
+        raise ValueError(f"{name}: cluster={cluster} is past the device's limit of {most} blocks")
+    if fixed not in (None, cluster):
+        raise ValueError(f"{name}: cluster={cluster} differs from its __cluster_dims__{fixed}")
+    if any(map(operator.mod, launch.grid, cluster)):
+        raise ValueError(f"{name}: grid={launch.grid} is no whole number of cluster={cluster}")
+    return cluster
 
 
 def _count(name: str, what: str, given: Any) -> int:

@@ -34,6 +34,8 @@ class Submitter:
         grid: _Shape,
         block: _Shape,
         shared_memory: int = 0,
+        cooperative: bool = False,
+        cluster: _Shape | None = None,
         uses: Any = None,
         after: After = None,
         name: str | None = None,

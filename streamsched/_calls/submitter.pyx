@@ -37,6 +37,7 @@ from streamsched._runtime.admission cimport Admission, Scope
 from .._arrays import Array, checked_dtype, dlpack
 from .._runtime import futures_of
 from . import downloads, general, uploads
+from .sizes import Sizes
 
 cnp.import_array()
 
@@ -77,7 +78,10 @@ cdef class Submitter:
             self._tracker_at = runtime.addresses.tracker_at
         self._context = context
 
-    def launch(self, kernel, *args, grid, block, shared_memory=0, uses=None, after=None, name=None):
+    def launch(
+        self, kernel, *args, grid, block, shared_memory=0, cooperative=False, cluster=None,
+        uses=None, after=None, name=None,
+    ):
         """Run a kernel on the device of its arrays. `grid` counts blocks, and `block` threads."""
         cdef Admission context = _opened(self)
         cdef Scope scope = context.admit()
@@ -88,10 +92,11 @@ cdef class Submitter:
         if launcher is None or launcher.context is not context:
             raise ValueError(f"{kernel.name} belongs to another scheduler; compile it again")
         cdef Payload payload = None
-        if uses is None and _is_plain(context, scope, name) and context.engine.driver.is_native:
+        cdef bint usual = uses is None and cooperative is False and cluster is None
+        if usual and _is_plain(context, scope, name) and context.engine.driver.is_native:
             payload = launcher.bind(args, grid, block, shared_memory, scope.state, step, False)
         if payload is None:
-            sizes = grid, block, shared_memory
+            sizes = Sizes(grid, block, shared_memory, cooperative, cluster)
             return general.launch(context, scope, launcher, args, sizes, uses, after, name)
         return _start(context, scope, launcher.name if name is None else name, step, payload, after)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Final
 
-from .._backends import HOST, Command, Copy, GraphNode, Replay
+from .._backends import HOST, Command, Copy, GraphNode, Launch, Replay
 from .._calls import Captured
 from .._engine import (
     FENCE,
@@ -55,7 +55,7 @@ class Segments:
                 self.steps += self._on_device(places[0], places[-1] + 1)
 
     def _on_device(self, start: int, stop: int) -> Iterator[Step]:
-        if self._backend.has_graphs and _on_one_device(self._tasks[start:stop]):
+        if self._backend.has_graphs and _fit_one_graph(self._tasks[start:stop]):
             yield self._native(start, stop)
             return
         weight = 0
@@ -143,12 +143,14 @@ def _assemble(
     return commands, instructions
 
 
-def _on_one_device(tasks: Sequence[Captured]) -> bool:
+def _fit_one_graph(tasks: Sequence[Captured]) -> bool:
     commands = [command for task in tasks for command in task.step.commands]
     devices = {task.step.device for task in tasks}
     for command in commands:
         if isinstance(command, Copy):
             devices |= {command.dst_device, command.src_device} - {HOST}
+        elif isinstance(command, Launch) and not command.fits_graph:
+            return False
     return bool(commands) and len(devices) == 1
 
 

@@ -31,6 +31,7 @@ class Kernel:
     static_shared: int = 0
     max_threads: int = 1024
     stack: int = 0
+    cluster: tuple[int, ...] = (0, 0, 0)
 
 
 @dataclass
@@ -169,7 +170,10 @@ def _cubin_kernel(symbol: str, sections: dict[str, _Section], registers: int) ->
         x, y, z = struct.unpack("<III", value)
         max_threads = min(max_threads, x * y * z)
     parameters = [(offset, bits >> 18) for _, offset, bits in layout]
-    return Kernel(symbol, parameters, registers, shared.size if shared else 0, max_threads)
+    kernel = Kernel(symbol, parameters, registers, shared.size if shared else 0, max_threads)
+    for value in _attributes(info, 0x3D):
+        kernel.cluster = struct.unpack("<III", value)
+    return kernel
 
 
 def _parse_amd(note: bytes) -> Image:

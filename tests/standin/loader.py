@@ -28,7 +28,7 @@ class Loader:
         self._hook = _HOOK(self._answer)
         library.standin_add_function.argtypes = [
             c_void_p, c_char_p, c_char_p, c_void_p, c_char_p,
-            c_uint, c_void_p, c_void_p, c_uint, c_uint, c_uint, c_uint,
+            c_uint, c_void_p, c_void_p, c_uint, c_uint, c_uint, c_uint, c_void_p,
         ]  # fmt: skip
         library.standin_add_global.argtypes = [c_void_p, c_char_p, c_void_p, c_size_t]
 
@@ -67,6 +67,7 @@ class Loader:
                 module, kernel.symbol.encode(), demangle(kernel.symbol).encode(),
                 entry, why_not.encode(), len(sizes), offsets, sizes,
                 kernel.registers, kernel.static_shared, kernel.max_threads, kernel.stack,
+                (c_uint * 3)(*kernel.cluster),
             )  # fmt: skip
         for symbol, size in image.globals.items():
             if size:

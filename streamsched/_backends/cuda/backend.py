@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ..commands import Copy, Fill, Launch
@@ -30,7 +31,16 @@ class CudaGraph(Graph):
         node.blockDimX, node.blockDimY, node.blockDimZ = command.block
         node.sharedMemBytes = command.shared_memory
         node.kernelParams = frame.pointers
-        return self._add_node(api.cuGraphAddKernelNode, after, node)
+        added = self._add_node(api.cuGraphAddKernelNode, after, node)
+        keys, value = api.CUlaunchAttributeID, api.CUkernelNodeAttrValue()
+        mark = partial(self._driver.call, api.cuGraphKernelNodeSetAttribute, added)
+        if command.cluster is not None:
+            value.clusterDim.x, value.clusterDim.y, value.clusterDim.z = command.cluster
+            mark(keys.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, value)
+        if command.cooperative:
+            value.cooperative = 1
+            mark(keys.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, value)
+        return added
 
     def _add_copy(self, command: Copy, after: list[Any]) -> Any:
         api = self._driver.api

@@ -1,4 +1,4 @@
-// What only CUDA does: contexts, sleeping on an event, and its ways to describe a copy.
+// What only CUDA does: contexts, sleeping on an event, and its ways to describe commands.
 #include "_backends/gpu/driver.h"
 
 namespace streamsched {
@@ -37,6 +37,24 @@ struct Copy3d {
 
 static_assert(sizeof(Copy3d) == 200);
 
+/// `CUlaunchAttribute`, whose value is a union.
+struct Attribute {
+    enum : std::uint8_t { cooperative = 2, cluster = 4 };
+    int key = 0;
+    alignas(8) std::array<unsigned, 16> value{};
+};
+
+/// `CUlaunchConfig`.
+struct LaunchConfig {
+    std::array<unsigned, 3> grid, block;
+    unsigned shared_memory;
+    void* stream;
+    const Attribute* attributes;
+    unsigned count;
+};
+
+static_assert(sizeof(Attribute) == 72 && sizeof(LaunchConfig) == 56);
+
 class CudaDriver final : public GpuDriver {
 public:
     using GpuDriver::GpuDriver;
@@ -61,6 +79,19 @@ public:
     }
 
 private:
+    Status launch_together(void* stream, const Launch& launch, void* function,
+                           const void** arguments) const override {
+        const auto [x, y, z] = launch.cluster;
+        std::array<Attribute, 2> attributes{};
+        unsigned count = 0;
+        if (launch.cooperative) attributes[count++] = {Attribute::cooperative, {1}};
+        if (x != 0) attributes[count++] = {Attribute::cluster, {x, y, z}};
+        const LaunchConfig config{launch.grid, launch.block,      launch.shared_memory,
+                                  stream,      attributes.data(), count};
+        return call(table().launch_together, &config, function, arguments,
+                    static_cast<void**>(nullptr));
+    }
+
     Status copy(void* stream, const Copy& copy) const override {
         if (is_between_peers(copy)) return copy_between_peers(stream, copy);
         // Addresses are unified, so the driver can tell the direction.

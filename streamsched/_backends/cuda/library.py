@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -10,10 +11,13 @@ from typing import Any
 from ..gpu.driver import INVALID_VALUE, OUT_OF_MEMORY
 from ..gpu.image import Entry, Image, is_users_kernel, untyped
 from ..gpu.library import GpuFunction, GpuLibrary
-from ..program import CacheConfig
+from ..program import CacheConfig, Dim3
 
 #: The shared memory that a block may have without opting in.
 _DEFAULT_SHARED_MEMORY = 48 * 1024
+#: Once a kernel has opted in to more than the portable 8. Some devices have room for fewer.
+_MAX_CLUSTER = 16
+_INVALID_CLUSTER_SIZE = 912
 #: Keeps one load from lowering what another has just raised.
 _stack_limit = threading.Lock()
 
@@ -61,22 +65,61 @@ class CudaLibrary(GpuLibrary):
 
     def _prepare(self, function: GpuFunction) -> None:
         self._make_room_for_stack(function)
+        function.cooperative = function.cooperative_in_graphs = self._has("COOPERATIVE_LAUNCH")
+        if self._has("CLUSTER_LAUNCH"):
+            self._allow_clusters(function)
         # The attribute is only a ceiling, so raising it now spares every launch a check.
         limit = self.device.limits.max_shared_memory
         if limit > _DEFAULT_SHARED_MEMORY:
-            api = self.driver.api
-            key = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             dynamic = limit - function.static_shared_memory
-            self.driver.call(api.cuFuncSetAttribute, function.handle, key, dynamic)
+            self._set(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", dynamic)
+
+    def _has(self, feature: str) -> bool:
+        api = self.driver.api
+        key = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{feature}")
+        return bool(self.driver.call(api.cuDeviceGetAttribute, key, self.device.index))
+
+    def _get(self, function: GpuFunction, attribute: str) -> int:
+        api = self.driver.api
+        key = getattr(api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
+        return int(self.driver.call(api.cuFuncGetAttribute, key, function.handle))
+
+    def _set(self, function: GpuFunction, attribute: str, value: int) -> None:
+        api = self.driver.api
+        key = getattr(api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
+        self.driver.call(api.cuFuncSetAttribute, function.handle, key, value)
+
+    def _allow_clusters(self, function: GpuFunction) -> None:
+        self._set(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        function.max_cluster = _MAX_CLUSTER
+        sides = "WIDTH", "HEIGHT", "DEPTH"
+        x, y, z = (self._get(function, f"REQUIRED_CLUSTER_{side}") for side in sides)
+        if x:
+            function.cluster = x, y or 1, z or 1
+
+    def resident_blocks(
+        self, function: GpuFunction, block: Dim3, shared_memory: int, cluster: Dim3 | None
+    ) -> int:
+        if cluster is None:
+            return super().resident_blocks(function, block, shared_memory, cluster)
+        api = self.driver.api
+        attribute = api.CUlaunchAttribute()
+        attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        sizes = attribute.value.clusterDim
+        sizes.x, sizes.y, sizes.z = cluster
+        config = api.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = cluster
+        config.blockDimX, config.blockDimY, config.blockDimZ = block
+        config.sharedMemBytes, config.attrs, config.numAttrs = shared_memory, [attribute], 1
+        ask = api.cuOccupancyMaxActiveClusters
+        with self._active():
+            count = self.driver.attempt((_INVALID_CLUSTER_SIZE,), ask, function.handle, config)
+        return int(count or 0) * math.prod(cluster)
 
     def _make_room_for_stack(self, function: GpuFunction) -> None:
         """Or the first launch would, and would wait for the device on the event loop."""
         api, call = self.driver.api, self.driver.call
-        key = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
-        needed, limit = (
-            call(api.cuFuncGetAttribute, key, function.handle),
-            api.CUlimit.CU_LIMIT_STACK_SIZE,
-        )
+        needed, limit = self._get(function, "LOCAL_SIZE_BYTES"), api.CUlimit.CU_LIMIT_STACK_SIZE
         if not needed:
             return
         with _stack_limit:

@@ -27,6 +27,7 @@ Table::Entry* Table::find(const std::string& role) {
         {"take_error", &take_error},
         {"exchange_capture_mode", &exchange_capture_mode},
         {"launch_kernel", &launch_kernel},
+        {"launch_together", &launch_together},
         {"graph_launch", &graph_launch},
         {"memset8", &memset8},
         {"memset16", &memset16},
@@ -117,6 +118,9 @@ Status GpuDriver::launch(void* stream, const Launch& launch) const {
     SmallVector<const void*, 32> pointers;
     for (const std::uint32_t at : kernel.offsets) pointers.push_back(&launch.parameters[at]);
     pointers.push_back(nullptr);
+    if (launch.cooperative || launch.cluster[0] != 0) {
+        return launch_together(stream, launch, kernel.handle, pointers.begin());
+    }
     const auto& [grid_x, grid_y, grid_z] = launch.grid;
     const auto& [block_x, block_y, block_z] = launch.block;
     return call(table_.launch_kernel, kernel.handle, grid_x, grid_y, grid_z, block_x, block_y,

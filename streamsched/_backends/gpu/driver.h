@@ -21,6 +21,7 @@ struct Table {
     Entry get_context, push_context, pop_context;          // CUDA's.
     Entry get_device, set_device, last_error, take_error;  // HIP's.
     Entry exchange_capture_mode, launch_kernel, graph_launch, memset8, memset16, memset32;
+    Entry launch_together;
     Entry copy, copy_rows, copy_peer, copy_peer_rows;
     Entry event_create, event_record, event_query, event_synchronize, event_elapsed_time;
     Entry stream_wait_event;
@@ -61,6 +62,9 @@ protected:
 
     virtual Status failure(const Table::Entry& entry, int code) const;
     virtual Status copy(void* stream, const Copy& copy) const = 0;
+    /// A cooperative launch, or one in clusters.
+    virtual Status launch_together(void* stream, const Launch& launch, void* function,
+                                   const void** arguments) const = 0;
 
     const Table& table() const { return table_; }
     std::uintptr_t context(int device) const { return contexts_[device]; }

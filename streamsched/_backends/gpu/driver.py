@@ -49,6 +49,7 @@ class Calls:
     module_get_global: Call
     module_unload: Call
     function_get_attribute: Call
+    occupancy: Call
     graph_create: Call
     graph_add_empty_node: Call
     graph_instantiate: Call

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..._errors import CompileError, Error
 from ..mangling import demangle
 from ..native import Kernel
-from ..program import CacheConfig, Function, Global, Library, Parameter
+from ..program import CacheConfig, Dim3, Function, Global, Library, Parameter
 from .driver import NOT_FOUND, Call, Driver, rollback
 from .image import Entry, Image
 
@@ -58,6 +59,7 @@ class GpuFunction(Function):
         self.parameters = parameters
         self.native = Kernel(int(handle), name, parameters)
         self._library = library
+        self._resident: dict[tuple[Dim3, int, Dim3 | None], int] = {}
         driver = library.driver
         self.max_threads_per_block, self.static_shared_memory, self.registers = (
             int(driver.call(driver.calls.function_get_attribute, attribute, handle))
@@ -66,6 +68,13 @@ class GpuFunction(Function):
 
     def set_cache_config(self, config: CacheConfig) -> None:
         self._library.set_cache_config(self, config)
+        self._resident.clear()
+
+    def resident_blocks(self, block: Dim3, shared_memory: int, cluster: Dim3 | None) -> int:
+        shape = block, shared_memory, cluster
+        if (count := self._resident.get(shape)) is None:
+            count = self._resident[shape] = self._library.resident_blocks(self, *shape)
+        return count
 
 
 class GpuLibrary(Library):
@@ -111,8 +120,17 @@ class GpuLibrary(Library):
     def attributes(self) -> tuple[Any, Any, Any]:
         """Return the driver's keys for a kernel's largest block, shared memory and registers."""
 
+    @abstractmethod
     def _prepare(self, function: GpuFunction) -> None:
-        return
+        """Ready a kernel for any launch, and note the sorts of launch that it can have."""
+
+    def resident_blocks(
+        self, function: GpuFunction, block: Dim3, shared_memory: int, cluster: Dim3 | None
+    ) -> int:
+        ask, threads = self.driver.calls.occupancy, math.prod(block)
+        with self._active():
+            each = int(self.driver.call(ask, function.handle, threads, shared_memory))
+        return each * self.device.limits.multiprocessors
 
     def set_cache_config(self, function: GpuFunction, config: CacheConfig) -> None:
         return

@@ -12,7 +12,7 @@ from ..gpu.backend import DEFAULT_STREAMS, GpuBackend
 from ..gpu.driver import INVALID_VALUE, Driver
 from ..gpu.graph import Graph
 from ..gpu.image import Entry, Image
-from ..gpu.library import Frame, GpuLibrary
+from ..gpu.library import Frame, GpuFunction, GpuLibrary
 from ..program import Library, Program
 from .compiler import Hiprtc
 from .images import read_entries, read_image
@@ -39,6 +39,13 @@ class HipLibrary(GpuLibrary):
             keys.HIP_FUNC_ATTRIBUTE_NUM_REGS,
         )
 
+    def _prepare(self, function: GpuFunction) -> None:
+        # Not in graphs: a node accepts the attribute, and is then launched as an ordinary kernel.
+        api = self.driver.api
+        key = api.hipDeviceAttribute_t.hipDeviceAttributeCooperativeLaunch
+        supported = self.driver.call(api.hipDeviceGetAttribute, key, self.device.index)
+        function.cooperative = bool(supported)
+
 
 class HipGraph(Graph):
     def _add_node(self, call: Any, after: list[Any], *description: Any) -> Any:
@@ -47,6 +54,7 @@ class HipGraph(Graph):
         return self._driver.call(call, self._template, address, len(after), *description)
 
     def _add_launch(self, command: Launch, frame: Frame, after: list[Any]) -> Any:
+        assert command.fits_graph
         api = self._driver.api
         function: Any = command.function
         node = api.hipKernelNodeParams()

@@ -40,8 +40,17 @@ private:
         Status status = GpuDriver::failure(entry, code);
         // From a launch, this may only mean that the launch was not valid. If the device did fault,
         // the next event query says so.
-        if (code == launch_failure && &entry == &table().launch_kernel) status.fatal = false;
+        const bool launching =
+            &entry == &table().launch_kernel || &entry == &table().launch_together;
+        if (code == launch_failure && launching) status.fatal = false;
         return status;
+    }
+
+    Status launch_together(void* stream, const Launch& launch, void* function,
+                           const void** arguments) const override {
+        return call(table().launch_together, function, launch.grid[0], launch.grid[1],
+                    launch.grid[2], launch.block[0], launch.block[1], launch.block[2],
+                    launch.shared_memory, stream, arguments);
     }
 
     Status copy(void* stream, const Copy& copy) const override {

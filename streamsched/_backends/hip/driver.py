@@ -26,6 +26,7 @@ _ENTRY_POINTS = {
     "take_error": "hipGetLastError",
     "exchange_capture_mode": "hipThreadExchangeStreamCaptureMode",
     "launch_kernel": "hipModuleLaunchKernel",
+    "launch_together": "hipModuleLaunchCooperativeKernel",
     "graph_launch": "hipGraphLaunch",
     "memset8": "hipMemsetD8Async",
     "memset16": "hipMemsetD16Async",
@@ -77,6 +78,7 @@ class HipDriver(Driver):
             module_get_global=hip.hipModuleGetGlobal,
             module_unload=hip.hipModuleUnload,
             function_get_attribute=hip.hipFuncGetAttribute,
+            occupancy=hip.hipModuleOccupancyMaxActiveBlocksPerMultiprocessor,
             graph_create=hip.hipGraphCreate,
             graph_add_empty_node=hip.hipGraphAddEmptyNode,
             graph_instantiate=hip.hipGraphInstantiateWithFlags,
@@ -87,7 +89,12 @@ class HipDriver(Driver):
     def is_fatal(self, status: int, call: Call) -> bool:
         # From a launch, this status may only mean that the launch was not valid. If the device did
         # fault, the next event query says so.
-        launches = self.api.hipModuleLaunchKernel, self.api.hipGraphAddKernelNode
+        api = self.api
+        launches = (
+            api.hipModuleLaunchKernel,
+            api.hipModuleLaunchCooperativeKernel,
+            api.hipGraphAddKernelNode,
+        )
         return status in _FAULTS and not (status == _LAUNCH_FAILURE and call in launches)
 
     def describe(self, status: Any) -> str:

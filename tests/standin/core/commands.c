@@ -1,6 +1,17 @@
 // Launches, copies and fills: what the driver checks, and what the device does.
 #include "core.h"
 
+// See witness.py. Called unlocked.
+typedef void Witness(const Launch* launch, const char* name, unsigned count,
+                     const unsigned* offsets, const unsigned* sizes);
+static Witness* witness;
+
+EXPORT void standin_set_witness(Witness* python) {
+    pthread_mutex_lock(&lock);
+    witness = python;
+    pthread_mutex_unlock(&lock);
+}
+
 static size_t parameter_bytes(const Function* function) {
     unsigned n = function->count;
     return n ? function->offsets[n - 1] + function->sizes[n - 1] : 0;
@@ -54,6 +65,7 @@ Status prepare_launch(Command* command, void** arguments, void** extra) {
     if (launch->shared > function->max_dynamic_shared)
         return breach(INVALID_VALUE, "shared memory", "%s asks for %u bytes and is allowed %u",
                       function->name, launch->shared, function->max_dynamic_shared);
+    TRY(check_together(launch));
     if (!function->loaded) {
         // A library's kernels can only be loaded this way; a module's could have been before.
         if (function->handle.device != ANY)
@@ -162,7 +174,7 @@ void free_command(Command* command) {
 // The kernel's own accesses cannot be watched, but the pointers that it is given can.
 static Status check_arguments(const Launch* launch, int device) {
     const Function* function = launch->function;
-    if (!function->twin)
+    if (!function->twin && !witness)
         return breach(LAUNCH_FAILED, "no twin", "%s: %s", function->name, function->why_no_twin);
     for (unsigned i = 0; i < function->count; i++) {
         char* pointer;
@@ -199,7 +211,12 @@ void run_command(const Command* command, int device) {
     if (status) return fault(status);
     streamsched_control control = {.stop = stop_flag()};
     Twin* twin = command->type == LAUNCH ? command->launch.function->twin : NULL;
+    Witness* watching = command->type == LAUNCH ? witness : NULL;
     pthread_mutex_unlock(&lock);
+    if (watching) {
+        const Function* f = command->launch.function;
+        watching(&command->launch, f->name, f->count, f->offsets, f->sizes);
+    }
     if (twin) {
         const Launch* l = &command->launch;
         status = status_of(twin(l->grid, l->block, l->shared, l->parameters, &control));

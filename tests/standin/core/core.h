@@ -44,12 +44,14 @@ enum {
     PEER_NOT_ENABLED = 705,
     ASSERTION_FAILED = 710,
     LAUNCH_FAILED = 719,
+    COOPERATIVE_TOO_LARGE = 720,
     NOT_SUPPORTED = 801,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
     CAPTURE_UNMATCHED = 903,
     CAPTURE_ISOLATION = 905,
     CAPTURED_EVENT = 907,
+    INVALID_CLUSTER = 912,
     UNKNOWN = 999,
 };
 
@@ -160,6 +162,7 @@ bool outlived_context(const Handle* handle);
 void* new_handle(Kind kind, int device);
 void drop_handle(void* handle);
 Status check_handle(const void* handle, Kind kind);
+void* find_handle(uint64_t serial);
 extern long live[KINDS];
 
 // contexts.c

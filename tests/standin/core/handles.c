@@ -76,3 +76,9 @@ Status check_handle(const void* slot, Kind kind) {
                       kind_names[kind]);
     return OK;
 }
+
+void* find_handle(uint64_t serial) {
+    for (size_t i = used; i--;)
+        if (((Handle*)(table + i * HANDLE_SIZE))->serial == serial) return table + i * HANDLE_SIZE;
+    return NULL;
+}

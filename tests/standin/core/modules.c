@@ -17,6 +17,10 @@ enum {
     CACHE_MODE,
     MAX_DYNAMIC_SHARED,
     CARVEOUT,
+    CLUSTER_WIDTH = 11,
+    CLUSTER_HEIGHT,
+    CLUSTER_DEPTH,
+    LARGE_CLUSTERS,
 };
 
 EXPORT void standin_set_hook(Hook* python) {
@@ -41,7 +45,7 @@ static unsigned* copy_of(const unsigned* values, unsigned count) {
 EXPORT void standin_add_function(Module* module, const char* symbol, const char* name, Twin* twin,
                                  const char* why_no_twin, unsigned count, const unsigned* offsets,
                                  const unsigned* sizes, unsigned registers, unsigned static_shared,
-                                 unsigned max_threads, unsigned stack) {
+                                 unsigned max_threads, unsigned stack, const unsigned* cluster) {
     pthread_mutex_lock(&lock);
     Function* function = new_handle(FUNCTION, module->handle.device);
     unsigned plain = vendor.plain_shared_memory;
@@ -60,6 +64,7 @@ EXPORT void standin_add_function(Module* module, const char* symbol, const char*
         max_threads,
         stack,
         .max_dynamic_shared = static_shared < plain ? plain - static_shared : 0,
+        .cluster = {cluster[0], cluster[1], cluster[2]},
     };
     module->functions = realloc(module->functions, (module->function_count + 1) * sizeof function);
     module->functions[module->function_count++] = function;
@@ -165,6 +170,9 @@ Status function_attribute(int* out, int attribute, void* handle) {
         case LOCAL_BYTES: return PUT(out, function->stack);
         case REGISTERS: return PUT(out, function->registers);
         case MAX_DYNAMIC_SHARED: return PUT(out, function->max_dynamic_shared);
+        case CLUSTER_WIDTH:
+        case CLUSTER_HEIGHT:
+        case CLUSTER_DEPTH: return PUT(out, function->cluster[attribute - CLUSTER_WIDTH]);
         case PTX_VERSION:
         case BINARY_VERSION: return PUT(out, settings.arch);
         default: return PUT(out, 0);
@@ -174,6 +182,7 @@ Status function_attribute(int* out, int attribute, void* handle) {
 Status set_function_attribute(void* handle, int attribute, int value) {
     Function* function = handle;
     TRY(check_handle(function, FUNCTION));
+    if (attribute == LARGE_CLUSTERS && has_clusters()) return function->large_clusters = value, OK;
     if (attribute != MAX_DYNAMIC_SHARED) return attribute == CARVEOUT ? OK : INVALID_VALUE;
     if (value < 0 || value + function->static_shared > vendor.max_shared_memory)
         return breach(INVALID_VALUE, "shared memory", "%s cannot have %d dynamic bytes",

@@ -15,7 +15,8 @@ typedef struct {
     char* why_no_twin;
     unsigned count, *offsets, *sizes;  // of the parameters
     unsigned registers, static_shared, max_threads, stack, max_dynamic_shared;
-    bool loaded;
+    unsigned cluster[3];  // fixed by its source, or zeros
+    bool loaded, large_clusters;
 } Function;
 
 typedef struct {
@@ -48,6 +49,8 @@ typedef struct {
     uint64_t serial;
     unsigned grid[3], block[3], shared;
     char* parameters;
+    unsigned cluster[3];  // zeros for none
+    bool cooperative;
 } Launch;
 
 // A side is HOST, DEVICE_SIDE, or ANY where the driver is to work it out from the address.
@@ -83,8 +86,10 @@ typedef struct {
     (&(Command){FILL, .fill = {(char*)(dst), value, element, count, height, pitch}})
 #define FILL_1D(dst, value, element, count) FILL_2D(dst, 0, value, element, count, 1)
 #define KERNEL(function, gx, gy, gz, bx, by, bz, shared)                                           \
-    (&(Command){LAUNCH,                                                                            \
-                .launch = {(Function*)(function), 0, {gx, gy, gz}, {bx, by, bz}, shared, 0}})
+    (&(Command){                                                                                   \
+        LAUNCH,                                                                                    \
+        .launch = {                                                                                \
+            (Function*)(function), 0, {gx, gy, gz}, {bx, by, bz}, shared, .parameters = 0}})
 
 // Packs a launch's arguments into a buffer of the calling thread, and checks its sizes.
 Status prepare_launch(Command* command, void** arguments, void** extra);
@@ -93,6 +98,14 @@ Status check_command(const Command* command, int device, bool* pageable);
 Command keep_command(const Command* command);
 void free_command(Command* command);
 void run_command(const Command* command, int device);
+
+// together.c
+
+enum { MULTIPROCESSORS = 16, THREADS_EACH = 1536 };
+bool has_clusters(void);
+Status occupancy(int* out, void* function, int threads, size_t shared);
+Status resident_clusters(int* out, const Launch* launch);
+Status check_together(Launch* launch);
 
 // streams.c
 

@@ -22,8 +22,10 @@ static int attribute(CUdevice_attribute which, int device) {
         A(TOTAL_CONSTANT_MEMORY) : A(MAX_REGISTERS_PER_BLOCK) : return 65536;
         A(WARP_SIZE) : return 32;
         A(MAX_PITCH) : return MAX_PITCH;
-        A(MULTIPROCESSOR_COUNT) : return 16;
-        A(MAX_THREADS_PER_MULTIPROCESSOR) : return 1536;
+        A(MULTIPROCESSOR_COUNT) : return MULTIPROCESSORS;
+        A(COOPERATIVE_LAUNCH) : return 1;
+        A(CLUSTER_LAUNCH) : return has_clusters();
+        A(MAX_THREADS_PER_MULTIPROCESSOR) : return THREADS_EACH;
         A(CLOCK_RATE) : A(MEMORY_CLOCK_RATE) : return 1000000;
         A(ASYNC_ENGINE_COUNT) : return 2;
         A(PCI_BUS_ID) : return device + 1;

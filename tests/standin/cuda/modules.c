@@ -102,9 +102,48 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     ENTRY(WORK, launch(stream, KERNEL(function, gx, gy, gz, bx, by, bz, shared), arguments, extra));
 }
 
+static void apply(Launch* launch, CUlaunchAttributeID key, const CUlaunchAttributeValue* value) {
+    if (key == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) launch->cooperative = value->cooperative;
+    if (key == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+        memcpy(launch->cluster, &value->clusterDim, sizeof launch->cluster);
+}
+
+static Command configure(const CUlaunchConfig* c, CUfunction function) {
+    Command command = *KERNEL(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
+                              c->blockDimY, c->blockDimZ, c->sharedMemBytes);
+    for (unsigned i = 0; i < c->numAttrs; i++)
+        apply(&command.launch, c->attrs[i].id, &c->attrs[i].value);
+    return command;
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** arguments,
                           void** extra) {
-    Command* command = KERNEL(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
-                              c->blockDimY, c->blockDimZ, c->sharedMemBytes);
-    ENTRY(WORK, launch(c->hStream, command, arguments, extra));
+    Command command = configure(c, function);
+    ENTRY(WORK, launch(c->hStream, &command, arguments, extra));
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* out, CUfunction function, int threads,
+                                                     size_t shared) {
+    ENTRY(WORK, occupancy(out, function, threads, shared));
+}
+
+CUresult cuOccupancyMaxActiveClusters(int* out, CUfunction function, const CUlaunchConfig* c) {
+    Command command = configure(c, function);
+    ENTRY(WORK, resident_clusters(out, &command.launch));
+}
+
+// A node's handle is its graph's serial number, then its position.
+static Status mark_node(uint64_t node, CUlaunchAttributeID key,
+                        const CUlaunchAttributeValue* value) {
+    Graph* graph = find_handle(node >> 24);
+    unsigned index = node & 0xffffff;
+    TRY(check_handle(graph, GRAPH));
+    if (index >= graph->count || graph->nodes[index].command.type != LAUNCH) return INVALID_VALUE;
+    apply(&graph->nodes[index].command.launch, key, value);
+    return check_together(&graph->nodes[index].command.launch);
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID key,
+                                       const CUkernelNodeAttrValue* value) {
+    ENTRY(WORK, mark_node((uint64_t)node, key, value));
 }

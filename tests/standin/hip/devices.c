@@ -39,7 +39,8 @@ static int attribute(hipDeviceAttribute_t which, int device) {
         A(MaxSharedMemoryPerBlock) : A(SharedMemPerBlockOptin) : return vendor.max_shared_memory;
         A(WarpSize) : return warp_size();
         A(MaxPitch) : return MAX_PITCH;
-        A(MultiprocessorCount) : return 16;
+        A(MultiprocessorCount) : return MULTIPROCESSORS;
+        A(CooperativeLaunch) : return warp_size() == 64;
         A(ClockRate) : A(MemoryClockRate) : return 1000000;
         A(PciBusId) : return device + 1;
         A(ConcurrentKernels) : A(CanMapHostMemory) : A(UnifiedAddressing) : return 1;
@@ -60,7 +61,7 @@ static Status describe(hipDeviceProp_t* out, int device) {
         .maxGridSize = {INT32_MAX, 65535, 65535},
         .clockRate = 1000000,
         .memoryClockRate = 1000000,
-        .multiProcessorCount = 16,
+        .multiProcessorCount = MULTIPROCESSORS,
         .major = (int)settings.arch >> 8,
         .pciBusID = device + 1,
         .concurrentKernels = 1,

@@ -33,3 +33,16 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned g
                                  hipStream_t stream, void** arguments, void** extra) {
     ENTRY(WORK, launch(stream, KERNEL(function, gx, gy, gz, bx, by, bz, shared), arguments, extra));
 }
+
+hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned gx, unsigned gy,
+                                            unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                                            unsigned shared, hipStream_t stream, void** arguments) {
+    Command* command = KERNEL(function, gx, gy, gz, bx, by, bz, shared);
+    command->launch.cooperative = true;
+    ENTRY(WORK, launch(stream, command, arguments, NULL));
+}
+
+hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int* out, hipFunction_t function,
+                                                              int threads, size_t shared) {
+    ENTRY(WORK, occupancy(out, function, threads, shared));
+}
