@@ -1,13 +1,11 @@
 """Serve a PyTorch model, with timeouts, backpressure, a size limit and a health route.
 
-POST /predict takes rows of 64 little-endian float32 features, and returns 10 scores for each:
+POST /predict takes rows of 64 little-endian float32 features, and returns their scores and labels:
 
     head -c 256 /dev/zero | curl --data-binary @- http://127.0.0.1:8000/predict
 """
 
 import argparse
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
@@ -25,60 +23,49 @@ FEATURES, CLASSES = 64, 10
 MAX_BYTES = 1 << 20
 
 
-def load_model() -> torch.nn.Module:
-    """Return a small network with seeded weights. Load your own here."""
-    torch.manual_seed(0)
-    nn = torch.nn
-    return nn.Sequential(nn.Linear(FEATURES, 256), nn.ReLU(), nn.Linear(256, CLASSES)).eval()
+class Classifier(torch.nn.Module):
+    """It knows nothing of the scheduler. Put your own here."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.hidden, self.head = torch.nn.Linear(FEATURES, 256), torch.nn.Linear(256, CLASSES)
+
+    def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        scores = self.head(self.hidden(batch["rows"]).relu())
+        return {"scores": scores, "labels": scores.argmax(dim=1)}
 
 
 def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
-    model = load_model()
-
-    @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with ss.Scheduler(device) as sched:
-            if sched.current_device.backend in ("cuda", "hip"):
-                model.to(f"cuda:{sched.current_device.index}")
-            app.state.sched = sched
-            yield
-
-    app = FastAPI(lifespan=lifespan)
-
-    @with_torch
-    def forward(scores: torch.Tensor, rows: torch.Tensor) -> None:
-        with torch.inference_mode():  # The mode is per thread, and this runs on a worker.
-            scores.copy_(model(rows))
+    sched = ss.Scheduler(device)
+    on_gpu = sched.current_device.backend in ("cuda", "hip")
+    model = Classifier().eval().to(sched.current_device.index if on_gpu else "cpu")
+    forward = with_torch(torch.inference_mode()(model))
+    app = FastAPI(on_shutdown=[sched.aclose])
+    app.state.sched = sched
 
     @app.post("/predict")
-    async def predict(request: Request) -> list[list[float]]:
-        sched: ss.Scheduler = app.state.sched
+    async def predict(request: Request) -> dict[str, list[Any]]:
         try:
             # On a timeout, the group withdraws whatever has not reached the device.
             with anyio.fail_after(timeout), sched.group():
-                host = await read_rows(request)
+                rows = await read_rows(request)
                 await sched.wait_for_capacity()
-                rows, scores = sched.to_device(host), sched.empty((len(host), CLASSES), "float32")
-                sched.run_on_stream(forward, ss.overwrite(scores), ss.read(rows))
-                result = await sched.to_host(scores)
+                batch = sched.to_device({"rows": rows})
+                outputs = await sched.to_host(sched.run_on_stream(forward, ss.read(batch)))
         except TimeoutError:
             raise HTTPException(504, f"no result within {timeout} s") from None
         except (ss.DeviceLostError, ss.OutOfMemoryError) as error:
             raise HTTPException(503, str(error)) from None
-        if not np.isfinite(result).all():
+        if not np.isfinite(outputs["scores"]).all():
             raise HTTPException(422, "the scores are not finite; check the features")
-        return [row.tolist() for row in result]
+        return {name: array.tolist() for name, array in outputs.items()}
 
     @app.get("/health")
     async def health() -> dict[str, str | int]:
-        sched: ss.Scheduler = app.state.sched
         if sched.fault is not None:  # Only a new process gets a GPU back.
             raise HTTPException(503, str(sched.fault))
-        return {
-            "device": str(sched.current_device),
-            "pending": sched.statistics().pending,
-            "allocated": sched.memory_statistics().allocated,
-        }
+        return {"device": str(sched.current_device), "pending": sched.statistics().pending}
 
     return app
 

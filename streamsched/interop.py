@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -51,11 +52,11 @@ def _adapt(adapter: str, fn: Callable[..., _T], enter: _Enter) -> Callable[..., 
             raise TypeError(f"a function from {adapter} is run by sched.run_on_stream")
         with ExitStack() as stack:
             convert = enter(args[place], stack)
-            rest, kwargs = transform(
-                (args[place + 1 :], kwargs),
-                lambda one, _: convert(one) if isinstance(one, Array) else one,
-            )
-            return fn(*args[:place], *rest, **kwargs)
+
+            def adapt(value: Any) -> Any:
+                return transform(value, lambda x, _: convert(x) if isinstance(x, Array) else x)
+
+            return fn(*args[:place], *map(adapt, args[place + 1 :]), **(kwargs and adapt(kwargs)))
 
     # Not functools.wraps, which would copy a model's whole __dict__ and hide the signature.
     adapted.__name__ = getattr(fn, "__name__", type(fn).__name__)
@@ -63,17 +64,18 @@ def _adapt(adapter: str, fn: Callable[..., _T], enter: _Enter) -> Callable[..., 
 
 
 def _enter_torch(stream: Stream, stack: ExitStack) -> Callable[[Array], Any]:
-    torch, device = _framework("torch"), stream.device
+    torch, device, handle = _framework("torch"), stream.device, None
     if device.backend in GPU_BACKENDS:
         stack.enter_context(torch.cuda.device(tensors.device_for(torch, device, "with_torch")))
-        external = torch.cuda.ExternalStream(stream.handle, device.index)
-        stack.enter_context(torch.cuda.stream(external))
+        handle = stream.handle
+        stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(handle, device.index)))
 
     def tensor(array: Array) -> Any:
         # PyTorch would end the process.
         if any(stride < 0 for stride in array._view.strides):
             raise ValueError("with_torch: a tensor cannot be a reversed slice; use flip() inside")
-        return torch.from_dlpack(array)
+        # Asking for the capsule here spares PyTorch's search for its device and stream.
+        return torch.from_dlpack(array.__dlpack__(stream=handle))
 
     return tensor
 
@@ -93,7 +95,7 @@ def _enter_cupy(stream: Stream, stack: ExitStack) -> Callable[[Array], Any]:
 
 def _framework(name: str) -> Any:
     try:
-        return importlib.import_module(name)
+        return sys.modules.get(name) or importlib.import_module(name)
     except ModuleNotFoundError as error:
         error.add_note(f"with_{name} needs {name}; install the build that fits your device.")
         raise

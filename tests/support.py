@@ -24,6 +24,6 @@ def require_module(name):
         found = importlib.util.find_spec(name) is not None
     except ModuleNotFoundError:
         found = False
-    package = name if name in ("torch", "triton") else "-e '.[test]'"
+    package = name if name in ("torch", "triton", "mypy") else "-e '.[test]'"
     require(found, f"the module {name} is not installed; pip install {package}")
     return importlib.import_module(name)

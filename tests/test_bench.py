@@ -23,7 +23,7 @@ NEED_CUDA_CORE = {
     "wake-busy",
     "request",
     *("launch-group", "launch-varied", "launch-slices", "copy", "fill", "replay-one"),
-    *("request-64", "request-2us", "run-on-stream"),
+    *("request-64", "request-2us", "run-on-stream", "block", "block-long"),
 }
 NEED_A_GPU = [name for name in NAMES if name.endswith(("-torch", "-cupy"))]
 
@@ -37,13 +37,15 @@ def bench(*words, **options):
 
 def test_every_row_is_measured_over_the_stand_in_and_says_so():
     require_module("cuda.core")
+    require_module("torch")
     opencl.device()
     report, rows = bench(over="cuda")
     assert (report["device"], report["stand_in"]) == ("cuda:0", True)
     assert report["host_cpu"]
     assert list(rows) == NAMES
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
-    sources = dict.fromkeys(SIMULATED, "simulator") | {"saxpy": "hardware", "stencil": "hardware"}
+    sources = dict.fromkeys(SIMULATED, "simulator")
+    sources |= dict.fromkeys(["saxpy", "stencil", "model"], "hardware")
     for name, row in rows.items():
         assert row["skipped"] is None
         assert row["source"] == sources.get(name, "stand-in")
@@ -53,12 +55,13 @@ def test_every_row_is_measured_over_the_stand_in_and_says_so():
 
 
 def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
-    hidden = "import sys; sys.modules['pyopencl'] = None"
+    hidden = "import sys; sys.modules['pyopencl'] = sys.modules['torch'] = None"
     report, rows = bench("--device", "cpu", before=hidden)
     assert (report["device"], report["stand_in"]) == ("cpu:0", False)
     assert list(rows) == NAMES
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
     assert "stand-in" in rows.pop("launch-2us")["skipped"]
+    assert "torch, is not installed" in rows.pop("model")["skipped"]
     assert "pip install pyopencl" in rows.pop("stencil")["skipped"]
     for name, row in rows.items():
         if name in NEED_CUDA_CORE:
@@ -80,6 +83,7 @@ def test_the_hip_stand_in_is_recognised_and_times_kernels():
     [
         ("launch_kernel", "launch launch-group launch-varied launch-slices request pending slices"),
         ("launch_kernel", "memory short-await idle-cpu four-kernels unrelated-busy chain-busy"),
+        ("launch_kernel", "threads prefetch prefetch-refill block"),
         ("graph_launch", "replay replay-one"),
         ("copy", "copy"),
         ("memset32", "fill"),

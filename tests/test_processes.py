@@ -126,3 +126,45 @@ def test_the_first_ctrl_c_withdraws_and_waits_and_the_second_gives_up(backend, l
         finally:
             process.kill()
     assert (status, out) == (0, "ClosedError\nTaskCancelledError\n"), err
+
+
+@pytest.mark.on("cpu", "cuda")
+def test_ctrl_c_comes_out_of_block_while_the_work_is_held(backend):
+    code = """
+    with ss.Scheduler(rig.devices[0]) as sched:
+        lab = ss.block(rig.equip(sched))
+        task = lab.gate().hold(ss.block(lab.ints()))
+        try:
+            print("waiting", flush=True)
+            ss.block(task)
+        except KeyboardInterrupt:
+            print(task.done())
+        lab.open_gates()
+    """
+    process = start(backend, code)
+    assert process.stdout.readline() == "waiting\n"
+    process.send_signal(signal.SIGINT)
+    assert finish(process) == (0, "False\n", "")
+
+
+@pytest.mark.on("cpu")
+def test_ctrl_c_in_a_prefetching_loop_leaves_no_thread_and_no_worker(backend):
+    require_module("torch")
+    code = """
+    import multiprocessing, time, torch
+    warnings.simplefilter("ignore")
+    loader = torch.utils.data.DataLoader(range(10**9), num_workers=1)
+    try:
+        for batch in ss.prefetch(loader, "cpu"):
+            if batch == 3:
+                print("training", flush=True)
+    except KeyboardInterrupt:
+        pass
+    while any(one.name.startswith("streamsched") for one in threading.enumerate()):
+        time.sleep(0.002)
+    print(multiprocessing.active_children())
+    """
+    process = start(backend, code)
+    assert process.stdout.readline() == "training\n"
+    process.send_signal(signal.SIGINT)
+    assert finish(process) == (0, "[]\n", "")

@@ -91,17 +91,17 @@ def is_extension(dtype: np.dtype[Any]) -> bool:
 def make_capsule(
     view: View, owner: object, device: tuple[int, int], versioned: bool, readonly: bool
 ) -> Any:
-    code = _EXTRA.get(view.dtype.name)
     plain = view.dtype.kind in _KINDS.values() and not is_extension(view.dtype)
+    code = None if plain else _EXTRA.get(view.dtype.name)
     if code is None and not plain:
         raise BufferError(f"DLPack has no dtype {view.dtype}; export array.view('uint8')")
-    typestr = view.dtype.str if code is None else f"=u{view.dtype.itemsize}"
-    # It lies about where the memory is, but nothing reads through it. The old form has no flags.
-    carrier = ndarray_at(
-        view.address, view.shape, view.strides, typestr, owner, readonly and versioned
-    )
+    dtype = view.dtype if plain else f"=u{view.dtype.itemsize}"
+    # It lies about where the memory is, but nothing reads through it.
+    carrier = ndarray_at(view.address, view.shape, view.strides, dtype, owner, readonly)
     capsule = carrier.__dlpack__(max_version=(1, 0) if versioned else None)
     del carrier
+    if plain and device[0] == CPU:
+        return capsule
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id = device
     if code is not None:

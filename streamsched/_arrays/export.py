@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
@@ -55,14 +53,16 @@ def dlpack(
     consumer = _consumer_stream(device[0], stream)
     running = _running(array)
     versioned = max_version is not None and max_version[0] >= 1
-    readonly = _is_readonly(array, running)
-    with _refusing_capture():
-        owner: object = array, _keeper(array, running)
+    readonly = versioned and _is_readonly(array, running)  # The old form has no flags.
+    owner: object = array, _keeper(array, running)
+    try:
         if running is not None:
             if running.stream is not None and consumer is not None:
                 _order_after_stream(running, running.stream, consumer)
         elif array.nbytes and (consumer is not None or device[0] == capsules.CPU):
             readonly |= not _order_consumer(array, consumer, may_be_readonly=versioned)
+    except CapturingError as error:
+        raise BufferError(*error.args) from None
     if device[0] != capsules.CPU and array.nbytes:
         owner = owner, _use(array, running, consumer or _DEFAULT_STREAM)
     return capsules.make_capsule(array._view, owner, device, versioned, readonly)
@@ -257,14 +257,6 @@ def _order_after_stream(running: Running, number: int, consumer: int) -> None:
         recorded = _Recorded(backend, backend.record(stream))
         running.keep.append(recorded)
         backend.wait(target, recorded.event)
-
-
-@contextmanager
-def _refusing_capture() -> Iterator[None]:
-    try:
-        yield
-    except CapturingError as error:
-        raise BufferError(*error.args) from None
 
 
 def _must_wait(blocker: Blocker, verb: str) -> BufferError:

@@ -42,7 +42,7 @@ class Framework(ABC):
 
 class Torch(Framework):
     def __init__(self, device: Device, peer: Callable[[], Peer]) -> None:
-        self._torch = torch = _load("torch", device)
+        self._torch = torch = load("torch", device)
         if not torch.cuda.is_available():
             raise Skip(f"this build of PyTorch does not run on {device}")
         self._device = torch.device("cuda", device.index)
@@ -105,7 +105,7 @@ class Torch(Framework):
 
 class CuPy(Framework):
     def __init__(self, device: Device, source: str) -> None:
-        self._cupy = cupy = _load("cupy", device)
+        self._cupy = cupy = load("cupy", device)
         self._device = cupy.cuda.Device(device.index)
         with self._device:
             module = cupy.RawModule(code=source)
@@ -165,7 +165,7 @@ class CuPy(Framework):
                     downloaded[slot].record(download)
 
 
-def _load(name: str, device: Device) -> Any:
+def load(name: str, device: Device) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:

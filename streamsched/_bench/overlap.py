@@ -22,7 +22,7 @@ Batch = NDArray[np.int32]
 #: Puts batches through the three stages, and passes each result to a consumer, in order.
 Runner = Callable[[list[Batch], Callable[[Batch], object]], Awaitable[None]]
 
-_STAGE: Final = 2e-3
+STAGE: Final = 2e-3
 _DEPTH: Final = 3
 #: Distinct batches, which the list repeats. No two of those in flight are the same.
 _INPUTS: Final = _DEPTH + 1
@@ -35,7 +35,7 @@ class _Stages:
         self._bench = bench
         self._sched = sched
         self._stage = stage
-        self._ticks = bench.ticks(_STAGE)
+        self._ticks = bench.ticks(STAGE)
         self._inputs, self.outputs = pinned[:_INPUTS], pinned[_INPUTS:]
         self._size = pinned[0].size
         for number, batch in enumerate(self._inputs):
@@ -110,18 +110,18 @@ class _Stages:
 @asynccontextmanager
 async def _stages(bench: Bench) -> AsyncIterator[_Stages]:
     async with bench.timed() as (sched, module):
-        size = await _batch_size(sched)
+        size = await batch_size(sched)
         pinned = [await sched.pinned(size, "int32") for _ in range(_INPUTS + _DEPTH)]
         yield _Stages(bench, sched, module["stage"], pinned)
 
 
-async def _batch_size(sched: Scheduler) -> int:
+async def batch_size(sched: Scheduler) -> int:
     """Return how many elements the slower direction copies in the time of a stage."""
     size = 1 << 22
     host, x = await sched.pinned(size, "int32"), sched.empty(size, "int32")
     upload = await device_seconds(sched, lambda: sched.copy(x, host))
     download = await device_seconds(sched, lambda: sched.copy(host, x))
-    return round(size * _STAGE / max(upload, download))
+    return round(size * STAGE / max(upload, download))
 
 
 async def against_one_stream(bench: Bench) -> Figures:
@@ -132,7 +132,7 @@ async def against_one_stream(bench: Bench) -> Figures:
 async def against_three_streams(bench: Bench) -> Figures:
     peer = bench.peer
     async with _stages(bench) as stages:
-        with closing(ThreeStreams(peer, stages.outputs, bench.ticks(_STAGE))) as by_hand:
+        with closing(ThreeStreams(peer, stages.outputs, bench.ticks(STAGE))) as by_hand:
             return await stages.compare(stages.from_list, by_hand.run)
 
 
@@ -141,7 +141,7 @@ async def against_framework(bench: Bench, framework: str) -> Figures:
     async with _stages(bench) as stages:
 
         async def theirs(batches: list[Batch], consume: Callable[[Batch], object]) -> None:
-            other.pipeline(stages.outputs, bench.ticks(_STAGE), batches, consume)
+            other.pipeline(stages.outputs, bench.ticks(STAGE), batches, consume)
 
         return await stages.compare(stages.from_list, theirs)
 

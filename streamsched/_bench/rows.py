@@ -8,7 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final, Literal
 
-from . import busy, cpu_kernels, functions, overlap, request, scaling, stream_choice, waking
+from . import (
+    busy,
+    cpu_kernels,
+    functions,
+    overlap,
+    request,
+    scaling,
+    scripts,
+    stream_choice,
+    waking,
+)
 from .bench import Bench
 from .host_cost import operation
 from .measure import Figures
@@ -46,6 +56,10 @@ _REQUEST: Final = "A lone request: upload 4 KiB, two launches, download"
 _BY_HAND: Final = "cuda.core: the same, with a record after each"
 _SLOW: Final = ", with a driver that takes 2 us a command"
 _IDEAL: Final = "the ideal makespan"
+_SERIAL: Final = "the three in turn"
+_SYNC: Final = "the sync of a blocking event"
+_MODEL: Final = "Host cost of a request through a PyTorch model that does nothing"
+_EXECUTOR: Final = "run_in_executor, .to() and .cpu()"
 _BESIDE_FRAMEWORKS: Final = (
     ("launch", _LAUNCH, "{}: launch and record", partial(operation, ours="launch")),
     ("request", _REQUEST, "{}: the same, blocking", request.request),
@@ -89,7 +103,7 @@ ROWS: Final = (
     Row("pipeline-busy", "The pipeline while the loop runs CPU-bound Python", "an idle loop",
         Target("at least", 0.85), overlap.while_busy),
     Row("pipeline-generator", "The pipeline fed by a generator", "a list",
-        None, overlap.from_generator),
+        Target("at least", 0.95), overlap.from_generator),
     Row("stencil", "A shared-memory stencil on the CPU device", "PoCL",
         None, cpu_kernels.stencil, "cpu"),
     Row("launch-group", "The same inside group()", _PAIR,
@@ -120,6 +134,20 @@ ROWS: Final = (
         Target("at most", 1.3), busy.unrelated),
     Row("chain-busy", "A chain of 3,000 kernels of 15 us while Python holds the GIL", _IDEAL,
         Target("at most", 1.15), busy.chain),
+    Row("prefetch", "A loop whose load, upload and step take 2 ms each", _SERIAL,
+        Target("at least", 2.8), scripts.prefetching),
+    Row("prefetch-refill", "The same from a source that refills one buffer", _SERIAL,
+        None, partial(scripts.prefetching, refilled=True)),
+    Row("threads", "Host cost of a launch, from four threads at once", "one thread",
+        Target("at most", 1.5), scripts.threads),
+    Row("block", "Wake-up of ss.block after a 2 ms kernel", _SYNC,
+        Target("at most", 1.2), waking.wake_blocked),
+    Row("block-long", "The same after a 20 ms kernel", _SYNC,
+        None, partial(waking.wake_blocked, kernel=0.02)),
+    Row("model", _MODEL + ", on the CPU device", _EXECUTOR,
+        Target("at most", 1.2), functions.model_request, "cpu"),
+    Row("model-torch", _MODEL, _EXECUTOR,
+        Target("at most", 1.2), partial(functions.model_request, on_gpu=True)),
     *[
         Row(f"{name}-{framework}", what, against.format(title),
             None, partial(measure, framework=framework))

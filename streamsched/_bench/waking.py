@@ -9,6 +9,7 @@ from typing import Any, Final
 import anyio
 import numpy as np
 
+from .._runtime import run_blocking
 from .bench import Bench
 from .measure import Figures, Skip, busy_loop, medians, microseconds_since
 from .peer import Peer
@@ -33,6 +34,9 @@ class _ThreadWaiter:
     def record(self) -> None:
         self.stream.record(self._event)
 
+    def block(self) -> None:
+        self._event.sync()
+
     async def wait(self) -> None:
         await anyio.to_thread.run_sync(self._event.sync)
 
@@ -45,7 +49,17 @@ async def wake_while_busy(bench: Bench) -> Figures:
     return await _wake(bench, busy_loop(), bench.size(50, 3))
 
 
-async def _wake(bench: Bench, load: AbstractAsyncContextManager[None], rounds: int) -> Figures:
+async def wake_blocked(bench: Bench, kernel: float = _KERNEL) -> Figures:
+    return await _wake(bench, nullcontext(), bench.size(round(0.6 / kernel), 3), kernel, True)
+
+
+async def _wake(
+    bench: Bench,
+    load: AbstractAsyncContextManager[None],
+    rounds: int,
+    kernel: float = _KERNEL,
+    blocking: bool = False,
+) -> Figures:
     """Time from the end of a kernel to the waiter's resuming.
 
     The host cannot see that end without spinning. So the same call starts the long kernel for both
@@ -53,26 +67,26 @@ async def _wake(bench: Bench, load: AbstractAsyncContextManager[None], rounds: i
     """
     peer = bench.peer
     async with bench.timed() as (sched, module):
-        waiter, nap, ticks = _ThreadWaiter(peer), module["nap"], bench.ticks(_KERNEL)
+        waiter, nap, ticks = _ThreadWaiter(peer), module["nap"], bench.ticks(kernel)
         with peer.bound():
             our_stream = peer.device.create_stream(sched.streams[0])
 
         async def ours() -> float:
             with peer.bound():
                 waiter.nap(our_stream, ticks)
-                end = time.perf_counter() + _KERNEL
+                end = time.perf_counter() + kernel
             with sched.on(sched.streams[0]):
                 task = sched.launch(nap, 0, grid=1, block=1)
-            await task
+            run_blocking(task) if blocking else await task
             return microseconds_since(end)
 
         async def theirs() -> float:
             with peer.bound():
                 waiter.nap(waiter.stream, ticks)
-                end = time.perf_counter() + _KERNEL
+                end = time.perf_counter() + kernel
                 waiter.nap(waiter.stream, 0)
                 waiter.record()
-            await waiter.wait()
+            waiter.block() if blocking else await waiter.wait()
             return microseconds_since(end)
 
         await bench.check_naps(sched, nap, _KERNEL)

@@ -40,6 +40,8 @@ cdef class Declared:
 
 def is_container(value, bint deep=True):
     """Without `deep`, mappings and dataclasses do not count."""
+    if isinstance(value, (ArrayBase, cnp.ndarray)):  # Asking `Mapping` is slow.
+        return False
     return isinstance(value, (list, tuple)) or (
         deep and (isinstance(value, Mapping) or hasattr(type(value), "__dataclass_fields__"))
     )

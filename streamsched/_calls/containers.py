@@ -94,6 +94,8 @@ def transform(
     spot = Spot(label, mode)
     if not is_container(value, deep):
         return convert(value, spot)
+    if type(value) is dict and deep and _is_flat(value.values()):
+        return _transform_flat(value, convert, spot, fresh)
     top = _Node(value, spot)
     nodes = {_identity(value, spot): top}
     try:
@@ -104,6 +106,22 @@ def transform(
             node.inner.clear()
             node.outer.clear()
     return top.result
+
+
+def _is_flat(items: Iterable[object]) -> bool:
+    return not any(type(item) is Declared or is_container(item) for item in items)
+
+
+def _transform_flat(
+    value: dict[Any, Any], convert: Callable[[Any, Spot], Any], spot: Spot, fresh: bool
+) -> dict[Any, Any]:
+    """The usual batch, which needs no search for cycles."""
+    result = value.copy()
+    for key, item in value.items():
+        if type(item) not in _PLAIN:
+            new = result[key] = convert(item, Spot(spot.root, spot.mode, True, spot, key))
+            fresh |= new is not item
+    return result if fresh else value
 
 
 def _identity(container: object, spot: Spot) -> tuple[int, int | None, bool]:

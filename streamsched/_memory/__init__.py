@@ -4,9 +4,9 @@ from .addresses import AddressBook, Extent
 from .allocator import CachingAllocator, Export
 from .blocks import MAX_SLOT, Allocation
 from .copier import Copier
-from .host import copy_on_host, ndarray_at, raw
+from .host import copy_on_host, raw
 from .layout import Shape
-from .view import MAX_DIMENSIONS, View, host_view
+from .view import MAX_DIMENSIONS, View, host_view, ndarray_at
 
 __all__ = [
     "MAX_DIMENSIONS",

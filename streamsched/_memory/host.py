@@ -8,27 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .layout import Shape
-from .view import View
-
-
-class _Exposed:
-    def __init__(self, interface: dict[str, Any], owner: object) -> None:
-        self.__array_interface__ = interface
-        self.owner = owner
-
-
-def ndarray_at(
-    address: int,
-    shape: Shape,
-    strides: Shape | None,
-    typestr: str,
-    owner: object,
-    readonly: bool = False,
-) -> NDArray[Any]:
-    """Return an array over memory that `owner` keeps allocated."""
-    interface = {"version": 3, "shape": shape, "strides": strides, "typestr": typestr}
-    return np.asarray(_Exposed({**interface, "data": (address, readonly)}, owner))
+from .view import View, ndarray_at
 
 
 def raw(view: View) -> NDArray[Any]:

@@ -45,3 +45,11 @@ class View:
     def index(self, key: object) -> View: ...
 
 def host_view(array: NDArray[Any], tracker: Tracker) -> View: ...
+def ndarray_at(
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] | None,
+    dtype: np.dtype[Any] | str,
+    owner: object,
+    readonly: bool = False,
+) -> NDArray[Any]: ...

@@ -1,7 +1,11 @@
 """Strided memory on a device or on the host, described without touching it."""
 
 cimport cython
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.ref cimport Py_INCREF
 from cpython.slice cimport PySlice_GetIndicesEx
+from libc.stdint cimport uintptr_t
+from libcpp.vector cimport vector
 
 import operator
 
@@ -10,6 +14,13 @@ import numpy as np
 from streamsched._backends.native cimport host_memory
 from streamsched._engine.row cimport Tracker, new_access, tracker_of
 from streamsched._plan cimport Axes, Axis, Region, address_limit
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        PyTypeObject*, cnp.dtype, int, cnp.npy_intp*, cnp.npy_intp*, void*, int, PyObject*
+    )
+
 
 cnp.import_array()
 
@@ -185,6 +196,23 @@ def host_view(cnp.ndarray array not None, Tracker tracker not None):
     given = <object>array
     view._describe(<int64_t>cnp.PyArray_DATA(array), given.shape, given.strides, array.descr)
     return view
+
+
+def ndarray_at(
+    uintptr_t address, tuple shape not None, tuple strides, dtype, owner, bint readonly=False
+):
+    """Return an array over memory that `owner` keeps allocated."""
+    cdef vector[cnp.npy_intp] lengths = shape, steps = strides or ()
+    cdef cnp.dtype element = np.dtype(dtype)
+    Py_INCREF(element)  # NumPy takes it.
+    # Given no address, it would allocate.
+    cdef cnp.ndarray array = PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, element, lengths.size(), lengths.data(),
+        steps.data() if strides else NULL, <void*>(address or 16),
+        0 if readonly else cnp.NPY_ARRAY_WRITEABLE, NULL,
+    )
+    cnp.set_array_base(array, (owner,))  # NumPy would look through an array to its own base.
+    return array
 
 
 cdef Py_ssize_t _axes_left(tuple parts, Py_ssize_t ndim) except -1:

@@ -16,7 +16,7 @@ def upload_lent(context: Context, scope: Scope, array: Array, source: View) -> l
     if source.nbytes > MAX_SLOT and source.contiguous and copier.mover.is_direct(source):
         # Only the end goes through a slot. It is on its way while the next batch is pulled.
         target, source = _flat(target), _flat(source)
-        cut = -(-max(source.nbytes - MAX_SLOT, source.nbytes * 7 // 8) // source.dtype.itemsize)
+        cut = -(-max(source.nbytes - MAX_SLOT, source.nbytes * 3 // 4) // source.dtype.itemsize)
         head = target.index(slice(cut)), source.index(slice(cut))
         readers.append(engine.submit("upload", copier.plan_copy([head], "upload", 0)))
         target, source = target.index(slice(cut, None)), source.index(slice(cut, None))

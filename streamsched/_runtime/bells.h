@@ -51,7 +51,8 @@ public:
     /// Returns whether it has been rung since the last call.
     bool wait(double seconds) {
         std::unique_lock lock(mutex_);
-        changed_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return rung_; });
+        const std::chrono::duration<double> limit(seconds);
+        if (seconds > 0) changed_.wait_for(lock, limit, [&] { return rung_; });
         return std::exchange(rung_, false);
     }
 
@@ -61,14 +62,16 @@ private:
     bool rung_ = false;
 };
 
-/// Polls between the shortest naps that the system gives, while work is on a stream.
-inline void doze(Engine& engine, Latch& latch, double seconds) {
+/// Polls while work is on a stream. It spins as a GPU driver's own wait does, unless the device
+/// needs the core; then it takes the shortest naps that the system gives.
+inline void doze(Engine& engine, Latch& latch, double seconds, bool spins) {
     using Steady = std::chrono::steady_clock;
     const auto end = Steady::now() + std::chrono::duration<double>(seconds);
     constexpr double nap = 5e-6;
     while (Steady::now() < end && engine.snapshot().in_flight) {
         engine.poll();
-        if (latch.wait(nap)) return;
+        if (latch.wait(spins ? 0 : nap)) return;
+        std::this_thread::yield();
     }
 }
 

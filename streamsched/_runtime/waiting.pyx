@@ -29,7 +29,7 @@ cdef extern from "_runtime/bells.h" namespace "streamsched" nogil:
     cppclass Latch(Bell):
         bint wait(double)
 
-    void doze(CEngine&, Latch&, double) except +
+    void doze(CEngine&, Latch&, double, bint) except +
 
 
 cdef extern from *:
@@ -260,11 +260,12 @@ cdef int _block(Engine engine, Future future) except -1:
 cdef int _doze(Engine engine, Latch* latch) except -1:
     cdef CEngine* native = engine.native.get()
     cdef double seconds = min(_DOZE, _deadline - <double>perf_counter())
+    cdef bint spins = not engine.backend.copies_pageable
     if engine not in _spinners:
         _count(_spinners, engine, 1)
         try:
             with nogil:
-                doze(native[0], latch[0], seconds)
+                doze(native[0], latch[0], seconds, spins)
         finally:
             _count(_spinners, engine, -1)
     return 0

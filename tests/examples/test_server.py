@@ -22,7 +22,7 @@ torch, uvicorn = require_module("torch"), require_module("uvicorn")
 psutil = require_module("psutil")
 server = load("server", "fastapi")
 
-WEIGHTS = [parameter.detach().double().numpy() for parameter in server.load_model().parameters()]
+WEIGHTS = [parameter.detach().double().numpy() for parameter in server.Classifier().parameters()]
 
 
 @pytest.fixture
@@ -53,8 +53,10 @@ class Service:
         return int(reply.split()[1]), json.loads(reply.partition(b"\r\n\r\n")[2])
 
     async def check_prediction(self, rows):
-        status, scores = await self.ask("POST /predict", rows.tobytes())
-        assert status == 200, scores
+        status, reply = await self.ask("POST /predict", rows.tobytes())
+        assert status == 200, reply
+        scores = reply["scores"]
+        assert reply["labels"] == np.argmax(scores, axis=1).tolist()
         w1, b1, w2, b2 = WEIGHTS
         np.testing.assert_allclose(scores, np.maximum(rows @ w1.T + b1, 0) @ w2.T + b2, atol=1e-4)
 
@@ -119,7 +121,7 @@ async def test_a_crowd_gets_right_answers_and_memory_returns_to_its_level(serve)
         assert pools_after == pools
         assert resident_after - resident < 16 << 20
         health = await service.ask("GET /health")
-        assert health == (200, {"device": "cpu:0", "pending": 0, "allocated": 0})
+        assert health == (200, {"device": "cpu:0", "pending": 0})
 
 
 async def test_after_a_fault_health_fails_and_no_request_hangs(serve):

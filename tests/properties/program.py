@@ -1,6 +1,7 @@
 """A random program, which runs on a scheduler and on the model. Each rule takes a `Random`."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import numpy as np
@@ -27,6 +28,7 @@ class Program:
     RULES = (
         ("submit", 24), ("hold_device", 2), ("hold_host", 1), ("wait", 1), ("replace", 3),
         ("capture", 1), ("replay", 2), ("pipeline", 0.3), ("settle", 0.3),
+        ("submit_from_threads", 0.7), ("block", 0.5),
     )  # fmt: skip
 
     def __init__(self, lab, nbytes=SMALL):
@@ -115,6 +117,20 @@ class Program:
         place = rng.randrange(len(self.entries))
         self.open_gates(place)
         await self.entries[place].observe()
+
+    async def submit_from_threads(self, rng):
+        """Several threads race. Each task is noted in the order in which its call took effect."""
+        made = [rng.choice(_ANY)(rng, self.lab, self.buffers) for _ in range(rng.randint(2, 6))]
+        with ThreadPoolExecutor(3) as pool:
+            tasks = list(pool.map(lambda effect: effect.submit(), made))
+        for effect, task in sorted(zip(made, tasks, strict=True), key=lambda one: one[1]._number):
+            self.entries.append(Entry(effect, task))
+
+    async def block(self, rng):
+        """Wait for one task on a thread with no loop."""
+        place = rng.randrange(len(self.entries))
+        self.open_gates(place)
+        await anyio.to_thread.run_sync(ss.block, self.entries[place].observe(), 60)
 
     async def replace(self, rng):
         """Drop an array that tasks may be using, and make another, likely at its address."""

@@ -35,6 +35,7 @@ class Unruly(Program):
         ("submit", 20), ("hold_device", 1), ("hold_host", 3), ("wait", 1.5), ("replace", 2),
         ("capture", 0.3), ("replay", 1), ("settle", 0.3), ("fail", 2), ("cancel", 3),
         ("give_up", 1), ("abort_group", 1), ("snapshot", 1),
+        ("submit_from_threads", 0.7), ("block", 0.5),
     )  # fmt: skip
     ENDINGS = ("close", "close_on_error", "close_on_cancel", "fault")
 

@@ -119,3 +119,41 @@ async def test_a_tensor_whose_flag_an_export_would_drop_is_refused(sched, librar
     tensor = library.torch.tensor([1 + 2j], device="cuda").conj()
     with pytest.raises((ValueError, BufferError), match="resolve_"):
         sched.wrap(tensor.imag if flag == "negation" else tensor)
+
+
+async def test_a_dict_goes_through_a_model_and_its_tensors_come_back(sched, library):
+    torch = library.torch
+
+    @with_torch
+    def forward(batch, scale):
+        for _ in range(50):  # Still running when the download is planned.
+            total = (batch["x"].float() @ batch["x"].float().T).sum(0)
+        return {"total": total * scale, "id": batch["id"], "x": batch["x"].T}
+
+    given = torch.ones(1024, 512, dtype=torch.bfloat16).pin_memory()
+    batch = sched.to_device({"x": given, "id": "a"})
+    found = await sched.to_host(sched.run_on_stream(forward, ss.read(batch), kwargs={"scale": 2}))
+    assert (found["id"], found["x"].shape) == ("a", (512, 1024))
+    assert (found["total"] == 2 * 1024 * 512).all()
+
+
+async def test_memory_that_pytorch_pinned_is_copied_in_one_command(sched, library):
+    tensor = library.torch.arange(8 << 20, dtype=library.torch.int32).pin_memory()
+    x = sched.empty(tensor.shape, tensor.dtype)
+    before = sched.statistics().event_records
+    await sched.copy(x, tensor)
+    assert sched.statistics().event_records == before + 1
+    assert np.array_equal(await sched.to_host(x), tensor.numpy())
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+async def test_prefetched_tensors_are_right_for_a_stream_that_lags(rig, library, pinned):
+    torch = library.torch
+    rows = torch.arange(64.0)[:, None].expand(64, 1 << 18)
+    loader = torch.utils.data.DataLoader(rows, batch_size=2, pin_memory=pinned)
+    with library.stream():
+        sums = []
+        async for batch in ss.prefetch(loader, rig.devices[0]):
+            torch.cuda._sleep(2_000_000)  # The batch is dropped long before it is read.
+            sums.append(batch.mean(1))
+        assert torch.cat(sums).tolist() == list(range(64))

@@ -1,0 +1,69 @@
+"""Train a small network to tell which photograph a patch was cut from.
+
+It is an ordinary PyTorch loop. `ss.prefetch` stands where each batch was moved with `.to(device)`,
+so loading and uploading overlap the steps.
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator
+
+import torch
+from skimage import data
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+import streamsched as ss
+
+PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket")
+SIDE = 32
+
+Batch = dict[str, Tensor]
+
+
+class Patches(Dataset[Batch]):
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.images = [torch.from_numpy(getattr(data, name)()) for name in PHOTOGRAPHS]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Batch:
+        label = index % len(self.images)
+        image = self.images[label]
+        top, left = (int(torch.randint(side - SIDE, ())) for side in image.shape[:2])
+        patch = image[top : top + SIDE, left : left + SIDE].permute(2, 0, 1)
+        return {"image": patch / 127.5 - 1, "label": torch.tensor(label)}
+
+
+def moved(loader: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
+    return ({key: value.to(device) for key, value in batch.items()} for batch in loader)
+
+
+def train(device: torch.device, epochs: int = 3, prefetch: bool = True) -> list[float]:
+    torch.manual_seed(0)
+    loader = DataLoader(
+        Patches(640), batch_size=32, shuffle=True, num_workers=2, pin_memory=device.type != "cpu"
+    )
+    layers = nn.Conv2d(3, 16, 5, stride=2), nn.ReLU(), nn.AvgPool2d(14), nn.Flatten()
+    model = nn.Sequential(*layers, nn.Linear(16, len(PHOTOGRAPHS))).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
+    losses = []
+    for epoch in range(epochs):
+        for batch in ss.prefetch(loader, device) if prefetch else moved(loader, device):
+            loss = nn.functional.cross_entropy(model(batch["image"]), batch["label"])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        print(f"epoch {epoch + 1}: mean loss {sum(losses[-len(loader) :]) / len(loader):.4f}")
+    return losses
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--no-prefetch", action="store_true", help="move each batch by hand")
+    options = parser.parse_args()
+    train(torch.device(options.device), options.epochs, not options.no_prefetch)
