@@ -38,8 +38,8 @@ def test_the_code_runs(page, tmp_path):
     assert run_python(code, STREAMSCHED_DEVICE="cpu", PYTHONPATH=str(ROOT)).endswith("the end\n")
 
 
-def test_the_readmes_snippet_is_the_quickstart():
-    assert blocks(ROOT / "README.md")[0] in (ROOT / "examples/quickstart.py").read_text()
+def test_the_readmes_kernel_is_the_quickstart():
+    assert blocks(ROOT / "README.md")[-1] in (ROOT / "examples/quickstart.py").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
