@@ -47,8 +47,8 @@ def test_exiting_with_work_pending_and_exports_alive_is_quiet(backend):
         sched = ss.Scheduler(rig.devices[0])
         lab = await rig.equip(sched)
         x, big = await lab.ints(), sched.zeros(1 << 24, "int32")
-        for _ in range(200):
-            sched.copy(np.empty(1 << 24, "int32"), big)
+        for target in [np.empty(1 << 24, "int32") for _ in range(4)] * 50:
+            sched.copy(target, big)
         sched.run_on_host(threading.Event().wait)
         lab.gate().hold(x)
         sched.to_host(x)
