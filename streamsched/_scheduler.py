@@ -16,7 +16,7 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Final, Protocol, Self, TypeVar, cast, overload
+from typing import Any, Final, Literal, Protocol, Self, TypeVar, cast, overload
 
 from numpy.typing import NDArray
 
@@ -255,6 +255,17 @@ class Scheduler(Submitter):
         with context.entered(context.scope_on(place)):
             yield
 
+    @contextmanager
+    def priority(self, level: Literal["high", "normal", "low"]) -> Iterator[None]:
+        """Say how urgent this async task's new tasks are. Program order holds all the same.
+
+        Tasks that are held on the host take their streams and workers by priority, and whatever a
+        task needs is as urgent as it is. High ones also have a stream to themselves.
+        """
+        context = self._open()
+        with context.entered(context.scope_at(level)):
+            yield
+
     @property
     def current_device(self) -> Device:
         return self._devices[0] if self._context is None else self._context.scope.state.device
@@ -377,8 +388,12 @@ class Scheduler(Submitter):
 
     @property
     def streams(self) -> list[Stream]:
-        """The streams of each device in turn, compute streams first."""
-        return list(self._open().streams)
+        """The streams of each device in turn, compute streams first.
+
+        Those of the kind `priority` appear once high priority has been asked for.
+        """
+        context = self._open()
+        return [one for one in context.streams if one.kind != "priority" or context.is_prioritised]
 
     @property
     def fault(self) -> DeviceLostError | None:

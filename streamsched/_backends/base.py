@@ -129,6 +129,10 @@ class Backend(ABC):
     @abstractmethod
     def create_stream(self, device: int) -> Any: ...
 
+    def create_urgent_stream(self, device: int) -> Any:
+        """Return a stream whose kernels start before others', where the driver has priorities."""
+        return self.create_stream(device)
+
     @abstractmethod
     def destroy_stream(self, stream: Any) -> None:
         """Called once the stream is idle, or after `quiesce`."""

@@ -28,9 +28,6 @@ _SHAPES: Final[dict[str, Callable[[random.Random], workloads.Dag]]] = {
     "wavefront": lambda _: workloads.wavefront(),
     "fork-join": lambda _: workloads.fork_join(),
     "random layers": workloads.random_layers,
-}
-#: Graphs that start with many unrelated tasks, which we never queue behind one another.
-_WIDE_SHAPES: Final[dict[str, Callable[[random.Random], workloads.Dag]]] = {
     "independent": lambda _: workloads.independent(),
     "reduction tree": lambda _: workloads.reduction_tree(),
 }
@@ -105,7 +102,7 @@ async def _races(bench: Bench) -> dict[str, list[_Race]]:
     if cases:
         return cases
     rng = random.Random(0)
-    shapes = (_SHAPES | _WIDE_SHAPES).items()
+    shapes = _SHAPES.items()
     for (name, shape), micros, spread in itertools.product(shapes, (20, 1000), (0, 0.5)):
         races = []
         for _ in range(bench.size(9, 1) if spread or shape is workloads.random_layers else 1):
@@ -127,8 +124,8 @@ async def worst_makespan(bench: Bench) -> Figures:
 
 
 async def mean_makespan(bench: Bench) -> Figures:
-    cases = (await _races(bench)).items()
-    typical = [races[len(races) // 2] for name, races in cases if name.split(",")[0] in _SHAPES]
+    cases = (await _races(bench)).values()
+    typical = [races[len(races) // 2] for races in cases]
     ours = statistics.geometric_mean(race.ours for race in typical)
     return Figures("ms", ours, statistics.geometric_mean(race.rival for race in typical))
 

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 from streamsched._engine.core cimport CStep
 from streamsched._engine.future cimport Payload
@@ -27,6 +27,7 @@ cdef class Launcher(Payload):
     cdef list _rules
     cdef list _targets
     cdef size_t _size
+    cdef uint32_t _kind
 
     cdef Payload bind(
         self, tuple args, grid, block, shared, DeviceState state, CStep& step, bint resolved

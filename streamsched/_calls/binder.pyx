@@ -8,14 +8,17 @@ cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport isinf
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
 
 from streamsched._arrays.base cimport ArrayBase
 from streamsched._backends.native cimport CLaunch, Extent, Kernel, as_launch
+from streamsched._engine.core cimport blend, magnitude
 from streamsched._engine.row cimport Access, new_access
 from streamsched._plan cimport add_access, excludes, reads, writes
 
@@ -28,6 +31,7 @@ from .refusals import not_an_array, refuse_array
 cnp.import_array()
 
 cdef tuple _INDIRECT = (list, tuple, np.ndarray)
+cdef object _serials = itertools.count()
 cdef int _READ = reads
 cdef int _OVERWRITE = <int>writes | <int>excludes
 
@@ -126,6 +130,21 @@ cdef bint _pack_integer(char code, long long whole, void* out) noexcept:
     return beyond == 0 or (is_signed and beyond == -1)
 
 
+cdef inline uint32_t _with_scalar(uint32_t kind, char code, size_t size, void* value) noexcept:
+    """Return the kind of a launch with one more argument, on which its length may depend."""
+    cdef uint64_t bits = 0
+    cdef size_t at
+    if size == 4:
+        memcpy(&bits, value, 4)
+        return blend(kind, bits >> 23 if code == b"f" else magnitude(bits))
+    if size == 8:
+        memcpy(&bits, value, 8)
+        return blend(kind, bits >> 52 if code == b"d" else magnitude(bits))
+    for at in range(size):
+        kind = blend(kind, (<unsigned char*>value)[at])
+    return kind
+
+
 cdef set _NUMPY_FLOATS = {np.dtype(code).type for code in "efd"}
 cdef set _NUMPY_INTEGERS = {np.dtype(code).type for code in "bBhHiIlLqQ"}
 
@@ -222,6 +241,7 @@ cdef class Launcher(Payload):
 
     def __init__(self, Admission context not None, str name, functions, uses, module):
         self.context, self.name, self.module = context, name, module
+        self._kind = blend(0, next(_serials))
         self._rules = [_Rule(*pair) for pair in enumerate(functions[0].parameters)]
         self.slots = tuple([((<_Rule>one).parameter, (<_Rule>one).label) for one in self._rules])
         self._size = max([one.offset + one.size for one in functions[0].parameters], default=0)
@@ -251,6 +271,7 @@ cdef class Launcher(Payload):
         cdef Py_ssize_t place
         cdef int mode
         cdef bytes packed
+        cdef uint32_t kind = self._kind
         if len(args) != len(self._rules):
             raise _miscounted(self, len(args))
         step.commands.resize(1)
@@ -260,6 +281,7 @@ cdef class Launcher(Payload):
             rule, value = <_Rule>self._rules[place], args[place]
             out = launch.parameters.begin() + rule.offset
             if rule.code and pack(rule.code, value, out):
+                kind = _with_scalar(kind, rule.code, rule.size, out)
                 continue
             mode = rule.mode
             if type(value) is Declared:
@@ -271,6 +293,7 @@ cdef class Launcher(Payload):
                 if not resolved and rule.size >= 8 and _holds_address(self, rule, value, packed):
                     return None
                 memcpy(out, <const char*>packed, min(rule.size, <size_t>len(packed)))
+                kind = _with_scalar(kind, rule.code, rule.size, out)
                 continue
             array = <ArrayBase>value
             _check_array(self, rule, array, mode, home)
@@ -292,8 +315,10 @@ cdef class Launcher(Payload):
             step.accesses.push_back((<Access>access).native)
         if target.kernel is not None:
             launch.kernel = &target.kernel.native
+        cdef uint64_t blocks = <uint64_t>launch.grid[0] * launch.grid[1] * launch.grid[2]
+        step.kind = blend(kind, magnitude(blocks))
         step.weight = 1
-        if not (resolved or (launch.grid[0] and launch.grid[1] and launch.grid[2])):
+        if not (resolved or blocks):
             step.commands.clear()
         return self if loan is None else loan
 
@@ -324,6 +349,7 @@ cdef class Launcher(Payload):
         sizes.together(self.name, command, given.cooperative, given.cluster)
         commands, keep = [command] if all(command.grid) else [], (self.module, self)
         step = Step(accesses=tuple(accesses), commands=commands, device=bound.device, keep=keep)
+        step.kind = bound.kind
         return step, operands + target.watched
 
 

@@ -52,7 +52,8 @@ class Indirect(Arguments):
         runtime = self._context.runtime
         for table, addresses in self._uploads:
             source = host_view(np.array(addresses, _POINTER), Tracker())
-            runtime.engine.submit("table", [runtime.copier.plan_snapshot(table, source, "table")])
+            step = runtime.copier.plan_snapshot(table, source, "table")
+            runtime.engine.submit("table", [step], (), self._context.scope.priority)
         return tuple(access for table, _ in self._uploads for access in table.accesses(READ))
 
     def _resolve(self, place: int, parameter: Parameter, label: str) -> None:

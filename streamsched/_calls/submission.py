@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._arrays import Operand
 from .._engine import ANY_STREAM, Future, Row, Step
+from .._memory import paced
 from .._runtime import Collector, Context, Scope, Task
 from .checks import checked
 
@@ -56,7 +57,8 @@ def submit(
         return task
     if context.check:
         steps = checked(context, scope, name, steps, operands)
-    return context.submit(name, Row(context.engine.driver, steps), scope, after or None, value)
+    row = Row(context.engine.driver, paced(steps, scope.priority))
+    return context.submit(name, row, scope, after or None, value)
 
 
 def name_of(name: object, default: str) -> str:

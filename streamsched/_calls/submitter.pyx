@@ -15,7 +15,7 @@ import numpy as np
 from streamsched._arrays.base cimport ArrayBase, packed_array
 from streamsched._backends.native cimport CCopy, CFill, host_memory
 from streamsched._calls.binder cimport KernelBase, Launcher, Loan, pack
-from streamsched._engine.core cimport CStep, Blockers
+from streamsched._engine.core cimport CStep, Blockers, Priority
 from streamsched._engine.future cimport Future, Payload
 from streamsched._engine.row cimport Row, Tracker, new_access
 from streamsched._memory.blocks cimport Allocation, BlockCache, Slot, Slots, aligned
@@ -35,6 +35,7 @@ from streamsched._plan cimport (
 from streamsched._runtime.admission cimport Admission, Scope
 
 from .._arrays import Array, checked_dtype, dlpack
+from .._memory import PIECE
 from .._runtime import futures_of
 from . import downloads, general, uploads
 from .sizes import Sizes
@@ -44,6 +45,7 @@ cnp.import_array()
 cdef int _OVERWRITE = <int>writes | <int>excludes
 #: Moving this much as a task ends takes less time than waking a worker.
 cdef int64_t _SMALL = 32 << 10
+cdef int64_t _PIECE = PIECE
 #: Checked dtypes, by the names and classes that stand for them.
 cdef dict _dtypes = {}
 
@@ -111,7 +113,7 @@ cdef class Submitter:
         cdef Loan loan = None
         if _is_plain(context, scope, name):
             loan = _plan_copy(self, dst, src, step)
-        if loan is None:
+        if loan is None or _needs_pacing(scope, loan.nbytes):
             return general.copy(context, scope, dst, src, after, name)
         return _start(context, scope, "copy" if name is None else name, step, loan, after)
 
@@ -138,6 +140,7 @@ cdef class Submitter:
         cdef Loan loan
         cdef CStep step
         cdef bint plain = view is not None and _is_plain(context, scope, name)
+        plain = plain and not _needs_pacing(scope, view.nbytes)
         if plain and view.nbytes <= _SMALL and not self._copies_pageable:
             slot = self._slots.take(view.nbytes)
         if slot is None and not (plain and self._copies_pageable):
@@ -216,6 +219,10 @@ cdef inline Admission _opened(Submitter submitter):
 
 cdef inline bint _is_plain(Admission context, Scope scope, object name) except -1:
     return not context.check and (name is None or type(name) is str) and scope.capturing() is None
+
+
+cdef inline bint _needs_pacing(Scope scope, Py_ssize_t nbytes) noexcept:
+    return nbytes > _PIECE and scope.priority == <int>Priority.low
 
 
 cdef Future _start(

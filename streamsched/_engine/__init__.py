@@ -21,7 +21,7 @@ from .row import (
     Row,
     Tracker,
 )
-from .step import ANY_STREAM, NO_WORKER, Route, Step, Work, host_step
+from .step import ANY_STREAM, NO_WORKER, PRIORITIES, Priority, Route, Step, Work, host_step
 from .threads import SerialWorker, start_thread, start_thread_soon
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "NO_WORKER",
     "OBSERVE",
     "OVERWRITE",
+    "PRIORITIES",
     "PROVISIONAL",
     "READ",
     "READS",
@@ -45,6 +46,7 @@ __all__ = [
     "Failure",
     "Future",
     "Members",
+    "Priority",
     "Program",
     "Route",
     "Row",

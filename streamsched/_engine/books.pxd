@@ -3,7 +3,7 @@ from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
 
 from streamsched._backends.native cimport Driver, Status
-from streamsched._engine.core cimport CEngine, Job, Notice
+from streamsched._engine.core cimport CEngine, Job, Notice, Priority
 from streamsched._engine.future cimport Failure, Future, Ledger
 
 
@@ -36,4 +36,5 @@ cdef class Books:
     cdef int _note_fault(self, Status status) except -1
     cdef int _end_all(self, Failure failure) except -1
     cdef list _held(self)
+    cdef Priority job_priority(self) noexcept
     cdef int _run(self, Job& job) except -1

@@ -6,7 +6,7 @@ what has ended and does the chores, which may run anything.
 """
 
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint8_t, uintptr_t
 
 from collections import deque
 from functools import partial
@@ -28,6 +28,14 @@ cdef extern from "Python.h":
     Py_ssize_t _references "streamsched_references"(void*)
     void PyObject_GC_UnTrack(void*)
     void PyObject_GC_Track(void*)
+
+
+cdef extern from *:
+    """
+    static thread_local auto streamsched_priority = streamsched::Priority::normal;
+    """
+    # That of the job which this thread is running.
+    Priority _priority "streamsched_priority"
 
 
 ABORTED = "an interrupt struck inside the scheduler, so it cannot go on; open a new one"
@@ -250,6 +258,9 @@ cdef class Books:
 
     # Functions
 
+    cdef Priority job_priority(self) noexcept:
+        return _priority
+
     def _run_here(self, uintptr_t node):
         cdef Job job
         if self.fault is None:
@@ -285,11 +296,16 @@ cdef void _let_go(Future future) noexcept:
 
 
 cdef tuple _attempt(Future future, Job& job):
+    global _priority
     cdef Payload payload = future._payload
+    cdef Priority outer = _priority
+    _priority = job.priority
     try:
         return (None if payload is None else payload.run(job.index, job.stream)), None
     except BaseException as error:
         return None, error
+    finally:
+        _priority = outer
 
 
 cdef bint _bound(Books books, Status status) except -1:
@@ -299,8 +315,8 @@ cdef bint _bound(Books books, Status status) except -1:
 
 
 cdef tuple _unpack(Span& span):
-    name = future_of(span.ticket)._name
-    return span.number, name, span.stream, span.start, span.end, tuple(span.waited)
+    name, priority = future_of(span.ticket)._name, <uint8_t>span.priority
+    return span.number, name, span.stream, span.start, span.end, tuple(span.waited), priority
 
 
 cdef Failure _closed(str reason):

@@ -11,8 +11,14 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
     const int any_stream
     const uint8_t no_worker
 
+    uint32_t blend(uint32_t, uint64_t)
+    uint64_t magnitude(uint64_t)
+
     enum class Work(uint8_t):
         commands, enqueue, host, join, signal
+
+    enum class Priority(uint8_t):
+        low, normal, high
 
     enum class Verb "streamsched::Program::Instruction::Verb"(uint8_t):
         pass
@@ -35,6 +41,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Accesses accesses
         const CProgram* program
         int stream
+        uint32_t kind
         int16_t device
         uint16_t weight
         Work work
@@ -48,6 +55,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
     cppclass Ticket:
         uint64_t number
         double elapsed
+        Priority priority
         cbool finished, failed, withdrawn, on_device
 
     enum class Kind "streamsched::Notice::Kind":
@@ -66,6 +74,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Ticket* ticket
         uint64_t number
         int stream
+        Priority priority
         double start, end
         vector[uint64_t] waited
 
@@ -106,6 +115,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         State state
         Work work
         int stream
+        Priority priority
         vector[CWait] waits
 
     cppclass Job:
@@ -113,6 +123,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Ticket* ticket
         uint32_t index
         int stream, device
+        Priority priority
         cbool hire
 
     cppclass Worker:
@@ -128,6 +139,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
     cppclass CEngine "streamsched::Engine":
         CEngine(shared_ptr[CDriver], Interpreter) except +
         int add_stream(int, Role, void*) except +
+        void set_urgent(int) except +
         uint8_t add_limiter(int, cbool) except +
         int use_external(int, void*) except +
         cbool submit(Ticket&, CStep*, size_t, const vector[Ticket*]&) except +

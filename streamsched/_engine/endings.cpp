@@ -35,11 +35,15 @@ bool Machine::poll() {
     bool moved = false;
     SmallVector<StreamState*, 16> streams;
     for (StreamState* stream : issuer.busy) streams.push_back(stream);
+    const bool timing = lengths_.is_started() && !streams.empty();
+    const double asked = timing ? lengths_.look() : 0;
     for (StreamState* stream : streams) {
         if (stream->issued.empty()) continue;
         const std::uint64_t position = issuer.completed_position(*stream);
         moved = moved || position > stream->retired;
+        if (timing) lengths_.look();
         complete(*stream, position);
+        if (timing && !stream->issued.empty()) lengths_.linger(*stream, asked);
     }
     return moved;
 }
@@ -53,6 +57,7 @@ void Machine::complete(StreamState& stream, std::uint64_t position) {
             clock = stream.issued.front()->clock;
             for (const auto [other, reached] : clock->readings) complete(state_of(*other), reached);
         }
+        if (lengths_.is_started()) lengths_.end(*stream.issued.front(), stream);
         retire(issuer.pop(stream));
     }
     eased_.push_back(&stream);

@@ -20,6 +20,11 @@ int Engine::add_stream(int device, Role role, void* handle) {
     return machine_.add_stream(device, role, handle);
 }
 
+void Engine::set_urgent(int stream) {
+    const Guard guard(lock_);
+    machine_.set_urgent(stream);
+}
+
 std::uint8_t Engine::add_limiter(int workers, bool traced) {
     const Guard guard(lock_);
     return machine_.add_limiter(workers, traced);

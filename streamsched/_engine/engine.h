@@ -24,6 +24,7 @@ struct Job {
     /// The stream that is reserved for it, if it enqueues.
     int stream = any_stream;
     int device = 0;
+    Priority priority = Priority::normal;
     /// When it was taken, if it is traced.
     double started = -1;
     /// Whether to start another worker first, so that one is always spare.
@@ -54,6 +55,8 @@ public:
     ~Engine();
 
     int add_stream(int device, Role role, void* handle);
+    /// Keeps a stream, from now on, for the high-priority work of its device.
+    void set_urgent(int stream);
     std::uint8_t add_limiter(int workers, bool traced);
     /// Names another library's stream for one step.
     int use_external(int device, void* handle);

@@ -15,6 +15,7 @@ from streamsched._engine.core cimport (
     CWait,
     Interpreter,
     Job,
+    Priority,
     Snapshot,
     Ticket,
     Work,
@@ -38,7 +39,7 @@ cdef extern from "Python.h" nogil:
     void PyEval_RestoreThread(PyThreadState*)
 
 
-ROLES = ("compute", "upload", "download", "copy")
+ROLES = ("compute", "upload", "download", "copy", "priority")
 
 Look = namedtuple(
     "Look", "records waits queries live waiting working activity in_flight attended"
@@ -46,7 +47,7 @@ Look = namedtuple(
 #: `stream` is `ANY_STREAM` while it has no event, and `future` may then be `None`.
 Blocker = namedtuple("Blocker", "future stream external")
 #: As in explain.h, with names for the state and the reason.
-Stage = namedtuple("Stage", "future state work stream waits")
+Stage = namedtuple("Stage", "future state work stream priority waits")
 Wait = namedtuple("Wait", "future reason bytes whole")
 
 cdef tuple _STATES = ("waiting", "ready", "running", "issued", "skipped")
@@ -99,6 +100,11 @@ cdef class Engine(Books):
         cdef uint8_t index = ROLES.index(role)
         return self.native.get().add_stream(device, <Role>index, self.driver.stream_of(stream))
 
+    def set_urgent(self, int stream):
+        """Keep a stream, from now on, for the high-priority work of its device."""
+        if self.fault is None:
+            self.native.get().set_urgent(stream)
+
     def use_external(self, int device, stream):
         """Return the number by which one step, which keeps it, names another library's stream."""
         return self.native.get().use_external(device, self.driver.stream_of(stream))
@@ -109,11 +115,14 @@ cdef class Engine(Books):
 
     # Tasks
 
-    def submit(self, str name not None, steps, after=()):
-        """Run steps of our own, which are no task of the user's."""
+    def submit(self, str name not None, steps, after=(), priority=None):
+        """Run steps of our own, which are no task of the user's. A job's have its priority."""
         cdef Row row = Row(self.driver, steps)
         cdef Future future = Future(name)
         future._payload = row
+        future.ticket.priority = self.job_priority()
+        if priority is not None:
+            future.ticket.priority = <Priority><uint8_t>priority
         earlier = tuple(after) or None
         self.start(future, row.steps.data(), row.steps.size(), earlier)
         self.deliver()
@@ -420,7 +429,8 @@ cdef class Engine(Books):
         for at in range(found.size()):
             waits = [_wait_of(found[at].waits[place]) for place in range(found[at].waits.size())]
             state, work = _STATES[<uint8_t>found[at].state], <uint8_t>found[at].work
-            stages.append(Stage(future_of(found[at].ticket), state, work, found[at].stream, waits))
+            where = found[at].stream, <uint8_t>found[at].priority
+            stages.append(Stage(future_of(found[at].ticket), state, work, *where, waits))
         return stages
 
     def validate(self):
@@ -442,15 +452,15 @@ cdef class Engine(Books):
             self.native.get().trace(False, NULL)
 
     def spans(self):
-        """Return each one's number, name, stream, start, end and the numbers that it waited for."""
+        """Return each one's number, name, stream, start, end, whom it waited for, and priority."""
         self.deliver()
         shifts, spans = {-1: -self._origin}, []
-        for number, name, stream, start, end, waited in list(self._spans or ()):
+        for number, name, stream, start, end, *rest in list(self._spans or ()):
             if stream not in shifts:
                 offset = 0 if self.forked else self.native.get().clock_offset(stream)
                 shifts[stream] = offset - self._origin
             shift = shifts[stream]
-            spans.append((number, name, stream, start + shift, end + shift, waited))
+            spans.append((number, name, stream, start + shift, end + shift, *rest))
         return spans
 
     # The end

@@ -84,7 +84,7 @@ std::vector<Stage> Machine::explain(const Ticket& ticket) {
     for (const Ticket* next = &ticket; next && next->node && seen.insert(next).second;) {
         const Node& node = first_step(*next);
         const int on = node.stream ? state_of(*node.stream).id : any_stream;
-        Stage stage{node.ticket, node.state(), node.step.work, on, {}};
+        Stage stage{node.ticket, node.state(), node.step.work, on, node.priority, {}};
         std::unordered_set<const Ticket*> named;
         for (const Node* dep : predecessors(node)) {
             if (named.insert(dep->ticket).second) stage.waits.push_back(wait_for(*dep, node));

@@ -25,6 +25,7 @@ struct Stage {
     State state = State::done;
     Work work = Work::commands;
     int stream = any_stream;
+    Priority priority = Priority::normal;
     /// The next stage is that of the first.
     std::vector<Wait> waits;
 };

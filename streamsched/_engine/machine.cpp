@@ -34,6 +34,10 @@ int Machine::add_stream(int device, Role role, void* handle) {
     return stream.id;
 }
 
+void Machine::set_urgent(int id) {
+    devices_.at(stream(id).device).placement.set_urgent(stream(id));
+}
+
 int Machine::use_external(int device, void* handle) {
     StreamState*& known = external_[{device, handle}];
     if (!known) {
@@ -66,6 +70,7 @@ void Machine::submit(Ticket& ticket, Step* steps, std::size_t count,
     for (std::size_t index = 0; index < count; ++index) {
         Node& node = nodes_.create(std::move(steps[index]));
         node.ticket = &ticket;
+        node.priority = ticket.priority;
         node.index = static_cast<std::uint32_t>(index);
         row.push_back(&node);
     }
@@ -144,6 +149,9 @@ void Machine::link(Node& node, std::size_t needed) {
         } else {
             dep.successors.push_back({&node, at < needed});
             ++node.blockers;
+            if (dep.priority < node.priority && dep.state() != State::issued) {
+                lend_priority(dep, node.priority);
+            }
         }
     }
 }
@@ -153,6 +161,7 @@ Handle Machine::join(const Handles& vertices) {
     step.work = Work::join;
     Node& node = nodes_.create(std::move(step));
     node.deps = vertices;
+    node.priority = Priority::low;  // It has only what its successors lend it.
     link(node, 0);
     const Handle handle = node.handle();
     if (node.blockers == 0) advance(node);
@@ -209,62 +218,9 @@ bool Machine::await_completion(Node& node) {
     return true;
 }
 
-void Machine::place(Node& node) {
-    const Step& step = node.step;
-    const bool named = step.stream != any_stream;
-    Stream* chosen =
-        named ? &stream(step.stream) : devices_.at(step.device).placement.choose(node, step.route);
-    if (chosen && has_room(*chosen)) return issue(node, state_of(*chosen));
-    if (stale_) {
-        poll();
-        return unblocked_.push_back(&node);
-    }
-    if (!chosen && step.route == Route::compute)
-        chosen = devices_[step.device].placement.share(node);
-    if (!chosen) {
-        // A stream that frees should go to a node that can start on it. A copy that can start
-        // always has one.
-        if (!await_completion(node)) devices_[step.device].parked.push(node);
-    } else if (has_room(*chosen)) {
-        issue(node, state_of(*chosen));
-    } else {
-        state_of(*chosen).parked.push(node);
-    }
-}
-
-/// Advances one node that waited for what a stream now has, or else crosses the stream off.
-void Machine::unpark(StreamState& stream) {
-    const bool computes = stream.role == Role::compute;
-    const bool strangers = computes && !devices_[stream.device].parked.empty();
-    if (computes && !strangers && has_room(stream) && take_backlog(stream)) return;
-    if (!stream.parked.empty() && has_room(stream)) {
-        advance(stream.parked.pop());
-    } else if (strangers && stream.is_idle()) {
-        advance(devices_[stream.device].parked.pop());
-    } else {
-        eased_.pop_back();
-    }
-}
-
-/// Issues a node that waits only for room on this stream, else on one that may be stalled.
-bool Machine::take_backlog(StreamState& stream) {
-    const Placement& placement = devices_[stream.device].placement;
-    for (Stream* other : placement.compute()) {
-        const Queue& queue = state_of(*other).parked;
-        if (queue.empty() || (other != &stream && !stream.parked.empty())) continue;
-        Node& node = queue.front();
-        drop_departed(node.deps);
-        if (node.step.stream == any_stream && node.step.route == Route::compute &&
-            placement.may_take(stream, node)) {
-            issue(queue.pop(), stream);
-            return true;
-        }
-    }
-    return false;
-}
-
 void Machine::issue(Node& node, StreamState& stream) {
     node.ticket->on_device = true;
+    if (lengths_.is_started()) lengths_.begin(node, stream);
     if (node.step.work == Work::enqueue) {
         issuer.prepare(node, stream);
         node.stream = &stream;

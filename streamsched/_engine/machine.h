@@ -3,6 +3,7 @@
 
 #include "_engine/explain.h"
 #include "_engine/issuer.h"
+#include "_engine/lengths.h"
 #include "_engine/outbox.h"
 #include "_plan/placement.h"
 
@@ -21,11 +22,13 @@ struct Blocker {
 /// Each call may leave work on the lists, which stand in for recursion. `drain` does that work.
 class Machine final : Joiner {
 public:
-    Machine(Driver& driver, Outbox& outbox) : issuer(driver), outbox_(outbox) {}
+    Machine(Driver& driver, Outbox& outbox) : issuer(driver), outbox_(outbox), lengths_(driver) {}
 
     Issuer issuer;
 
     int add_stream(int device, Role role, void* handle);
+    /// Keeps a stream, from now on, for the high-priority work of its device.
+    void set_urgent(int id);
     /// Names another library's stream for one step.
     int use_external(int device, void* handle);
     std::uint8_t add_limiter(int workers, bool traced);
@@ -82,14 +85,22 @@ private:
     void link(Node& node, std::size_t needed);
     void advance(Node& node);
     bool await_completion(Node& node);
-    void place(Node& node);
-    void unpark(StreamState& stream);
-    bool take_backlog(StreamState& stream);
     void issue(Node& node, StreamState& stream);
     void issued(Node& node);
     void start_on_host(Node& node);
     void start(Node& node);
     void unblock(Node& node);
+
+    // Who gets a stream
+    void lend_priority(Node& first, Priority priority);
+    void place(Node& node);
+    bool stands_back(const Node& node) const;
+    Stream* choose(const Node& node);
+    Stream* share(const Node& node);
+    StreamState* briefest(const DeviceState& device, Priority priority) const;
+    bool is_paced(const Node& node, const StreamState& stream) const;
+    void unpark(StreamState& stream);
+    bool take_backlog(StreamState& stream);
 
     // From completion to done
     void complete(StreamState& stream, std::uint64_t position);
@@ -104,6 +115,7 @@ private:
     const Node* occupant(const Node& node);
 
     Outbox& outbox_;
+    Lengths lengths_;
     Nodes nodes_;
     std::deque<StreamState> streams_;
     std::deque<DeviceState> devices_;

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <deque>
+#include <limits>
 #include <memory>
 #include <stdexcept>
 
@@ -95,6 +96,8 @@ struct Node : Vertex, Link {
     std::uint32_t index = 0;
     /// Whether it has looked for poison.
     bool checked = false;
+    /// Its task's, or that of one that needed it before it was issued.
+    Priority priority = Priority::normal;
 
     State state() const { return state_; }
     Cause* cause() const { return rare ? rare->cause.get() : nullptr; }
@@ -115,26 +118,63 @@ private:
 
 inline Node* node_of(Handle handle) { return static_cast<Node*>(handle.get()); }
 
-/// Nodes that wait their turn, oldest first.
+/// Nodes that wait their turn: the highest priority first, and of those the oldest.
 class Queue {
 public:
-    bool empty() const { return !head_.is_linked(); }
-    Node& front() const { return *static_cast<Node*>(head_.next); }
+    bool has(Priority priority) const { return line(priority).head.is_linked(); }
+    bool empty() const {
+        return !has(Priority::normal) && !has(Priority::low) && !has(Priority::high);
+    }
+    bool outranks(const Node& node) const {
+        return (node.priority < Priority::high && has(Priority::high)) ||
+               (node.priority < Priority::normal && has(Priority::normal));
+    }
+    /// Whether a newcomer would have to wait for others.
+    bool precedes(const Node& node) const { return has(node.priority) || outranks(node); }
+
+    Node& front() const { return *static_cast<Node*>(line(turn()).head.next); }
 
     void push(Node& node) {
-        node.before = head_.before;
-        node.next = &head_;
-        head_.before = head_.before->next = &node;
+        Link& head = lines_[static_cast<std::size_t>(node.priority)].head;
+        node.before = head.before;
+        node.next = &head;
+        head.before = head.before->next = &node;
     }
 
-    Node& pop() const {
-        Node& node = front();
+    Node& pop(Priority priority) {
+        Node& node = *static_cast<Node*>(line(priority).head.next);
         node.unlink();
         return node;
     }
 
+    Node& pop() {
+        const Priority next = turn();
+        for (Line& one : lines_) {
+            one.passed = &one != &line(next) && one.head.is_linked() ? one.passed + 1 : 0;
+        }
+        return pop(next);
+    }
+
 private:
-    Link head_;
+    /// A line that has been passed so often goes next, or it could starve.
+    static constexpr int patience = 16;
+
+    struct Line {
+        Link head;
+        int passed = 0;
+    };
+
+    const Line& line(Priority priority) const { return lines_[static_cast<std::size_t>(priority)]; }
+
+    Priority turn() const {
+        for (const Priority one : {Priority::low, Priority::normal}) {
+            if (has(one) && line(one).passed >= patience) return one;
+        }
+        if (has(Priority::high)) return Priority::high;
+        return has(Priority::normal) ? Priority::normal : Priority::low;
+    }
+
+    std::array<Line, 3> lines_;
 };
 
 /// Owns the nodes, and alone changes their states.
@@ -190,6 +230,16 @@ private:
     std::uint64_t newest_ = 0;
 };
 
+/// What the polls have seen of a stream's oldest node, by the host's clock.
+struct Sighting {
+    std::uint64_t position = 0;
+    /// It started between these times.
+    double earliest = -std::numeric_limits<double>::infinity();
+    double latest = 0;
+    /// When it was last known not to have ended.
+    double asked = -std::numeric_limits<double>::infinity();
+};
+
 /// A stream, with the driver's handle and the nodes that are on it or wait for it.
 struct StreamState : Stream {
     int id = 0;
@@ -198,6 +248,9 @@ struct StreamState : Stream {
     std::deque<Node*> issued;
     /// Nodes that wait for room on it.
     Queue parked;
+    /// Low-priority nodes that wait for their like to leave it.
+    Queue paced;
+    Sighting sighting;
     /// The event that a watcher sleeps on, which must not be recorded again meanwhile.
     void* watched = nullptr;
     /// For an external stream: the steps that have been promised it.

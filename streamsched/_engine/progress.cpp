@@ -148,7 +148,7 @@ void Engine::tick() {
 
 Job Engine::job_of(Node& node) {
     const int stream = node.stream ? state_of(*node.stream).id : any_stream;
-    return {&node, node.ticket, node.index, stream, node.step.device};
+    return {&node, node.ticket, node.index, stream, node.step.device, node.priority};
 }
 
 bool Engine::take_job(Worker& worker, Job& job) {

@@ -180,6 +180,7 @@ cdef int _translate(Row row, Driver driver, object step, CStep& native) except -
     native.limiter = step.limiter
     native.device = step.device
     native.stream = step.stream
+    native.kind = step.kind
     native.weight = len(commands) + step.weight
     native.after_completion = step.after_completion
     native.harmless = step.harmless

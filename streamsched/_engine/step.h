@@ -39,6 +39,8 @@ enum class Work : std::uint8_t {
     signal,
 };
 
+enum class Priority : std::uint8_t { low, normal, high };
+
 constexpr int any_stream = -1;
 /// In place of a limiter: the function runs on whichever thread takes the notices.
 constexpr std::uint8_t no_worker = 255;
@@ -50,6 +52,8 @@ struct Step {
     const Program* program = nullptr;
     /// Steps that name one stream run in order, even those that run on the host.
     int stream = any_stream;
+    /// As in kind.h. The engine works it out for copies and fills.
+    std::uint32_t kind = 0;
     std::int16_t device = 0;
     /// How many commands it enqueues.
     std::uint16_t weight = 0;
@@ -82,6 +86,7 @@ struct Ticket {
     std::uint32_t waiters = 0;
     /// The workers among them.
     std::uint16_t sleepers = 0;
+    Priority priority = Priority::normal;
     bool finished : 1;
     bool failed : 1;
     bool withdrawn : 1;
@@ -133,6 +138,7 @@ struct Span {
     Ticket* ticket;
     std::uint64_t number;
     int stream;
+    Priority priority;
     double start, end;
     /// The numbers of the steps whose events it waited for.
     std::vector<std::uint64_t> waited;

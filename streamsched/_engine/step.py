@@ -27,6 +27,16 @@ class Work(IntEnum):
     SIGNAL = 4
 
 
+class Priority(IntEnum):
+    LOW = 0
+    NORMAL = 1
+    HIGH = 2
+
+
+#: Their names, for users.
+PRIORITIES: Final = ("low", "normal", "high")
+
+
 class Route(IntEnum):
     COMPUTE = 0
     UPLOAD = 1
@@ -47,6 +57,8 @@ class Step:
     device: int = 0
     route: Route = Route.COMPUTE
     stream: int = ANY_STREAM
+    #: Equal for steps that should take about equally long, as in kind.h.
+    kind: int = 0
     #: How much of the driver's queue it fills besides `commands`.
     weight: int = 0
     after_completion: bool = False

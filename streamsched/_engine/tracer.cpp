@@ -37,15 +37,16 @@ void Tracer::end(Node& node, const StreamState& stream) {
         driver_.recycle(event);
     }
     node.ticket->elapsed = std::max(node.ticket->elapsed, 0.0) + elapsed;
-    spans.push_back(
-        {node.ticket, node.number, stream.id, start, start + elapsed, std::move(timing.waited)});
+    spans.push_back({node.ticket, node.number, stream.id, node.priority, start, start + elapsed,
+                     std::move(timing.waited)});
 }
 
 void Tracer::end_on_host(const Node& node, double started, bool shown) {
     const double ended = driver_.now();
     if (node.is_last() && !node.ticket->on_device) node.ticket->elapsed = ended - started;
     // A job of ours shows as the device work that it submits.
-    if (shown) spans.push_back({node.ticket, node.number, any_stream, started, ended, {}});
+    if (!shown) return;
+    spans.push_back({node.ticket, node.number, any_stream, node.priority, started, ended, {}});
 }
 
 double Tracer::offset(int device) const {

@@ -31,7 +31,11 @@ void Machine::validate() {
     std::array<std::size_t, state_count> counts{};
     std::size_t on_streams = 0;
     nodes_.for_each([&](const Node& node) {
-        for (const Node::Successor successor : node.successors) ++blockers[successor.node];
+        for (const Node::Successor successor : node.successors) {
+            ++blockers[successor.node];
+            expect(node.state() == State::issued || node.priority >= successor.node->priority,
+                   "what a node needs has its priority");
+        }
         ++counts[static_cast<std::size_t>(node.state())];
         if (node.state() == State::issued && node.step.work != Work::join) ++on_streams;
     });
@@ -46,6 +50,7 @@ void Machine::validate() {
         expect(stream.role != Role::compute || !stream.is_idle() ||
                    devices_[stream.device].parked.empty(),
                "nothing waits for a compute stream while one is idle");
+        expect(stream.paced.empty() || !stream.issued.empty(), "only a busy stream paces");
         std::uint64_t position = stream.retired;
         for (const Node* node : stream.issued) {
             expect(node->state() == State::issued && node->event, "a stream has issued nodes");
@@ -54,6 +59,11 @@ void Machine::validate() {
         on_streams -= stream.issued.size();
     }
     expect(on_streams == 0, "each issued node is on a stream");
+    for (const DeviceState& device : devices_) {
+        const Stream* urgent = device.placement.urgent();
+        expect(!urgent || !urgent->is_idle() || !device.parked.has(Priority::high),
+               "nothing of high priority waits while its stream is idle");
+    }
     for (const Limiter& limiter : limiters_) {
         expect(limiter.free == 0 || limiter.parked.empty(), "nothing waits for a free worker");
     }

@@ -75,7 +75,7 @@ class Graph(Recording):
     def _width(self) -> int:
         """Return the streams for each device: one for each compute stream and copy direction."""
         streams = self._context.runtime.streams
-        return sum(stream.device == 0 and stream.role != "copy" for stream in streams)
+        return sum(stream.device == 0 and stream.role not in ("copy", "priority") for stream in streams)
 
 
 def _quoted(text: str) -> str:

@@ -6,11 +6,13 @@ from .blocks import MAX_SLOT, Allocation
 from .copier import Copier
 from .host import copy_on_host, raw
 from .layout import Shape
+from .pacing import PIECE, paced
 from .view import MAX_DIMENSIONS, View, host_view, ndarray_at
 
 __all__ = [
     "MAX_DIMENSIONS",
     "MAX_SLOT",
+    "PIECE",
     "AddressBook",
     "Allocation",
     "CachingAllocator",
@@ -22,5 +24,6 @@ __all__ = [
     "copy_on_host",
     "host_view",
     "ndarray_at",
+    "paced",
     "raw",
 ]

@@ -3,7 +3,7 @@
 cimport cython
 from libc.string cimport memcpy
 
-from streamsched._engine.core cimport CStep, Work
+from streamsched._engine.core cimport CStep, Priority, Work
 from streamsched._engine.future cimport Future
 from streamsched._engine.row cimport tracker_of
 from streamsched._plan cimport Place, Region, add_access, excludes
@@ -203,6 +203,7 @@ cdef int _mark(BlockCache cache, Lease& dropped) except -1:
     marker.cache, marker.block, marker.serial = cache, dropped.block, dropped.serial
     marker.nbytes = dropped.block.size
     future._payload = marker
+    future.ticket.priority = Priority.low  # Or dropping an array would hurry its tasks.
     step.work = Work.join
     add_access(step.accesses, whole, excludes)
     cache._markers[marker.serial], cache._busy[marker.serial] = future, marker

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._arrays import Array
 from .._calls import submit
 from .._engine import Future
-from .._memory import MAX_SLOT, View
+from .._memory import MAX_SLOT, View, paced
 from .._runtime import Context, Scope
 
 
@@ -18,10 +18,11 @@ def upload_lent(context: Context, scope: Scope, array: Array, source: View) -> l
         target, source = _flat(target), _flat(source)
         cut = -(-max(source.nbytes - MAX_SLOT, source.nbytes * 3 // 4) // source.dtype.itemsize)
         head = target.index(slice(cut)), source.index(slice(cut))
-        readers.append(engine.submit("upload", copier.plan_copy([head], "upload", 0)))
+        steps = paced(copier.plan_copy([head], "upload", 0), scope.priority)
+        readers.append(engine.submit("upload", steps, (), scope.priority))
         target, source = target.index(slice(cut, None)), source.index(slice(cut, None))
     if halves := copier.through_slot(target, source):
-        readers.append(engine.submit("upload", halves[:1]))
+        readers.append(engine.submit("upload", halves[:1], (), scope.priority))
         submit(context, scope, "upload", halves[1:], tuple(readers))
         return readers
     steps = copier.plan_copy([(target, source)], "upload", scope.state.number)

@@ -10,7 +10,7 @@ namespace streamsched {
 enum class Route : std::uint8_t { compute, upload, download, transfer };
 
 /// What a stream is kept for. An external one is another library's.
-enum class Role : std::uint8_t { compute, upload, download, spare, external };
+enum class Role : std::uint8_t { compute, upload, download, spare, urgent, external };
 
 struct Stream;
 struct Vertex;

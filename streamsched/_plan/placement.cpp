@@ -95,16 +95,28 @@ void Placement::add(Stream& stream) {
         upload_ = &stream;
     } else if (stream.role == Role::download) {
         download_ = &stream;
-    } else {
+    } else if (stream.role != Role::urgent) {
         (stream.role == Role::compute ? compute_ : spare_).push_back(&stream);
     }
 }
 
-Stream* Placement::choose(const Vertex& vertex, Route route) {
+void Placement::set_urgent(Stream& stream) {
+    stream.role = Role::urgent;
+    spare_.erase(std::remove(spare_.begin(), spare_.end(), &stream), spare_.end());
+    urgent_ = {&stream};
+}
+
+Stream* Placement::choose_urgent(const Vertex& vertex, Route route) const {
+    const bool crosses = route == Route::upload || route == Route::download;
+    const Stream& direct = route == Route::upload ? *upload_ : *download_;
+    return crosses && vertex.deps.empty() && direct.is_idle() ? nullptr : unshared(vertex, urgent_);
+}
+
+Stream* Placement::choose(const Vertex& vertex, Route route, bool contested) {
     if (route == Route::compute) {
         Stream* stream = follow(vertex);
         if (!stream) stream = unshared(vertex, compute_);
-        return stream && !gives_way(vertex, *stream) ? stream : nullptr;
+        return stream && !gives_way(vertex, *stream, contested) ? stream : nullptr;
     }
     Stream* direct = route == Route::upload ? upload_ : download_;
     const bool ready =
@@ -115,17 +127,14 @@ Stream* Placement::choose(const Vertex& vertex, Route route) {
     return !stream && ready ? direct : stream;
 }
 
-Stream* Placement::share(const Vertex& vertex) {
+Stream* Placement::share(const Vertex& vertex, bool contested) {
     if (compute_.size() == 1) return compute_[0];
     const Streams related = of_relatives(vertex, compute_);
     std::uint64_t ready = 0;
     for (const Handle dep : vertex.deps) ready = std::max(ready, dep.vertex->due);
     Stream* best = soonest(related, vertex, ready);
-    if (vertex.deps.empty()) {
-        if (!best) wanting_ = std::max(wanting_, vertex.number);
-        return best;
-    }
-    if (!best || gives_way(vertex, *best)) return nullptr;
+    if (vertex.deps.empty()) return best;
+    if (!best || gives_way(vertex, *best, contested)) return nullptr;
     // Queueing cannot be undone, so a whole graph could pile up on one stream while the strangers'
     // streams fall idle. A vertex that is held is placed again when its dependencies are complete.
     return related.size() == compute_.size() || best->due < ready + reach ? best : nullptr;
@@ -176,11 +185,9 @@ Stream* Placement::follow(const Vertex& vertex) const {
 }
 
 /// Whether a vertex should leave a stream to one that is waiting to start. Keeps the count.
-bool Placement::gives_way(const Vertex& vertex, const Stream& stream) {
-    if (wanting_ == 0) return false;
-    if (stream.is_idle()) {
+bool Placement::gives_way(const Vertex& vertex, const Stream& stream, bool contested) {
+    if (!contested || stream.is_idle()) {
         passed_ = 0;
-        if (vertex.number >= wanting_) wanting_ = 0;
         return false;
     }
     if (passed_ >= passes) return !vertex.deps.empty();

@@ -18,14 +18,20 @@ class Placement {
 public:
     void add(Stream& stream);
     const std::vector<Stream*>& compute() const { return compute_; }
+    /// From now on only high-priority work takes this stream, which may have been a spare.
+    void set_urgent(Stream& stream);
+    Stream* urgent() const { return urgent_.empty() ? nullptr : urgent_[0]; }
 
-    /// A stream on which the vertex waits for nothing unrelated, if there is one.
-    Stream* choose(const Vertex& vertex, Route route);
+    /// A stream on which the vertex waits for nothing unrelated, if there is one. `contested` says
+    /// that others could start, and have found no compute stream.
+    Stream* choose(const Vertex& vertex, Route route, bool contested);
+    /// For high-priority work: the urgent stream, unless it holds other work or a copy needs none.
+    Stream* choose_urgent(const Vertex& vertex, Route route) const;
 
     /// For compute work that `choose` had no stream for: that of relatives where it starts first.
     /// Behind a stranger it could wait for long while another stream falls idle, so null means that
     /// it had better stay on the host.
-    Stream* share(const Vertex& vertex);
+    Stream* share(const Vertex& vertex, bool contested);
 
     /// Whether a compute stream with room may take compute work that waits for room on any of them.
     bool may_take(const Stream& stream, const Vertex& vertex) const;
@@ -36,15 +42,15 @@ public:
 private:
     Stream* follow(const Vertex& vertex) const;
     bool is_ours(const Stream& stream) const;
-    bool gives_way(const Vertex& vertex, const Stream& stream);
+    bool gives_way(const Vertex& vertex, const Stream& stream, bool contested);
 
     std::vector<Stream*> compute_;
+    /// One at most.
+    std::vector<Stream*> urgent_;
     std::vector<Stream*> spare_;
     Stream* upload_ = nullptr;
     Stream* download_ = nullptr;
-    /// The number of the newest vertex that could start but found no stream; 0 once it has one.
-    std::uint64_t wanting_ = 0;
-    /// The vertices queued meanwhile, since a stream was last idle.
+    /// The vertices that have been queued while others waited, since a stream was last idle.
     int passed_ = 0;
 };
 

@@ -22,6 +22,7 @@ cdef class Collector(Members):
 cdef class Scope:
     cdef readonly DeviceState state
     cdef readonly int stream
+    cdef readonly unsigned char priority
     cdef readonly tuple groups
     cdef readonly bint chosen
     cdef Collector _capture

@@ -7,7 +7,7 @@ from libcpp.vector cimport vector
 
 from contextvars import ContextVar
 
-from streamsched._engine.core cimport Work, any_stream
+from streamsched._engine.core cimport Priority, Work, any_stream
 from streamsched._engine.future cimport instantiate
 from streamsched._engine.row cimport Row
 
@@ -63,6 +63,7 @@ cdef class Scope:
 
     def __init__(self, DeviceState state not None):
         self.state, self.stream, self.groups = state, any_stream, ()
+        self.priority = <int>Priority.normal
 
     def on(self, DeviceState state not None, int stream=any_stream):
         cdef Scope scope = _copy(self)
@@ -71,6 +72,11 @@ cdef class Scope:
 
     def off_stream(self):
         return self if self.stream == any_stream else self.on(self.state)
+
+    def at_priority(self, int priority):
+        cdef Scope scope = _copy(self)
+        scope.priority = priority
+        return scope
 
     def in_group(self, Collector group not None):
         cdef Scope scope = _copy(self)
@@ -107,7 +113,7 @@ cdef class Scope:
 cdef Scope _copy(Scope scope):
     cdef Scope twin = Scope.__new__(Scope)
     twin.state, twin.stream, twin.chosen = scope.state, scope.stream, scope.chosen
-    twin.groups, twin._capture = scope.groups, scope._capture
+    twin.groups, twin._capture, twin.priority = scope.groups, scope._capture, scope.priority
     return twin
 
 
@@ -192,6 +198,7 @@ cdef class Admission:
         """Submit one of the user's tasks, moving from the steps. The caller delivers."""
         cdef Future task = instantiate(self._task_type)
         task._name, task._context, task._payload, task.counted = name, self, payload, True
+        task.ticket.priority = <Priority>scope.priority
         if scope.stream != any_stream:
             _pin(name, steps, count, scope)
         if scope.groups:

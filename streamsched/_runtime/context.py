@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import reprlib
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from .._backends import Device, name_of_device
-from .._engine import Tracker, host_step
+from .._engine import PRIORITIES, Tracker, host_step
 from .._errors import DeviceLostError
 from .admission import Admission, Collector, DeviceState, Scope
 from .capacity import Keepers
@@ -37,6 +38,8 @@ class Context(Admission):
             Stream(id, backend.devices[device], role, backend.stream_handle(stream))
             for id, (device, role, stream) in enumerate(runtime.streams)
         ]
+        #: Whether high priority has been asked for, and so has its streams.
+        self.is_prioritised = False
         #: For `check=True`: what orders the verdicts of the tasks that name each stream.
         self.verdicts_on = [Tracker() for _ in self.streams]
         super().__init__(runtime.engine, self.states[0], max_pending, check, Task)
@@ -60,6 +63,17 @@ class Context(Admission):
             if str(state.device) in (str(place), f"{place}:0"):
                 return scope.on(state)
         raise ValueError(f"{place} is not among this scheduler's devices: {self.device_names}")
+
+    def scope_at(self, level: object) -> Scope:
+        if not isinstance(level, str) or level not in PRIORITIES:
+            kind = ValueError if isinstance(level, str) else TypeError
+            raise kind(f'a priority is "high", "normal" or "low", not {reprlib.repr(level)}')
+        if level == "high" and not self.is_prioritised:
+            for number in self.runtime.urgent:
+                self.engine.set_urgent(number)
+                self.streams[number]._kind = "priority"
+            self.is_prioritised = True
+        return self.scope.at_priority(PRIORITIES.index(level))
 
     @property
     def device_names(self) -> str:

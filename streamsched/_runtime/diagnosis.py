@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from .._engine import ANY_STREAM, Engine, Future, Stage, Wait, Work, start_thread
+from .._engine import ANY_STREAM, PRIORITIES, Engine, Future, Stage, Wait, Work, start_thread
 from .stream import Stream
 
 #: Of a long chain, so many tasks at each end are shown; and of each task, so many waits.
@@ -47,7 +47,9 @@ def _ending(task: Future) -> str:
 
 def _lines(stages: Sequence[Stage], streams: Sequence[Stream]) -> Iterator[str]:
     for stage in stages:
-        yield f"{_title(stage.future)} {_state(stage, streams)}"
+        level = PRIORITIES[stage.priority]
+        rank = "" if level == "normal" else f", at {level} priority"
+        yield f"{_title(stage.future)} {_state(stage, streams)}{rank}"
         for wait in stage.waits[:_WAITS_SHOWN]:
             yield f"    it waits for {_title(wait.future)}, {_reason(wait)}"
         if (more := len(stage.waits) - _WAITS_SHOWN) > 0:

@@ -57,6 +57,8 @@ class Runtime(Core):
         self._stalls = StallWatch(engine, stall_warning) if stall_warning < math.inf else None
         #: In the order of their numbers.
         self.streams: list[OwnStream] = []
+        #: For each device, the number of the one with the driver's high priority.
+        self.urgent: list[int] = []
         self.bridges = Bridges(engine, self.streams)
         #: For clean-ups that may wait for the device.
         self.janitor = SerialWorker(
@@ -88,8 +90,7 @@ class Runtime(Core):
         self._reaping = threading.Lock()
         self._reaped = False
         try:
-            for device in range(len(limits)):
-                self._open_streams(device, streams)
+            self._open_streams(range(len(limits)), streams)
             self.copier = Copier(self.pinned, self.allocators)
         except BaseException:
             self._close()
@@ -112,13 +113,25 @@ class Runtime(Core):
             self.closing = True
             start_thread_soon("closer", self._close)
 
-    def _open_streams(self, device: int, compute: int) -> None:
-        # Streams beyond the hardware's queues would share one, and could stall each other.
+    def _open_streams(self, devices: range, compute: int) -> None:
+        # Streams beyond the hardware's queues would share one, and could stall each other. So the
+        # urgent one serves as a spare, if there is room for any, until it is wanted.
         spare = min(self.backend.hardware_queues - compute - 2, _MAX_SPARE_STREAMS)
+        for device in devices:
+            for role in ["compute"] * compute + ["upload", "download"] + ["copy"] * (spare - 1):
+                self._open_stream(device, role, self.backend.create_stream)
+            if spare > 0:
+                self._open_urgent(device, "copy")
+        for device in devices if spare <= 0 else ():
+            self._open_urgent(device, "priority")
+
+    def _open_urgent(self, device: int, role: str) -> None:
+        self.urgent.append(self._open_stream(device, role, self.backend.create_urgent_stream))
+
+    def _open_stream(self, device: int, role: str, create: Callable[[int], object]) -> int:
         with self.backend.bound(device):
-            for role in ["compute"] * compute + ["upload", "download"] + ["copy"] * spare:
-                self.streams.append(OwnStream(device, role, self.backend.create_stream(device)))
-                self.engine.add_stream(*self.streams[-1])
+            self.streams.append(OwnStream(device, role, create(device)))
+            return self.engine.add_stream(*self.streams[-1])
 
     def _disown(self, reference: weakref.ref[object]) -> None:
         # After a fault, owners go while their work may still run.

@@ -8,7 +8,7 @@ from .._backends import Device
 
 
 class Stream:
-    """One of a scheduler's streams. `kind` is `compute`, `upload`, `download` or `copy`."""
+    """One of a scheduler's streams, for `compute`, `upload`, `download`, `copy` or `priority`."""
 
     __slots__ = ("_device", "_handle", "_id", "_kind")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from .._engine import Engine, Future, Step, Work
+from .._engine import Engine, Future, Priority, Step, Work
 from .admission import Collector
 from .diagnosis import explain
 from .stream import handle_of
@@ -73,7 +73,7 @@ class Task(Future, Generic[T]):
         handle = handle_of(stream)
         context.require_usable()
         devices = context.devices_of(stream, self._device)
-        issued = engine.submit(f"handoff of {self._name}", [Step(Work.SIGNAL)], [self])
+        issued = engine.submit(f"handoff of {self._name}", [Step(Work.SIGNAL)], [self], Priority.LOW)
         await wait(engine, issued)
         if issued._failure is not None:
             await self
@@ -130,7 +130,8 @@ class Group:
         fresh = self._members.futures(0 if last is None else last._number)
         if last is None or fresh:
             after = fresh if last is None else [last, *fresh]
-            last = self._join = self._context.engine.submit("a group", [Step(Work.JOIN)], after)
+            join, low = [Step(Work.JOIN)], Priority.LOW  # To wait for them is not to hurry them.
+            last = self._join = self._context.engine.submit("a group", join, after, low)
         return last
 
 

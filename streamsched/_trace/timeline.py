@@ -66,6 +66,8 @@ def to_json(spans: Sequence[Span]) -> str:
             events.append(
                 {"ph": "X", "name": name, **where, "ts": start / 1e3, "dur": length / 1e3}
             )
+            if span.priority != "normal":
+                events[-1]["args"] = {"priority": span.priority}
             # A flow attaches to the slice around its time.
             middles[id(span)] = {**where, "ts": (start + length // 2) / 1e3}
     for group, pid in processes.items():
@@ -186,11 +188,14 @@ def _runs(spans: list[Span], grain: float) -> Iterator[list[Span]]:
 
 def _box(run: list[Span], axis: _Axis, y: int, colours: dict[str, str]) -> str:
     start, end = run[0].start, run[-1].end
-    name = max(run, key=lambda span: span.end - span.start).name
+    longest = max(run, key=lambda span: span.end - span.start)
+    name = longest.name
+    rank = "" if longest.priority == "normal" else f" ({longest.priority} priority)"
     more = f" and {len(run) - 1:,} more" if len(run) > 1 else ""
     x = axis.x(start)
     width = max(axis.x(end) - x - 1, 0.6)  # The gap parts neighbours of one colour.
-    tip = f"{_cut(name, 120)}{more}: {_duration(end - start)} at {_duration(start - axis.origin)}"
+    when = f"{_duration(end - start)} at {_duration(start - axis.origin)}"
+    tip = f"{_cut(name, 120)}{rank}{more}: {when}"
     box = (
         f'<rect x="{x:.1f}" y="{y - _BAR // 2}" width="{width:.1f}" height="{_BAR}" rx="2" '
         f'fill="{colours.get(name, _COLOURS[-1])}"><title>{_text(tip)}</title></rect>'

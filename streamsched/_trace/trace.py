@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-from .._engine import ANY_STREAM, Future
+from .._engine import ANY_STREAM, PRIORITIES, Future
 from .._runtime import Context, Stream
 from . import timeline
 
@@ -28,6 +28,8 @@ class Span:
     stream: Stream | None
     start: float
     end: float
+    #: That of its task, or of a later one that needed it.
+    priority: str = field(default="normal", kw_only=True)
     _number: int = field(default=0, repr=False, compare=False)
     #: The numbers of the spans whose events it waited for.
     _waited: tuple[int, ...] = field(default=(), repr=False, compare=False)
@@ -55,9 +57,12 @@ class Trace:
         streams = self._context.streams
         spans = [
             Span(
-                name, None if stream == ANY_STREAM else streams[stream], start, end, number, waited
+                name,
+                None if stream == ANY_STREAM else streams[stream],
+                *(start, end, number, waited),
+                priority=PRIORITIES[priority],
             )
-            for number, name, stream, start, end, waited in self._context.engine.spans()
+            for number, name, stream, start, end, waited, priority in self._context.engine.spans()
         ]
         return sorted(spans, key=lambda span: span.start)
 

@@ -29,14 +29,16 @@ public:
             vertex.due = std::max(vertex.due, dep->due);
             if (dep->position > dep->stream->retired) vertex.follow(dep->handle());
         }
-        Stream* stream = placement_.choose(vertex, Route::compute);
-        if (!stream) stream = placement_.share(vertex);
+        Stream* stream = placement_.choose(vertex, Route::compute, contested_);
+        if (!stream) stream = placement_.share(vertex, contested_);
+        if (vertex.deps.empty()) contested_ = !stream;
         if (stream) stream->append(vertex, 2 + plan_waits(vertex.deps, *stream).size());
         return &vertex;
     }
 
 private:
     Placement placement_;
+    bool contested_ = false;
     std::deque<Vertex> vertices_;
 };
 

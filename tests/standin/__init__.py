@@ -33,6 +33,7 @@ Settings, for `set(key=value)` and `reset`
     driver_version    That of the header. Newer PTX is refused.
     queue_limit       Commands on one stream before the next call blocks (1000).
     hardware_queues   If not 0, new streams share this many queues, and block each other (0).
+    kernel_slots      If not 0, the async modes run so many kernels at once, by priority (0).
     hidden_waits      Whether frees, pinned allocations and module loading wait for the device (1).
     patience          Seconds before such a wait gives up and records a breach (30).
     move_bytes        Instant and timed: whether copies and fills are carried out (1).

@@ -51,7 +51,7 @@ class Control:
         if module is None or not module.load_driver.cache_info().currsize:
             return
         driver = module.load_driver()
-        for index, handles in driver.lent_streams.items():
+        for (index, _), handles in driver.lent_streams.items():
             while handles:
                 driver.calls.stream_destroy(handles.pop())
                 if self.vendor == "cuda":

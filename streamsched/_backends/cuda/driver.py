@@ -54,7 +54,7 @@ class CudaDriver(Driver):
         self.relaxed_mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._exchange = api.cuThreadExchangeStreamCaptureMode
         self.calls = Calls(
-            stream_create=api.cuStreamCreate,
+            stream_create=api.cuStreamCreateWithPriority,
             stream_destroy=api.cuStreamDestroy,
             stream_query=api.cuStreamQuery,
             stream_is_capturing=api.cuStreamIsCapturing,

@@ -30,6 +30,8 @@ from .graph import Graph
 # Flags, whose values are the same in both drivers.
 _STREAM_NON_BLOCKING = 1
 _HOST_PORTABLE_AND_MAPPED = 1 | 2
+#: Lower is sooner, and both drivers clamp it to what the device has.
+_HIGHEST_PRIORITY = -100
 
 #: The default, legacy and per-thread streams, which belong to whichever device is bound.
 DEFAULT_STREAMS = (0, 1, 2)
@@ -39,11 +41,12 @@ _TIMED_EVENTS_AT_OPEN = 4
 
 
 class Stream:
-    __slots__ = ("device", "handle", "lent")
+    __slots__ = ("device", "handle", "lent", "priority")
 
-    def __init__(self, handle: Any, device: int, lent: bool = False) -> None:
+    def __init__(self, handle: Any, device: int, priority: int = 0, lent: bool = False) -> None:
         self.handle = handle
         self.device = device
+        self.priority = priority
         self.lent = lent
 
 
@@ -96,13 +99,19 @@ class GpuBackend(CompiledBackend):
     # Streams and events
 
     def create_stream(self, device: int) -> Stream:
+        return self._create_stream(device, 0)
+
+    def create_urgent_stream(self, device: int) -> Stream:
+        return self._create_stream(device, _HIGHEST_PRIORITY)
+
+    def _create_stream(self, device: int, priority: int) -> Stream:
         with rollback() as undo, self.driver.relaxed():
             try:
-                handle, lent = self._lent_streams(device).popleft(), True
+                handle, lent = self._lent_streams(device, priority).popleft(), True
             except IndexError:
                 create = self._calls.stream_create
-                handle, lent = self.driver.call(create, _STREAM_NON_BLOCKING), False
-            stream = Stream(handle, device, lent)
+                handle, lent = self.driver.call(create, _STREAM_NON_BLOCKING, priority), False
+            stream = Stream(handle, device, priority, lent)
             undo.append(partial(self.destroy_stream, stream))
             if lent:
                 self._release(self.devices[device])
@@ -118,10 +127,10 @@ class GpuBackend(CompiledBackend):
         with rollback() as undo:
             undo.append(destroy)
             self._retain(self.devices[stream.device])
-        self._lent_streams(stream.device).append(stream.handle)
+        self._lent_streams(stream.device, stream.priority).append(stream.handle)
 
-    def _lent_streams(self, device: int) -> deque[Any]:
-        return self.driver.lent_streams[self.devices[device].index]
+    def _lent_streams(self, device: int, priority: int) -> deque[Any]:
+        return self.driver.lent_streams[self.devices[device].index, priority]
 
     def lend(self, stream: Stream) -> None:
         stream.lent = True

@@ -93,10 +93,10 @@ class Driver(ABC):
 
     def __init__(self) -> None:
         self.thread = _ThreadState()
-        #: By device index, the streams that were lent and whose scheduler has closed. PyTorch
-        #: records on a tensor's streams when it frees the tensor, however late, so they are only
-        #: ever reused. Each keeps its context retained.
-        self.lent_streams: defaultdict[int, deque[Any]] = defaultdict(deque)
+        #: By device index and priority, the streams that were lent and whose scheduler has closed.
+        #: PyTorch records on a tensor's streams when it frees the tensor, however late, so they
+        #: are only ever reused. Each keeps its context retained.
+        self.lent_streams: defaultdict[tuple[int, int], deque[Any]] = defaultdict(deque)
 
     @abstractmethod
     def is_fatal(self, status: int, call: Call) -> bool:

@@ -61,7 +61,7 @@ class HipDriver(Driver):
         exchange = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int))
         self._exchange = exchange(self.table.get("exchange_capture_mode"))
         self.calls = Calls(
-            stream_create=hip.hipStreamCreateWithFlags,
+            stream_create=hip.hipStreamCreateWithPriority,
             stream_destroy=hip.hipStreamDestroy,
             stream_query=hip.hipStreamQuery,
             stream_is_capturing=hip.hipStreamIsCapturing,

@@ -89,6 +89,11 @@ class SimulatorBackend(Backend):
     def create_stream(self, device: int) -> Stream:
         return self._platform.create_stream(self._indices[device])
 
+    def create_urgent_stream(self, device: int) -> Stream:
+        stream = self.create_stream(device)
+        stream.urgent = True
+        return stream
+
     def destroy_stream(self, stream: Stream) -> None:
         """Do nothing: a stream lasts until its work is done, and is then garbage."""
 

@@ -69,7 +69,10 @@ Work = Launch | Copy | Fill | Foreign
 
 
 class Engine:
-    """Runs a bounded number of commands at once, first come first served."""
+    """Runs a bounded number of commands at once, first come first served.
+
+    As on a GPU, an urgent stream's kernels go before others that wait, but its copies do not.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.vacant = capacity
@@ -81,6 +84,7 @@ class Stream(History):
         super().__init__(name)
         self.device = device
         self.handle = handle
+        self.urgent = False
         #: Each with the time when it was issued. Work stays at the head until it has ended.
         self.queue: deque[tuple[float, Work | Event | Wait]] = deque()
         self.engine: Engine | None = None
@@ -196,7 +200,10 @@ class Machine:
             engine = self._engines.get(key) or self._engines.setdefault(key, Engine(capacity))
             stream.engine = engine
             if not engine.vacant:
-                engine.queue.append(stream)
+                if stream.urgent and isinstance(work, Launch):
+                    engine.queue.insert(sum(one.urgent for one in engine.queue), stream)
+                else:
+                    engine.queue.append(stream)
                 return
             engine.vacant -= 1
         self._start(stream)

@@ -19,6 +19,7 @@ static const struct {
     SETTING(driver_version),
     SETTING(queue_limit),
     SETTING(hardware_queues),
+    SETTING(kernel_slots),
     SETTING(hidden_waits),
     SETTING(patience),
     SETTING(bandwidth),

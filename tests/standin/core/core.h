@@ -69,8 +69,8 @@ extern const Vendor vendor;
 enum { ASYNC, UNKIND, INSTANT, TIMED };
 typedef struct {
     double mode, seed, memory_size, peer_access, arch, driver_version, queue_limit, hardware_queues,
-        hidden_waits, patience, bandwidth, kernel_seconds, call_seconds, command_seconds,
-        record_seconds, move_bytes, run_kernels, mig;
+        kernel_slots, hidden_waits, patience, bandwidth, kernel_seconds, call_seconds,
+        command_seconds, record_seconds, move_bytes, run_kernels, mig;
 } Settings;
 extern Settings settings;
 extern unsigned generation;  // counts resets

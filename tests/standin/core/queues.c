@@ -41,9 +41,24 @@ static bool queue_is_blocked(const Stream* stream) {
     return false;
 }
 
+static bool is_at_kernel(const Stream* stream) {
+    return stream->head && stream->head->type == RUN && stream->head->command.type == LAUNCH;
+}
+
+// With limited room for kernels, the stream of the highest priority gets what frees.
+static bool lacks_room(const Stream* stream) {
+    if (!settings.kernel_slots || !is_at_kernel(stream)) return false;
+    int ahead = 0;
+    for (Stream* other = streams; other; other = other->next)
+        ahead += other->handle.device == stream->handle.device && is_at_kernel(other) &&
+                 (other->running || (!other->held && other->priority < stream->priority));
+    return ahead >= settings.kernel_slots;
+}
+
 static bool can_start(const Stream* stream) {
     const Op* op = stream->head;
-    return !stream->held && (op->type != WAIT || reached(op->point)) && !queue_is_blocked(stream);
+    return !stream->held && (op->type != WAIT || reached(op->point)) && !queue_is_blocked(stream) &&
+           !lacks_room(stream);
 }
 
 // Often dawdles after being idle, so that work submitted later to other streams gets ahead.

@@ -49,7 +49,7 @@ Status create_stream(void* out, bool blocking, int priority) {
     if (!out) return INVALID_VALUE;
     if (blocking) breach(OK, "blocking stream", "it orders itself against the legacy stream");
     Stream* stream = new_stream(current, blocking);
-    stream->priority = priority;
+    stream->priority = priority > 0 ? 0 : MAX(priority, vendor.hip ? -1 : -5);
     return PUT((Stream**)out, stream);
 }
 
