@@ -21,8 +21,9 @@ if _typing.TYPE_CHECKING:
     from ._arrays import Array
     from ._backends import Device, devices
     from ._block import block
-    from ._calls import Kernel, Module, overwrite, read
+    from ._calls import Kernel, Module, Parameter, overwrite, read
     from ._graphs import Graph
+    from ._mirrors import Mirror
     from ._prefetch import prefetch
     from ._runtime import Group, Stream, Task, as_completed
     from ._runtime.lone_wait import wait
@@ -45,8 +46,10 @@ __all__ = [
     "Group",
     "HazardError",
     "Kernel",
+    "Mirror",
     "Module",
     "OutOfMemoryError",
+    "Parameter",
     "Scheduler",
     "Stream",
     "Task",
@@ -67,7 +70,9 @@ _HOMES = {
     "Graph": "_graphs",
     "Group": "_runtime",
     "Kernel": "_calls",
+    "Mirror": "_mirrors",
     "Module": "_calls",
+    "Parameter": "_calls",
     "Scheduler": "_scheduler",
     "Stream": "_runtime",
     "Task": "_runtime",

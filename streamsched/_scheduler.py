@@ -39,12 +39,14 @@ from ._calls import (
     compile_module,
     general,
     load_module,
+    mirrored,
     operand,
     values,
 )
 from ._engine import ANY_STREAM, READ, report
 from ._errors import ClosedError, DeviceLostError
 from ._graphs import Graph
+from ._mirrors import Mirror, raise_losses
 from ._pipeline import check_batches, pipeline
 from ._runtime import (
     After,
@@ -310,6 +312,16 @@ class Scheduler(Submitter):
         context.refuse_capture("wrap")
         return wrap(context, obj)
 
+    def mirror(self, host: NDArray[Any]) -> Mirror:
+        """Return a mirror of a host array or a memory map, which may be larger than the device.
+
+        Each task's slices are uploaded to where it runs, and stay there while there is room. Until
+        the scheduler closes, change the host array only through tasks.
+        """
+        context = self._open()
+        context.require_usable()
+        return mirrored(context, host)
+
     def memory_statistics(self) -> MemoryStatistics:
         """Return the figures of the current device."""
         return memory.statistics(self._open())
@@ -343,18 +355,19 @@ class Scheduler(Submitter):
 
     @contextmanager
     def capture(self) -> Iterator[Graph]:
-        """Record this async task's launches, copies and fills instead of running them."""
+        """Record this async task's launches, copies, fills and functions, to be replayed."""
         context = self._open()
         context.require_usable()
         context.refuse_capture("another capture")
-        collector = Capture()
+        collector = Capture(context)
         graph = Graph(context, collector)
         try:
             with context.entered(context.scope.in_capture(collector)):
                 yield graph
+            collector.finish()
         finally:
             collector.close()
-        graph._build()
+        graph._build(collector)
 
     replay = Submitter.replay
 
@@ -448,5 +461,11 @@ class Scheduler(Submitter):
             self._context.refuse_function()
         with self._opening:
             self._closed = True
-        if self._context is not None:
-            await close(self._context, self._close_timeout, passing)
+        context = self._context
+        if context is None:
+            return
+        unflushed = context.mirrors is not None and not context.closed and not context.engine.forked
+        backings = context.mirrors.close() if unflushed else []
+        await close(context, self._close_timeout, passing)
+        for backing in backings if passing is None and context.engine.fault is None else ():
+            raise_losses(backing, backing.box)

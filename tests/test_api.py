@@ -15,7 +15,7 @@ PACKAGE = Path(ss.__file__).parent
 PUBLIC_MODULES = ("streamsched", "streamsched.testing", "streamsched.interop", "streamsched.dask")
 
 #: A package imports only those before it, and the features import none of each other.
-LAYERS = ("_plan", "_backends", "_engine", "_memory", "_runtime", "_arrays", "_calls")
+LAYERS = ("_plan", "_backends", "_engine", "_memory", "_runtime", "_arrays", "_mirrors", "_calls")
 FEATURES = ("_graphs", "_pipeline", "_trace")
 VENDORS = ("cuda", "hip", "rocm")
 LOOPS = ("anyio", "asyncio", "trio")

@@ -7,6 +7,7 @@ from .dlpack import is_extension
 from .export import outlive_closing
 from .memory import MemoryStatistics, array_in
 from .operand import Operand, Running, inside
+from .placeholder import Placeholder
 from .wrap import alias, is_foreign_device_array, wrap
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "DType",
     "MemoryStatistics",
     "Operand",
+    "Placeholder",
     "Running",
     "alias",
     "allocate",

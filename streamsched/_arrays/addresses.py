@@ -29,7 +29,9 @@ def publish(array: Array) -> int:
     tracker, owner = view.tracker, view.owner
     bounds = owner.bounds if isinstance(owner, Borrowed) else (tracker.start, tracker.stop)
     extent = Extent(*bounds, tracker, view.device, state.number, array._readonly)
-    state.context.runtime.addresses.add(array._allocation or owner, extent)
+    # A mirror's memory has no keeper: it is only lent to a function, and may be given away already.
+    if (keeper := array._allocation or owner) is not None:
+        state.context.runtime.addresses.add(keeper, extent)
     return view.address
 
 

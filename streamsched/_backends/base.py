@@ -231,7 +231,7 @@ class Backend(ABC):
         return False
 
     def create_graph(self, device: int, nodes: Sequence[GraphNode]) -> Any:
-        """Build a launchable graph."""
+        """Build a launchable graph. It has a `handle`, and one for each node in `nodes`."""
         raise NotImplementedError
 
     def launch_graph(self, stream: Any, graph: Any) -> None:

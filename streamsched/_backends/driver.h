@@ -79,6 +79,10 @@ public:
     virtual Status adopt_thread() { return {}; }
 
     virtual Status enqueue(void* stream, const Command& command) = 0;
+    /// Gives a kernel node of a graph the arguments for its later launches.
+    virtual Status update(void* /*graph*/, void* /*node*/, const Launch& /*launch*/) {
+        return {-1, false, "this driver cannot update a graph"};
+    }
     virtual Status record(int device, void* stream, bool timed, void*& event) = 0;
     virtual Status wait(void* stream, void* event) = 0;
     virtual Status query(void* event, bool& complete) = 0;

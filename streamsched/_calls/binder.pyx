@@ -22,7 +22,7 @@ from streamsched._engine.core cimport blend, magnitude
 from streamsched._engine.row cimport Access, new_access
 from streamsched._plan cimport add_access, excludes, reads, writes
 
-from .._arrays import Operand, tensors
+from .._arrays import Operand, Placeholder, tensors
 from .._backends import Launch
 from .._engine import Step
 from . import parameters, sizes
@@ -53,7 +53,7 @@ def is_container(value, bint deep=True):
 
 cdef Declared _declare(object value, int mode):
     if not (
-        isinstance(value, (ArrayBase, cnp.ndarray))
+        isinstance(value, (ArrayBase, cnp.ndarray, Placeholder))
         or is_container(value)
         or tensors.is_on_host(value)
     ):
@@ -253,6 +253,11 @@ cdef class Launcher(Payload):
     def kept(self):
         return self.module
 
+    def layout(self, Py_ssize_t place):
+        """Return an argument's offset, and the `struct` code and the alignment that it takes."""
+        cdef _Rule rule = self._rules[place]
+        return rule.offset, rule.code, rule.pointee_alignment
+
     def globals(self):
         return tuple([access for target in self._targets for access in (<_Target>target).globals])
 
@@ -287,6 +292,10 @@ cdef class Launcher(Payload):
             if type(value) is Declared:
                 mode, value = (<Declared>value).mode, (<Declared>value).value
             if not isinstance(value, ArrayBase):
+                if isinstance(value, Placeholder):
+                    if resolved:
+                        raise value._refusal(f"{self.name}: {rule.label}")
+                    return None
                 if not resolved and rule.takes_arrays and _is_indirect(value):
                     return None
                 packed = parameters.packed(rule.parameter, value, f"{self.name}: {rule.label}")

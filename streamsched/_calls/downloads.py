@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Array, alias, is_foreign_device_array, tensors, view_of_host
+from .._arrays import Array, Placeholder, alias, is_foreign_device_array, tensors, view_of_host
 from .._backends import HOST
 from .._engine import OBSERVE, READ, Future, Row, Step, Tracker, Work, host_step
 from .._errors import DependencyError
@@ -16,9 +16,10 @@ from .._memory import View, copy_on_host, host_view
 from .._runtime import Context, Scope, Task, futures_of
 from .binder import is_container
 from .containers import Spot, transform, unmarked
+from .dispatch import dispatch
 from .operands import copyable
 from .refusals import not_an_array
-from .submission import name_of, submit
+from .submission import Plan, name_of, submit
 
 
 def to_host(context: Context, scope: Scope, what: Any, after: Any, name: Any) -> Task[Any]:
@@ -27,23 +28,27 @@ def to_host(context: Context, scope: Scope, what: Any, after: Any, name: Any) ->
         earlier += futures_of(context, what)
         if not what._finished or what._failure is not None:
             return submit(context, scope, name, [_deferred(context, what, name)], earlier)
-        found = Downloads(context, name, what.result(), "the result")
-    elif is_container(bare := unmarked(what)[0]):
-        found = Downloads(context, name, what, "batch")
-    elif isinstance(bare, np.ndarray):
+        return dispatch(
+            context, scope, name, partial(_plan, "the result"), [what.result()], earlier
+        )
+    if is_container(bare := unmarked(what)[0]):
+        return dispatch(context, scope, name, partial(_plan, "batch"), [what], earlier)
+    if isinstance(bare, np.ndarray):
         raise TypeError(f"{name}: the array is on the host already")
-    elif is_downloaded(bare):
-        found = Downloads(context, name, what, "the array")
-    else:
+    if not is_downloaded(bare):
         raise not_an_array(f"{name}: the array", bare)
-    earlier += tuple(found.producers)
-    return submit(context, scope, name, found.steps(), earlier, value=found.result)
+    return dispatch(context, scope, name, partial(_plan, "the array"), [what], earlier)
+
+
+def _plan(label: str, context: Context, scope: Scope, name: str, what: Any) -> Plan:
+    found = Downloads(context, name, what, label)
+    return Plan(found.steps(), after=tuple(found.producers), value=found.result)
 
 
 def is_downloaded(leaf: object) -> bool:
     if tensors.is_tensor(leaf):
         return tensors.is_dense(leaf)
-    return isinstance(leaf, Array) or is_foreign_device_array(leaf)
+    return isinstance(leaf, Array | Placeholder) or is_foreign_device_array(leaf)
 
 
 class Downloads:
@@ -83,7 +88,7 @@ class Downloads:
             return view if view.tracker.start else None
         if not is_downloaded(leaf):
             return None
-        if not isinstance(leaf, Array) and not tensors.is_on_host(leaf):
+        if not isinstance(leaf, Array | Placeholder) and not tensors.is_on_host(leaf):
             try:
                 leaf, ready = alias(
                     context, tensors.resolved(leaf) if tensors.is_tensor(leaf) else leaf

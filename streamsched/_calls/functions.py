@@ -13,6 +13,7 @@ from .._engine import Step, Work, host_step
 from .._runtime import Context, Scope, context_for_thread
 from .containers import unmarked
 from .operands import Arguments
+from .submission import Plan
 
 
 def function_name(call: str, fn: Any) -> str:
@@ -60,14 +61,31 @@ class Call(Arguments):
         return {key: self.bare(value, f'argument "{key}"', mode) for key, value in kwargs.items()}
 
 
-def host_function(context: Context, args: Call) -> Step:
-    work = partial(args.run, None, [])
-    step = host_step(work, context.runtime.functions, args.accesses())
+def plan_on_host(
+    fn: Callable[..., Any],
+    context: Context,
+    scope: Scope,
+    name: str,
+    kwargs: Any,
+    uses: Any,
+    *given: Any,
+) -> Plan:
+    args = Call(context, name, fn, given, kwargs, uses)
+    step = host_step(partial(args.run, None, []), context.runtime.functions, args.accesses())
     step.nbytes = _borrowed(args)
-    return step
+    return Plan([step], args.operands)
 
 
-def stream_function(context: Context, scope: Scope, name: str, args: Call) -> Step:
+def plan_on_stream(
+    fn: Callable[..., Any],
+    context: Context,
+    scope: Scope,
+    name: str,
+    kwargs: Any,
+    uses: Any,
+    *given: Any,
+) -> Plan:
+    args = Call(context, name, fn, given, kwargs, uses)
     device = args.state(scope).number
     backend = context.runtime.backend
     enqueues = backend.dlpack_type in (dlpack.CUDA, dlpack.ROCM)
@@ -94,7 +112,7 @@ def stream_function(context: Context, scope: Scope, name: str, args: Call) -> St
     step.weight = 32
     # Where the function does the work itself, or may touch host arrays, all before it must end.
     step.after_completion = not enqueues or step.nbytes > 0
-    return step
+    return Plan([step], args.operands)
 
 
 def _borrowed(args: Arguments) -> int:

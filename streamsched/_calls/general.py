@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
 
-from .._arrays import Array, Operand, allocate, checked_shape
+from .._arrays import Array, Operand, Placeholder, allocate, checked_shape
 from .._backends import Launch
 from .._engine import OVERWRITE, READ, WRITES, Access, Step, Work
 from .._memory import View
@@ -16,11 +17,12 @@ from .._runtime import Context, Scope, Task, futures_of, handle_of
 from . import fields, functions
 from .binder import Launcher
 from .containers import unmarked
+from .dispatch import dispatch
 from .elements import element
 from .indirect import Indirect
 from .operands import copyable
 from .sizes import Sizes
-from .submission import name_of, submit
+from .submission import Plan, name_of, submit
 
 #: Of a strided array in `uses`, the simulator's judge is told this many rows.
 _RUNS_AUDITED: Final = 1024
@@ -37,6 +39,18 @@ def launch(
     name: Any,
 ) -> Task[None]:
     name, earlier = name_of(name, launcher.name), futures_of(context, after)
+    return dispatch(context, scope, name, plan_launch, (launcher, sizes, uses, *args), earlier)
+
+
+def plan_launch(
+    context: Context,
+    scope: Scope,
+    name: str,
+    launcher: Launcher,
+    sizes: Sizes,
+    uses: Any,
+    *args: Any,
+) -> Plan:
     indirect = Indirect(context, scope, launcher.name, launcher.slots, args, uses)
     step, operands = launcher.step(tuple(indirect.args), sizes, indirect.home)
     step.accesses += indirect.accesses() + indirect.upload_tables()
@@ -44,8 +58,7 @@ def launch(
         for command in step.commands:
             assert isinstance(command, Launch)
             command.touches = tuple(_touches(step.accesses))
-    arrays = launcher, *args, *indirect.kept
-    return submit(context, scope, name, [step], earlier, operands + indirect.operands, arrays)
+    return Plan([step], operands + indirect.operands, (*args, *indirect.kept))
 
 
 def _touches(accesses: Sequence[Access]) -> Iterator[tuple[int, int, bool]]:
@@ -59,14 +72,17 @@ def _touches(accesses: Sequence[Access]) -> Iterator[tuple[int, int, bool]]:
 
 def copy(context: Context, scope: Scope, dst: Any, src: Any, after: Any, name: Any) -> Task[None]:
     earlier, name = futures_of(context, after), name_of(name, "copy")
+    return dispatch(context, scope, name, _plan_copies, (dst, src), earlier)
+
+
+def _plan_copies(context: Context, scope: Scope, name: str, dst: Any, src: Any) -> Plan:
     if isinstance(dst, list | tuple) and isinstance(src, list | tuple):
         if len(dst) != len(src):
             raise ValueError(f"{name}: {len(dst)} destinations for {len(src)} sources")
         given = [(f"destination {n}", f"source {n}", dst[n], src[n]) for n in range(len(dst))]
     else:
         given = [("the destination", "the source", dst, src)]
-    steps, borrowed = plan_copy(context, scope, given, name)
-    return submit(context, scope, name, steps, earlier, borrowed, arrays=given)
+    return Plan(*plan_copy(context, scope, given, name))
 
 
 def plan_copy(
@@ -97,28 +113,33 @@ def plan_copy(
 
 
 def fill(context: Context, scope: Scope, dst: Any, value: Any, after: Any, name: Any) -> Task[None]:
-    earlier = futures_of(context, after)
+    earlier, name = futures_of(context, after), name_of(name, "fill")
+    return dispatch(context, scope, name, _plan_fill, (dst, value), earlier)
+
+
+def _plan_fill(context: Context, scope: Scope, name: str, dst: Any, value: Any) -> Plan:
     view = copyable(context, "fill", "the destination", dst, OVERWRITE).view
-    cell, name = element(value, view.dtype), name_of(name, "fill")
+    if isinstance(value, Placeholder):
+        raise value._refusal("fill: the value")
+    cell = element(value, view.dtype)
     runs = fields.runs_to_write(unmarked(dst)[0]) or ()
     parts = [(fields.part(view, start, stop), cell[start:stop]) for start, stop in runs]
     step = context.runtime.copier.plan_fill(parts or [(view, cell)], name, scope.state.number)
-    return submit(context, scope, name, [step], earlier, arrays=[dst])
+    return Plan([step])
 
 
 def empty(scope: Scope, shape: Any, dtype: np.dtype[Any]) -> Array:
-    return allocate(scope.state, checked_shape(shape, dtype), dtype)
+    make = allocate if scope.capture is None else scope.capture.empty
+    return make(scope.state, checked_shape(shape, dtype), dtype)
 
 
 def clear(context: Context, scope: Scope, array: Array) -> None:
+    dispatch(context, scope, "zeros", _plan_clear, (array,), ())
+
+
+def _plan_clear(context: Context, scope: Scope, name: str, array: Array) -> Plan:
     zero = bytes(array.dtype.itemsize)
-    step = context.runtime.copier.plan_fill([(array._view, zero)], "zeros", scope.state.number)
-    submit(context, scope, "zeros", [step], (), arrays=[array])
-
-
-def replay(context: Context, scope: Scope, steps: list[Step], after: Any, name: Any) -> Task[None]:
-    earlier = futures_of(context, after)
-    return submit(context, scope, name_of(name, "replay"), steps, earlier)
+    return Plan([context.runtime.copier.plan_fill([(array._view, zero)], name, scope.state.number)])
 
 
 def run_on_host(
@@ -130,11 +151,10 @@ def run_on_host(
     after: Any,
     name: Any,
 ) -> Task[Any]:
-    scope = context.admit("run_on_host").off_stream()
+    scope = context.admit().off_stream()
     name = name_of(name, functions.function_name("run_on_host", fn))
-    call = functions.Call(context, name, fn, args, kwargs, uses)
-    step = functions.host_function(context, call)
-    return submit(context, scope, name, [step], futures_of(context, after), call.operands)
+    planner, earlier = partial(functions.plan_on_host, fn), futures_of(context, after)
+    return dispatch(context, scope, name, planner, (kwargs, uses, *args), earlier)
 
 
 def run_on_stream(
@@ -146,11 +166,10 @@ def run_on_stream(
     after: Any,
     name: Any,
 ) -> Task[Any]:
-    scope = context.admit("run_on_stream")
+    scope = context.admit()
     name = name_of(name, functions.function_name("run_on_stream", fn))
-    call = functions.Call(context, name, fn, args, kwargs, uses)
-    step = functions.stream_function(context, scope, name, call)
-    return submit(context, scope, name, [step], futures_of(context, after), call.operands)
+    planner, earlier = partial(functions.plan_on_stream, fn), futures_of(context, after)
+    return dispatch(context, scope, name, planner, (kwargs, uses, *args), earlier)
 
 
 def record(context: Context, stream: Any, after: Any, name: Any) -> Task[None]:

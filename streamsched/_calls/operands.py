@@ -6,9 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, Operand, checked_dtype, is_foreign_device_array, tensors, view_of_host
+from .._arrays import (
+    Array,
+    Operand,
+    Placeholder,
+    checked_dtype,
+    is_foreign_device_array,
+    tensors,
+    view_of_host,
+)
 from .._engine import READ, UPDATE, WRITES, Access
+from .._mirrors import Mirror, mirror
 from .._runtime import Context, DeviceState, Scope
+from . import fields
 from .containers import Spot, transform, unmarked
 from .refusals import not_an_array, refuse_array
 
@@ -24,7 +34,10 @@ def operand(context: Context, call: str, label: object, value: Any, mode: int) -
         value = tensors.host_array(value, call, label, bool(mode & WRITES))
     if mode & WRITES and not value.flags.writeable:
         raise ValueError(f"{call}: {label} is read-only")
-    return Operand(view_of_host(context, value), mode, label)
+    view = view_of_host(context, value)
+    if context.mirrors is not None and context.scope.capture is None:
+        context.mirrors.touch(view, mode)
+    return Operand(view, mode, label)
 
 
 def copyable(context: Context, call: str, label: object, value: Any, mode: int) -> Operand:
@@ -37,6 +50,21 @@ def copyable(context: Context, call: str, label: object, value: Any, mode: int) 
     result = operand(context, call, label, value, mode)
     checked_dtype(result.view.dtype)
     return result
+
+
+def mirrored(context: Context, host: Any) -> Mirror:
+    """Check the argument of `Scheduler.mirror`, and return its mirror."""
+    if not isinstance(host, np.ndarray) and not tensors.is_on_host(host):
+        raise TypeError(f"mirror takes a NumPy array or a memory map, not {type(host).__name__}")
+    if not isinstance(host, np.ndarray):
+        host = tensors.host_array(host, "mirror", "the array", written=True)
+    view = copyable(context, "mirror", "the array", host, READ).view
+    if fields.runs_to_write(host) is not None:
+        raise ValueError("mirror takes whole records, not a view of some of their fields")
+    # Where several elements are the same bytes, a copy of one would not see a write to another.
+    repeats = any(n > 1 and not step for n, step in zip(view.shape, view.strides, strict=True))
+    crowded = view.nbytes > view.bounds[1] - view.bounds[0]
+    return mirror(context, view, repeats or crowded or not host.flags.writeable)
 
 
 class Arguments:
@@ -89,7 +117,7 @@ class Arguments:
             self.add(value, spot, spot.mode)
         elif tensors.is_on_host(value):
             self.add(tensors.extent(value), spot, spot.mode)
-        elif not spot.loose and is_foreign_device_array(value):
+        elif isinstance(value, Placeholder) or (not spot.loose and is_foreign_device_array(value)):
             raise not_an_array(f"{self._call}: {spot}", value)
         return value
 
@@ -99,7 +127,7 @@ class Arguments:
                 self.add(value, spot, spot.mode)
             elif tensors.is_on_host(value):
                 self.add(tensors.extent(value), spot, spot.mode)
-            elif not spot.loose:
+            elif isinstance(value, Placeholder) or not spot.loose:
                 raise not_an_array(f"{self._call}: {spot}", value)
             return value
 

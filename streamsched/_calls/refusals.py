@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from .._arrays import Array, is_foreign_device_array
+from .._arrays import Array, Placeholder, is_foreign_device_array
 from .._engine import WRITES
 from .._runtime import Context
 
 
-def not_an_array(label: str, value: object) -> TypeError:
+def not_an_array(label: str, value: object) -> Exception:
+    if isinstance(value, Placeholder):
+        return value._refusal(label)
     kind = type(value).__name__
     if hasattr(type(value), "__dlpack__") or is_foreign_device_array(value):
         return TypeError(f"{label} is another library's {kind}; pass sched.wrap(array)")

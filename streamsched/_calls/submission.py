@@ -1,40 +1,30 @@
-"""The one way in for planned steps: into a capture, or through the checks to the engine."""
+"""The way in for planned steps: through the checks, to the engine."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._arrays import Operand
-from .._engine import ANY_STREAM, Future, Row, Step
+from .._engine import Future, Row, Step, Work
 from .._memory import paced
-from .._runtime import Collector, Context, Scope, Task
+from .._runtime import Context, Scope, Task
 from .checks import checked
 
 
-class Captured(NamedTuple):
-    name: str
-    step: Step
-    #: The places of the earlier tasks that it follows, whatever it touches.
-    after: list[int]
-    #: A graph keeps its arrays and kernels alive, as an unfinished task need not.
-    arrays: tuple[Any, ...]
+class Plan(NamedTuple):
+    steps: list[Step]
+    #: What `check=True` watches.
+    operands: Sequence[Operand] = ()
+    #: What a graph has to keep alive, as an unfinished task need not.
+    kept: Sequence[Any] = ()
+    #: Futures of our own that it follows.
+    after: tuple[Future, ...] = ()
+    value: object = None
 
 
-class Capture(Collector):
-    def __init__(self) -> None:
-        super().__init__()
-        self.tasks: list[Captured] = []
-        self.places: dict[Future, int] = {}
-        self._last_on_stream: dict[int, int] = {}
-
-    def add(self, future: Future, task: Captured, stream: int) -> None:
-        if stream != ANY_STREAM:
-            if stream in self._last_on_stream:
-                task.after.append(self._last_on_stream[stream])
-            self._last_on_stream[stream] = len(self.tasks)
-        self.places[future] = len(self.tasks)
-        self.tasks.append(task)
+#: Takes a context, a scope, the task's name and the user's arguments, which it checks.
+Planner = Callable[..., Plan]
 
 
 def submit(
@@ -44,21 +34,24 @@ def submit(
     steps: list[Step],
     after: tuple[Future, ...],
     operands: Sequence[Operand] = (),
-    arrays: Sequence[Any] = (),
     value: object = None,
 ) -> Task[Any]:
-    """Submit one of the user's tasks. `operands` are for checks, and `arrays` for a capture."""
-    capture = scope.capture
-    if isinstance(capture, Capture):
-        (step,) = steps
-        task: Task[Any] = Task(name, context)
-        places = [capture.places[future] for future in after]
-        capture.add(task, Captured(name, step, places, tuple(arrays)), scope.stream)
-        return task
+    """Submit one of the user's tasks."""
     if context.check:
         steps = checked(context, scope, name, steps, operands)
     row = Row(context.engine.driver, paced(steps, scope.priority))
     return context.submit(name, row, scope, after or None, value)
+
+
+def submit_plan(
+    context: Context, scope: Scope, name: str, plan: Plan, after: tuple[Future, ...]
+) -> Task[Any]:
+    return submit(context, scope, name, plan.steps, after + plan.after, plan.operands, plan.value)
+
+
+def calls_function(context: Context, step: Step) -> bool:
+    """Whether a step runs a function of the user's."""
+    return step.work == Work.ENQUEUE or step.limiter == context.runtime.functions
 
 
 def name_of(name: object, default: str) -> str:

@@ -6,22 +6,21 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
 from .._arrays import Array, DType
+from .._mirrors import Mirror
 from .._runtime import After, Context, Task
 from .kernel import Kernel
+from .placeholders import Parameter
+from .recording import Recording
 
 _Shape: TypeAlias = int | Sequence[int]
-_Memory: TypeAlias = Array | NDArray[Any] | _Tensor
+_Extent: TypeAlias = int | Parameter | Sequence[int | Parameter]
+_Memory: TypeAlias = Array | Mirror | Parameter | NDArray[Any] | _Tensor
 _K = TypeVar("_K")
 _Dataclass = TypeVar("_Dataclass", bound=DataclassInstance)
 
 @type_check_only
 class _Tensor(Protocol):
     def data_ptr(self) -> int: ...
-
-@disjoint_base
-class Recording:
-    _context: Context
-    def __init__(self, context: Context) -> None: ...
 
 @disjoint_base
 class Submitter:
@@ -31,7 +30,7 @@ class Submitter:
         self,
         kernel: Kernel,
         *args: Any,
-        grid: _Shape,
+        grid: _Extent,
         block: _Shape,
         shared_memory: int = 0,
         cooperative: bool = False,
@@ -59,7 +58,7 @@ class Submitter:
 
     @overload
     def to_host(
-        self, array: Array, *, after: After = None, name: str | None = None
+        self, array: Array | Mirror, *, after: After = None, name: str | None = None
     ) -> Task[NDArray[Any]]:
         """Download an array, or each one in a container or in a task's result, in one task."""
 
@@ -92,6 +91,11 @@ class Submitter:
         """Return an uninitialised array on the current device."""
 
     def replay(
-        self, graph: Recording, *, after: After = None, name: str | None = None
+        self,
+        graph: Recording,
+        values: Mapping[Parameter, Any] | None = None,
+        *,
+        after: After = None,
+        name: str | None = None,
     ) -> Task[None]:
-        """Run a captured graph as one task."""
+        """Run a captured graph as one task, with `values` for some of its parameters."""

@@ -9,15 +9,17 @@ does every error.
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
+from libcpp.vector cimport vector
 
 import numpy as np
 
 from streamsched._arrays.base cimport ArrayBase, packed_array
 from streamsched._backends.native cimport CCopy, CFill, host_memory
 from streamsched._calls.binder cimport KernelBase, Launcher, Loan, pack
+from streamsched._calls.recording cimport Recording
 from streamsched._engine.core cimport CStep, Blockers, Priority
 from streamsched._engine.future cimport Future, Payload
-from streamsched._engine.row cimport Row, Tracker, new_access
+from streamsched._engine.row cimport Tracker, new_access
 from streamsched._memory.blocks cimport Allocation, BlockCache, Slot, Slots, aligned
 from streamsched._memory.view cimport View
 from streamsched._plan cimport (
@@ -46,21 +48,9 @@ cdef int _OVERWRITE = <int>writes | <int>excludes
 #: Moving this much as a task ends takes less time than waking a worker.
 cdef int64_t _SMALL = 32 << 10
 cdef int64_t _PIECE = PIECE
+cdef dict _NO_VALUES = {}
 #: Checked dtypes, by the names and classes that stand for them.
 cdef dict _dtypes = {}
-
-
-cdef class Recording:
-    """A graph, as far as `replay` cares."""
-
-    cdef object __weakref__
-    cdef readonly Admission _context
-    cdef Row _row
-    #: `Admission.symbols` when the row was made. A newly named global changes what a graph uses.
-    cdef Py_ssize_t _symbols
-
-    def __init__(self, Admission context not None):
-        self._context = context
 
 
 cdef class Submitter:
@@ -171,7 +161,8 @@ cdef class Submitter:
             placed = [(result, host, "the array")]
         else:
             result, placed = uploads.place_all(self.empty, host)
-        if placed and (context.check or not _snapshot(self, scope, placed)):
+        careful = context.check or context.mirrors is not None
+        if placed and (careful or not _snapshot(self, scope, placed)):
             uploads.snapshot(context, scope, placed)
         return result
 
@@ -185,32 +176,35 @@ cdef class Submitter:
         cdef double nbytes = element.itemsize
         for length in lengths:
             nbytes *= <double>length if type(length) is int and 0 < length < 1 << 52 else 0
-        if 0 < nbytes < 1 << 52 and not context.check:
+        if 0 < nbytes < 1 << 52 and not context.check and scope.capturing() is None:
             array = _from_cache(scope, lengths, element, <uint64_t>nbytes)
             if array is not None:
                 return array
         return general.empty(scope, shape, element)
 
-    def replay(self, graph, *, after=None, name=None):
-        """Run a captured graph as one task."""
+    def replay(self, graph, values=None, *, after=None, name=None):
+        """Run a captured graph as one task, with `values` for some of its parameters."""
         cdef Admission context = _opened(self)
         cdef Scope scope = context.admit("replay")
         cdef CStep step
+        cdef vector[CStep] steps
+        cdef Payload payload = None
         if not isinstance(graph, Recording):
             raise TypeError(f"replay takes a Graph from capture, not {type(graph).__name__}")
         cdef Recording recording = <Recording>graph
         if recording._context is not context:
             raise ValueError("the graph belongs to another scheduler")
-        if not _is_plain(context, scope, name):
-            return general.replay(context, scope, graph._steps(), after, name)
-        if recording._row is None or recording._symbols != context.symbols:
-            recording._row = Row(context.engine.driver, graph._steps(), reusable=True)
-            recording._symbols = context.symbols
+        if _is_plain(context, scope, name) and recording.is_stored():
+            if values is None and not recording._inlets and recording._row.steps.size() == 1:
+                step = recording._row.steps[0]
+                name = "replay" if name is None else name
+                return _start(context, scope, name, step, recording._row, after)
+            if values is None or type(values) is dict:
+                payload = recording.bind(values or _NO_VALUES, steps)
+        if payload is None:
+            return graph._replay(scope, values, after, name)
         name = "replay" if name is None else name
-        if recording._row.steps.size() > 1:
-            return context.submit(name, recording._row, scope, futures_of(context, after), None)
-        step = recording._row.steps[0]
-        return _start(context, scope, name, step, recording._row, after)
+        return _start(context, scope, name, steps[0], payload, after, None, steps.size())
 
 
 cdef inline Admission _opened(Submitter submitter):
@@ -226,10 +220,11 @@ cdef inline bint _needs_pacing(Scope scope, Py_ssize_t nbytes) noexcept:
 
 
 cdef Future _start(
-    Admission context, Scope scope, str name, CStep& step, Payload payload, after, value=None
+    Admission context, Scope scope, str name, CStep& step, Payload payload, after, value=None,
+    size_t count=1,
 ):
     cdef tuple earlier = None if after is None else futures_of(context, after)
-    cdef Future task = context.start(name, &step, 1, payload, scope, earlier)
+    cdef Future task = context.start(name, &step, count, payload, scope, earlier)
     task.value = value
     context.engine.deliver()
     return task
@@ -369,7 +364,7 @@ cdef int _add_device_side(View view, int mode, CStep& step, Loan loan) except -1
 cdef bint _add_host_side(
     Submitter submitter, object given, int mode, View other, CStep& step, Loan loan
 ) except -1:
-    if not _is_packed_numpy(given):
+    if not _is_packed_numpy(given) or submitter._context.mirrors is not None:
         return False
     cdef cnp.ndarray array = <cnp.ndarray>given
     cdef uint64_t address = <uint64_t>cnp.PyArray_DATA(array)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Array, is_foreign_device_array, tensors
+from .._arrays import Array, Placeholder, is_foreign_device_array, tensors
 from .._engine import READ, Future
 from .._errors import OutOfMemoryError
 from .._memory import View
@@ -68,6 +68,8 @@ def place_all(empty: Empty, host: Any) -> tuple[Any, list[Upload]]:
 def _as_array(host: Any) -> NDArray[Any]:
     if isinstance(host, Array):
         raise TypeError("to_device: the array is on a device already; use sched.copy")
+    if isinstance(host, Placeholder):
+        raise TypeError(f"to_device takes host data, not a {type(host).__name__}; use sched.copy")
     if tensors.is_on_host(host):
         return tensors.host_array(host, "to_device", "the array")
     if is_foreign_device_array(host):

@@ -31,10 +31,15 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Verb verb
         int stream, operand
 
+    cppclass Slot "streamsched::Program::Slot":
+        void* graph
+        void* node
+
     cppclass CProgram "streamsched::Program":
         vector[Target] streams
         vector[Command] commands
         vector[Instruction] instructions
+        vector[Slot] slots
 
     cppclass CStep "streamsched::Step":
         Commands commands
@@ -47,7 +52,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Work work
         Route route
         uint8_t limiter
-        cbool after_completion, harmless, unordered, gives_back, verdict
+        cbool after_completion, harmless, unordered, gives_back, verdict, irrevocable
 
     cppclass Node:
         pass

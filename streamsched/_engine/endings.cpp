@@ -21,10 +21,10 @@ Node& first_unstarted(Node& last) {
     }
 }
 
-bool writes_to(const Node& node, const Place& place) {
+bool writes_to(const Node& node, const Place& place, ModeBit bit = writes) {
     return std::any_of(
         node.step.accesses.begin(), node.step.accesses.end(), [&](const Access& one) {
-            return one.has(writes) && !one.has(incidental) && one.place->overlaps(place);
+            return one.has(bit) && !one.has(incidental) && one.place->overlaps(place);
         });
 }
 
@@ -75,6 +75,7 @@ void Machine::end_job(Node& node, bool raised, double started) {
         poll();  // If its work has ended already, that spares waking a watcher.
         return;
     }
+    if (any_failure_ && !raised) mend_poison(node.step.accesses, mends);
     if (node.step.limiter != no_worker) {
         Limiter& limiter = limiters_[node.step.limiter];
         ++limiter.free;
@@ -163,7 +164,8 @@ bool Machine::surely_poisons(const Node& culprit, const Node& node) {
             const auto may_mend = [&](Handle handle) {
                 const Node* dep = node_of(handle);
                 return dep && dep->number > culprit.number && !dep->is_released() &&
-                       (!dep->ticket || writes_to(*dep, *read.place));
+                       (!dep->ticket || writes_to(*dep, *read.place) ||
+                        writes_to(*dep, *read.place, mends));
             };
             return read.has(reads) && !read.has(provisional) && writes_to(culprit, *read.place) &&
                    std::none_of(node.deps.begin(), node.deps.end(), may_mend);

@@ -51,6 +51,7 @@ class Future:
     _failure: Failure | None
     _finished: bool
     _counted: bool
+    _at_fault: bool
     _device: int
     _number: int
     _elapsed: float | None

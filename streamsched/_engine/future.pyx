@@ -232,6 +232,11 @@ cdef class Future:
         return self.counted != 0
 
     @property
+    def _at_fault(self):
+        """Whether it has ended in an error of its own, or of the device."""
+        return self.at_fault != 0
+
+    @property
     def _device(self):
         return self.device
 

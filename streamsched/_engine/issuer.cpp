@@ -8,7 +8,7 @@ Status Issuer::issue(Node& node, StreamState& stream) {
     prepare(node, stream);
     Status refusal = node.step.program ? run(node, stream) : Status{};
     for (const Command& command : node.step.commands) {
-        if (!refusal.failed()) refusal = attempt(stream.handle, command);
+        if (!node.step.program && !refusal.failed()) refusal = attempt(stream.handle, command);
     }
     // Even after a refusal some commands may be queued, so the node needs its event.
     require(driver_.record(stream.device, stream.handle, node.is_traced(), node.event));
@@ -43,6 +43,16 @@ Status Issuer::attempt(void* stream, const Command& command) {
     return status;
 }
 
+Status Issuer::update(const Program::Slot& slot, const Launch& launch) {
+    const Bytes& now = launch.parameters;
+    if (slot.parameters && std::equal(now.begin(), now.end(), slot.parameters->begin())) return {};
+    slot.parameters.reset();
+    const Status status = driver_.update(slot.graph, slot.node, launch);
+    if (status.failed() && status.fatal) throw Fault{status};
+    if (!status.failed()) slot.parameters = now;
+    return status;
+}
+
 Status Issuer::run(Node& node, const StreamState& main) {
     using Verb = Program::Instruction::Verb;
     const Program& program = *node.step.program;
@@ -60,9 +70,14 @@ Status Issuer::run(Node& node, const StreamState& main) {
         } else if (verb == Verb::wait) {
             require(driver_.wait(stream, events[operand]));
             ++counts.waits;
-        } else if (!refusal.failed()) {
-            // After a refusal the edges still go in, so that what was queued is waited for.
-            refusal = attempt(stream, program.commands[operand]);
+        } else if (refusal.failed()) {
+            continue;  // The edges still go in, so that what was queued is waited for.
+        } else if (verb == Verb::update) {
+            refusal = update(program.slots[operand], std::get<Launch>(node.step.commands[operand]));
+        } else {
+            const bool own = verb == Verb::run_own;
+            refusal =
+                attempt(stream, own ? node.step.commands[operand] : program.commands[operand]);
         }
     }
     bind(main.device);

@@ -41,6 +41,7 @@ private:
 
     void bind(int device);
     Status attempt(void* stream, const Command& command);
+    Status update(const Program::Slot& slot, const Launch& launch);
     Status run(Node& node, const StreamState& main);
     bool is_complete(const Node& node);
 

@@ -29,7 +29,7 @@ std::uint32_t kind_of_moves(const Step& step) {
 
 void Lengths::begin(Node& node, StreamState& stream) {
     Step& step = node.step;
-    if (step.kind == 0) step.kind = kind_of_moves(step);
+    if (step.kind == 0 && !step.program) step.kind = kind_of_moves(step);
     if (step.kind != 0) step.kind = blend(step.kind, stream.device);
     if (stream.issued.empty()) stream.sighting = {0, look(), 0, now_};
 }

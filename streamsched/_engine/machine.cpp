@@ -76,6 +76,7 @@ void Machine::submit(Ticket& ticket, Step* steps, std::size_t count,
     }
     ticket.node = row.back();
     ticket.number = row.back()->number;
+    ticket.committed = row[0]->step.irrevocable;
     ++outbox_.activity;
     for (Node* node : row) {
         Ref<Cause> cause;
@@ -189,7 +190,7 @@ void Machine::advance(Node& node) {
     // what a serial run would.
     if (!std::exchange(node.checked, true) && any_failure_ && !node.cause()) {
         Cause* cause = find_poison(node.step.accesses);
-        cause ? skip(node, *cause) : mend_poison(node.step.accesses);
+        cause ? skip(node, *cause) : mend_poison(node.step.accesses, writes);
     }
     resolve(node);
     const Step& step = node.step;
@@ -236,7 +237,9 @@ void Machine::issue(Node& node, StreamState& stream) {
 void Machine::issued(Node& node) {
     nodes_.move(node, State::issued);
     node.step.commands.clear();  // Its dependencies and accesses stay, for `explain`.
-    if (!node.cause()) unblock(node);
+    if (node.cause()) return;
+    if (any_failure_) mend_poison(node.step.accesses, mends);
+    unblock(node);
 }
 
 void Machine::unblock(Node& node) {

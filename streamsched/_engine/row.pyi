@@ -12,6 +12,7 @@ READS: Final[int]
 WRITES: Final[int]
 PROVISIONAL: Final[int]
 INCIDENTAL: Final[int]
+MENDS: Final[int]
 READ: Final[int]
 OVERWRITE: Final[int]
 UPDATE: Final[int]
@@ -41,6 +42,7 @@ class Access:
     def region(self) -> tuple[int, int, tuple[tuple[int, int], ...]]: ...
     @property
     def is_by_address(self) -> bool: ...
+    def overlaps(self, other: Access) -> bool: ...
     def with_mode(self, mode: int) -> Access: ...
     def without_owner(self) -> Access: ...
     def shadow(self) -> Access: ...
@@ -50,12 +52,15 @@ class Program:
     RUN: ClassVar[int]
     RECORD: ClassVar[int]
     WAIT: ClassVar[int]
+    RUN_OWN: ClassVar[int]
+    UPDATE: ClassVar[int]
     def __init__(
         self,
         driver: Driver,
         streams: Sequence[tuple[int, Any]],
         commands: Sequence[Command],
         instructions: Sequence[tuple[int, int, int]],
+        slots: Sequence[tuple[int, int]] = (),
     ) -> None: ...
 
 @disjoint_base

@@ -10,6 +10,7 @@ from streamsched._plan cimport (
     excludes,
     incidental,
     max_weight,
+    mends,
     provisional,
     reads,
     window,
@@ -21,6 +22,7 @@ READS = <int>reads
 WRITES = <int>writes
 PROVISIONAL = <int>provisional
 INCIDENTAL = <int>incidental
+MENDS = <int>mends
 READ = READS
 OVERWRITE = WRITES | <int>excludes
 UPDATE = READ | OVERWRITE
@@ -82,6 +84,9 @@ cdef class Access:
         """Whether its tracker covers a whole address space, and so outlives the bytes."""
         return self.native.place.get().tracker.get().whole().start == 0
 
+    def overlaps(self, Access other not None):
+        return self.native.place.get().overlaps(other.native.place.get()[0])
+
     def with_mode(self, int mode):
         return new_access(self.native.place, mode, self.owner)
 
@@ -106,9 +111,10 @@ cdef Access new_access(Ref[Place]& place, int mode, object owner):
 cdef class Program:
     """A stored plan, as step.h describes it. Its first stream is `None`."""
 
-    RUN, RECORD, WAIT = range(3)
+    RUN, RECORD, WAIT, RUN_OWN, UPDATE = range(5)
 
-    def __init__(self, Driver driver not None, streams, commands, instructions):
+    def __init__(self, Driver driver not None, streams, commands, instructions, slots=()):
+        """`slots` are the handles of a graph and of a node, for each update."""
         cdef Target own
         self._held = tuple(streams), tuple(commands)
         for device, stream in streams:
@@ -121,6 +127,10 @@ cdef class Program:
             driver.translate(command, self.native.commands[place])
         for verb, lane, operand in instructions:
             self.native.instructions.push_back(Instruction(<Verb><uint8_t>verb, lane, operand))
+        self.native.slots.resize(len(slots))
+        for place, (graph, node) in enumerate(slots):
+            self.native.slots[place].graph = <void*><uintptr_t>graph
+            self.native.slots[place].node = <void*><uintptr_t>node
 
 
 cdef class Row(Payload):
@@ -181,12 +191,13 @@ cdef int _translate(Row row, Driver driver, object step, CStep& native) except -
     native.device = step.device
     native.stream = step.stream
     native.kind = step.kind
-    native.weight = len(commands) + step.weight
+    native.weight = step.weight + (len(commands) if program is None else 0)
     native.after_completion = step.after_completion
     native.harmless = step.harmless
     native.unordered = step.unordered
     native.gives_back = step.gives_back
     native.verdict = step.verdict
+    native.irrevocable = step.irrevocable
     row.nbytes += step.nbytes
     row._functions.append(step.function)
     row._kept.append(step.keep)

@@ -1,6 +1,7 @@
 // What goes into the engine, and what comes out.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "_backends/driver.h"
@@ -15,19 +16,28 @@ struct Program {
         void* handle;
     };
     struct Instruction {
-        enum class Verb : std::uint8_t { run, record, wait };
+        /// `run_own` and `update` take one of the step's commands, which may differ each time.
+        enum class Verb : std::uint8_t { run, record, wait, run_own, update };
         Verb verb;
         int stream;
-        /// A place in `commands`, or among the events in the order in which they are recorded.
+        /// A place among the commands, or among the events in the order in which they are recorded.
         int operand;
+    };
+    /// A kernel in one of the driver's graphs. The engine's lock guards what it was last given.
+    struct Slot {
+        void* graph;
+        void* node;
+        mutable std::optional<Bytes> parameters;
     };
     std::vector<Target> streams;
     std::vector<Command> commands;
     std::vector<Instruction> instructions;
+    /// One for each of the step's commands, if it has updates.
+    std::vector<Slot> slots;
 };
 
 enum class Work : std::uint8_t {
-    /// Enqueues `commands` and `program`. With neither it only records an event.
+    /// Enqueues `program`, or else `commands`. With neither it only records an event.
     commands,
     /// A function enqueues anything, on the stream's own thread, while the stream is reserved.
     enqueue,
@@ -70,6 +80,8 @@ struct Step {
     bool gives_back = false;
     /// It comes last and only judges the others, so that work after the task need not wait for it.
     bool verdict = false;
+    /// It stands for work that is under way, so its task can never be withdrawn.
+    bool irrevocable = false;
 };
 
 struct Node;

@@ -59,13 +59,14 @@ class Step:
     stream: int = ANY_STREAM
     #: Equal for steps that should take about equally long, as in kind.h.
     kind: int = 0
-    #: How much of the driver's queue it fills besides `commands`.
+    #: How much of the driver's queue it fills besides `commands`, or with a program in all.
     weight: int = 0
     after_completion: bool = False
     harmless: bool = False
     unordered: bool = False
     gives_back: bool = False
     verdict: bool = False
+    irrevocable: bool = False
     #: Anything that must outlive the work.
     keep: object = None
     #: The memory that it borrows or keeps alive, for backpressure.

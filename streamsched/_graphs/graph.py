@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
+from typing import Any
 
-from .._calls import Capture, Launcher, Recording
+from .._calls import Capture, Inlet, Recording, name_of
 from .._engine import Step, Work
 from .._errors import DeviceLostError
-from .._runtime import Context
+from .._runtime import Context, Scope, Task, futures_of
 from .plan import dependencies, schedule
-from .replay import Segments
+from .replay import Replayer
 
 
 class Graph(Recording):
@@ -20,7 +20,7 @@ class Graph(Recording):
     def __init__(self, context: Context, capture: Capture) -> None:
         super().__init__(context)
         self._tasks = capture.tasks
-        self._segments: Segments | None = None
+        self._replayer: Replayer | None = None
 
     def to_dot(self) -> str:
         """Return the plan as Graphviz text: a box for each stream, and event edges dashed."""
@@ -49,33 +49,33 @@ class Graph(Recording):
         task = self._tasks[place]
         return f"label={_quoted(task.name)}" + ", style=rounded" * (task.step.work == Work.HOST)
 
-    def _build(self) -> None:
+    def _build(self, capture: Capture) -> None:
         context = self._context
         context.require_usable()
         try:
-            self._segments = Segments(context.runtime, self._tasks, self._width())
+            self._replayer = Replayer(context, capture, self._width())
         except DeviceLostError as error:
             raise context.engine.lost(error) from error
+        self._borrows = self._replayer.borrows
 
-    def _steps(self) -> list[Step]:
-        if self._segments is None:
+    def _stored(self) -> tuple[list[Step], tuple[Inlet, ...]]:
+        return self._built().stored()
+
+    def _replay(self, scope: Scope, values: Any, after: Any, name: Any) -> Task[None]:
+        earlier = futures_of(self._context, after)
+        return self._built().replay(scope, name_of(name, "replay"), values, earlier)
+
+    def _built(self) -> Replayer:
+        if self._replayer is None:
             raise ValueError("the graph's capture has not ended, or ended in an exception")
-        kept = (task.arrays[0] for task in self._tasks if task.arrays)
-        launchers = dict.fromkeys(one for one in kept if isinstance(one, Launcher))
-        # Some globals may be new since the capture.
-        globals = [access for launcher in launchers for access in launcher.globals()]
-        keep = self._segments, [launcher.module for launcher in launchers]
-        steps = list(self._segments.steps) or [Step(Work.JOIN)]
-        # The first waits for all that the graph touches, and the last is what others wait for.
-        for end in {0, len(steps) - 1}:
-            accesses = (*self._segments.accesses, *globals)
-            steps[end] = dataclasses.replace(steps[end], accesses=accesses, keep=keep)
-        return steps
+        return self._replayer
 
     def _width(self) -> int:
         """Return the streams for each device: one for each compute stream and copy direction."""
         streams = self._context.runtime.streams
-        return sum(stream.device == 0 and stream.role not in ("copy", "priority") for stream in streams)
+        return sum(
+            stream.device == 0 and stream.role not in ("copy", "priority") for stream in streams
+        )
 
 
 def _quoted(text: str) -> str:

@@ -1,174 +1,176 @@
-"""Turns captured tasks into the steps that each replay submits."""
+"""The steps of a replay: stored ones where it can, and freshly planned ones where it must."""
 
 from __future__ import annotations
 
-import itertools
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, Final
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
+from operator import or_
+from typing import Any
 
-from .._backends import HOST, Command, Copy, GraphNode, Launch, Replay
-from .._calls import Captured
-from .._engine import (
-    FENCE,
-    INCIDENTAL,
-    PROVISIONAL,
-    READS,
-    WRITES,
-    Access,
-    Program,
-    Step,
-    Tracker,
-    Work,
-    host_step,
+import numpy as np
+
+from .._arrays import Array, view_of_host
+from .._calls import (
+    Capture,
+    Captured,
+    Inlet,
+    Launcher,
+    Parameter,
+    Plan,
+    dispatch,
+    is_container,
+    leaves,
+    stand_ins,
+    submit,
+    unmarked,
 )
-from .._runtime import Runtime
-from .plan import Turn, dependencies, schedule
+from .._engine import FENCE, OBSERVE, Access, Future, Step, Tracker, Work
+from .._mirrors import Mirror
+from .._runtime import Context, Scope, Task
+from .footprint import footprint
+from .segments import Segments, is_live
+from .values import checked_values
 
-#: Commands in one stored plan. With its waits and records it fits what the issue window leaves.
-_MAX_PLANNED: Final = 112
+_Values = Mapping[Parameter, Any]
 
 
-class Segments:
-    """Owns a graph's driver objects, arrays and kernels. Immutable once built.
+class Replayer:
+    """Keeps all that a graph's replays need. Immutable."""
 
-    Device work becomes a native graph where the driver has them, and otherwise a stored plan on
-    streams of its own. Staged copies and other host jobs cut the graph into segments.
-    """
-
-    def __init__(self, runtime: Runtime, tasks: Sequence[Captured], width: int) -> None:
-        self._backend = runtime.backend
-        self._tasks = tasks
-        self._width = width
-        self._releases = runtime.own(self)
-        # Replays share the graph's streams and buffers, so they go one at a time.
-        self.accesses = (*_footprint(tasks), Tracker().whole(FENCE))
-        self.steps: list[Step] = []
-        runs = itertools.groupby(range(len(tasks)), lambda at: tasks[at].step.work == Work.HOST)
-        for on_host, run in runs:
-            places = list(run)
-            if on_host:
-                steps = [tasks[place].step for place in places]
-                self.steps += [host_step(step.function, step.limiter) for step in steps]
+    def __init__(self, context: Context, capture: Capture, width: int) -> None:
+        self._context = context
+        self._tasks = tasks = capture.tasks
+        self._temporaries = capture.temporaries
+        self._hidden = capture.temporaries.hidden()
+        self._parameters = [one for one in capture.stand_ins if isinstance(one, Parameter)]
+        firsts = (task.arguments[0] for task in tasks)
+        self._launchers = list(dict.fromkeys(one for one in firsts if isinstance(one, Launcher)))
+        # Replays share the graph's streams, buffers and nodes, so they go one at a time.
+        self._turn = Tracker().whole(FENCE)
+        #: How it uses each parameter that is a device array, and all else that it touches.
+        self._modes: dict[Parameter, list[int]] = {one: [] for one in self._parameters}
+        self._fixed: list[Access] = []
+        owners = {
+            access.tracker: one
+            for one in self._parameters
+            if isinstance(one.default, Array)
+            for access in capture.stand_ins[one]._view.accesses(OBSERVE)
+        }
+        for access in footprint((task.step.accesses for task in tasks), self._hidden):
+            if access.tracker in owners:
+                self._modes[owners[access.tracker]].append(access.mode)
             else:
-                self.steps += self._on_device(places[0], places[-1] + 1)
+                self._fixed.append(access)
+        self.borrows = any(isinstance(access.owner, np.ndarray) for access in self._fixed)
+        defaults = [one.default for one in self._parameters]
+        unrolled = any(isinstance(one, Mirror) for one in (*capture.stand_ins, *defaults))
+        self._segments = None if unrolled else Segments(context.runtime, tasks, width)
 
-    def _on_device(self, start: int, stop: int) -> Iterator[Step]:
-        if self._backend.has_graphs and _fit_one_graph(self._tasks[start:stop]):
-            yield self._native(start, stop)
-            return
-        weight = 0
-        for place in range(start, stop):
-            commands = max(len(self._tasks[place].step.commands), 1)
-            if weight and weight + commands > _MAX_PLANNED:
-                yield self._planned(start, place)
-                start, weight = place, 0
-            weight += commands
-        yield self._planned(start, stop)
+    def stored(self) -> tuple[list[Step], tuple[Inlet, ...]]:
+        """Return steps that serve every replay, with the places for values; or else nothing."""
+        if self._segments is None or not all(map(self._can_store, self._tasks)):
+            return [], ()
+        sites: dict[Parameter, list[tuple[int, int, int, int]]] = {p: [] for p in self._parameters}
+        alignments = dict.fromkeys(self._parameters, 1)
+        for number, segment in enumerate(self._segments.row):
+            for command, place in enumerate(segment.patched):
+                launcher, _, _, *args = self._tasks[place].arguments
+                for at, arg in enumerate(unmarked(arg)[0] for arg in args):
+                    if isinstance(arg, Parameter):
+                        offset, code, alignment = launcher.layout(at)
+                        sites[arg].append((number, command, offset, code))
+                        alignments[arg] = max(alignments[arg], alignment)
+        inlets = (Inlet(p, sites[p], self._modes[p], alignments[p]) for p in self._parameters)
+        steps = [segment.step for segment in self._segments.row]
+        return self._as_one(steps, self._fixed, ()), tuple(inlets)
 
-    def _native(self, start: int, stop: int) -> Step:
-        backend, tasks = self._backend, self._tasks[start:stop]
-        device = tasks[0].step.device
-        nodes: list[GraphNode] = []
-        ends: list[list[int]] = []
-        for item in dependencies(tasks, start):
-            before = [end for dep in item.deps for end in ends[dep]]
-            commands = () if item.task is None else tasks[item.task].step.commands
-            meeting: list[Command | None] = [None] if len(before) > 1 else []
-            for command in commands or meeting:
-                nodes.append((command, before))
-                before = [len(nodes) - 1]
-            ends.append(before)
-        with backend.bound(device):
-            graph = backend.create_graph(device, nodes)
-            self._own(device, partial(backend.destroy_graph, graph))
-        return Step(commands=[Replay(graph)], device=device)
+    def replay(self, scope: Scope, name: str, given: Any, after: tuple[Future, ...]) -> Task[None]:
+        context, values = self._context, checked_values(self._parameters, given)
+        if self._segments is None or any(isinstance(one, Mirror) for one in values.values()):
+            return self._unroll(scope, name, values, after)
+        plans = {
+            place: task.plan(values, task.scope)
+            for place, task in enumerate(self._tasks)
+            if task.placeholders or task.calls
+        }
+        if self._is_aliased(values):
+            steps = [step for at in range(len(self._tasks)) for step in self._alone(at, plans)]
+        else:
+            steps = []
+            for step, patched, live in self._segments.row:
+                commands = [plans[place].steps[0].commands[0] for place in patched]
+                stored = dataclasses.replace(step, commands=commands) if patched else step
+                steps += [stored] if live is None else self._alone(live, plans)
+        accesses = self._fixed
+        if plans:
+            touched = (
+                [one for step in plans[at].steps for one in step.accesses]
+                if at in plans
+                else task.step.accesses
+                for at, task in enumerate(self._tasks)
+            )
+            accesses = footprint(touched, self._hidden)
+        for access in accesses if context.mirrors is not None else ():
+            if isinstance(access.owner, np.ndarray):
+                context.mirrors.touch(view_of_host(context, access.owner), access.mode)
+        kept = [plan.kept for plan in plans.values()]
+        return submit(context, scope, name, self._as_one(steps, accesses, kept), after)
 
-    def _planned(self, start: int, stop: int) -> Step:
-        backend, tasks = self._backend, self._tasks[start:stop]
-        items = dependencies(tasks, start)
-        turns = schedule(items, self._width)
-        devices = {turn.stream: items[turn.item].device for turn in turns}
-        streams: list[tuple[int, Any]] = [(devices[0], None)]
-        for device in [devices[stream] for stream in range(1, len(devices))]:
-            with backend.bound(device):
-                streams.append((device, backend.create_stream(device)))
-                self._own(device, partial(backend.destroy_stream, streams[-1][1]))
-        work = [() if item.task is None else tasks[item.task].step.commands for item in items]
-        commands, instructions = _assemble(turns, work)
-        load = Counter(stream for _, stream, _ in instructions)
-        program = Program(backend.native, streams, commands, instructions)
-        return Step(program=program, device=devices[0], weight=max(load.values(), default=0))
-
-    def _own(self, device: int, destroy: Callable[[], None]) -> None:
-        backend = self._backend
-
-        def release() -> None:
-            with backend.bound_to_release(device):
-                destroy()
-
-        self._releases.append(release)
-
-
-def _assemble(
-    turns: list[Turn], work: list[Sequence[Command]]
-) -> tuple[list[Command], list[tuple[int, int, int]]]:
-    """Return a program whose streams fork from the replay's own, and join it again."""
-    commands: list[Command] = []
-    instructions: list[tuple[int, int, int]] = []
-    events = itertools.count()
-
-    def record(stream: int) -> int:
-        instructions.append((Program.RECORD, stream, 0))
-        return next(events)
-
-    # A stream that starts with a wait is forked already, and one waited for is joined.
-    firsts = {turn.stream: turn for turn in reversed(turns) if turn.stream}
-    if forks := [stream for stream, turn in firsts.items() if not turn.waits]:
-        fork = record(0)
-        instructions += [(Program.WAIT, stream, fork) for stream in forks]
-    ends: dict[int, int] = {}
-    for turn in turns:
-        instructions += [(Program.WAIT, turn.stream, ends[item]) for item in turn.waits]
-        for command in work[turn.item]:
-            instructions.append((Program.RUN, turn.stream, len(commands)))
-            commands.append(command)
-        if turn.records:
-            ends[turn.item] = record(turn.stream)
-    for stream, last in {turn.stream: turn for turn in turns if turn.stream}.items():
-        if not last.records:
-            end = record(stream)
-            instructions.append((Program.WAIT, 0, end))
-    return commands, instructions
-
-
-def _fit_one_graph(tasks: Sequence[Captured]) -> bool:
-    commands = [command for task in tasks for command in task.step.commands]
-    devices = {task.step.device for task in tasks}
-    for command in commands:
-        if isinstance(command, Copy):
-            devices |= {command.dst_device, command.src_device} - {HOST}
-        elif isinstance(command, Launch) and not command.fits_graph:
+    def _can_store(self, task: Captured) -> bool:
+        if task.calls or not task.placeholders:
+            return not task.calls
+        if is_live(task) or not self._context.engine.driver.is_native:
             return False
-    return bool(commands) and len(devices) == 1
+        nested = [arg for arg in task.arguments[3:] if is_container(unmarked(arg)[0])]
+        return not any(isinstance(leaf, Parameter) for leaf in leaves(nested))
+
+    def _as_one(self, steps: list[Step], accesses: Sequence[Access], kept: object) -> list[Step]:
+        # Some globals may be new since the capture.
+        globals = [access for launcher in self._launchers for access in launcher.globals()]
+        modules = [launcher.module for launcher in self._launchers]
+        steps = steps or [Step(Work.JOIN)]
+        # The first waits for all that the graph touches, and the last is what others wait for.
+        for end in {0, len(steps) - 1}:
+            keep = self, modules, kept, steps[end].keep
+            whole = (*accesses, self._turn, *globals)
+            steps[end] = dataclasses.replace(steps[end], accesses=whole, keep=keep)
+        return steps
+
+    def _alone(self, place: int, plans: Mapping[int, Plan]) -> list[Step]:
+        task = self._tasks[place]
+        steps = plans[place].steps if place in plans else [task.step]
+        steps = [dataclasses.replace(step, accesses=()) for step in steps]
+        if task.calls and steps[0].function is not None:
+            steps[0].function = partial(_for_effect, steps[0].function)
+        return steps
+
+    def _is_aliased(self, values: _Values) -> bool:
+        """Whether the values need edges that the graph was not built with."""
+        others: Iterable[Access] = self._fixed
+        for parameter, modes in self._modes.items():
+            for own in values[parameter]._view.accesses(reduce(or_, modes)) if modes else ():
+                if any((own.mode | one.mode) & FENCE and own.overlaps(one) for one in others):
+                    return True
+                others = [*others, own]
+        return False
+
+    def _unroll(
+        self, scope: Scope, name: str, values: _Values, after: tuple[Future, ...]
+    ) -> Task[None]:
+        """Submit the tasks one by one, since their mirrors need not fit the device all at once."""
+        context = self._context
+        for task in self._tasks:
+            if task.placeholders:  # A wrong value is refused before anything is submitted.
+                task.plan(stand_ins(task, values), task.scope.in_capture(Capture(context)))
+        members: list[Future] = []
+        for task in self._tasks:
+            earlier = (*after, *[members[place] for place in task.after])
+            call = task.name, task.planner, task.filled(values), earlier
+            members.append(dispatch(context, task.scope.within(scope), *call))
+        end = Step(Work.JOIN, irrevocable=True)
+        return submit(context, scope, name, [end], (*after, *members))
 
 
-def _footprint(tasks: Sequence[Captured]) -> list[Access]:
-    """Return what a graph touches, in order. It does not read what it has first written itself."""
-    found: list[Access] = []
-    known: dict[object, int] = {}
-    written: set[int] = set()
-    for task in tasks:
-        for access in sorted(task.step.accesses, key=lambda access: not access.mode & READS):
-            incidental = access.mode & INCIDENTAL
-            key = access.tracker, access.region, incidental
-            earlier = known.get(key, 0)
-            mode = access.mode & ~earlier & ~(READS if earlier & WRITES else 0)
-            known[key] = earlier | access.mode
-            if mode:
-                provisional = PROVISIONAL if access.tracker in written else 0
-                found.append(access.with_mode(mode | provisional | incidental))
-            if access.mode & WRITES:
-                written.add(access.tracker)
-    return found
+def _for_effect(function: Callable[..., Any], *args: Any) -> None:
+    function(*args)

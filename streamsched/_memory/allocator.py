@@ -20,6 +20,8 @@ _ALIGNMENT: Final = 256
 _FREE_PATIENCE: Final = 0.05
 #: Past this many times the peak, growing first gives back the idle segments that are too small.
 _HOARD: Final = 2.5
+#: The share of a device that caches leave to other libraries, unless there is a limit.
+_HEADROOM: Final = 0.1
 
 
 class Export:
@@ -42,6 +44,8 @@ class CachingAllocator(BlockCache):
         self.limit = limit
         #: Called, from a finalizer, when an export ends.
         self.export_ended: Callable[[], None] | None = None
+        #: Drops some memory that is only a cache, and returns whether there was any.
+        self.evict: Callable[[], bool] = lambda: False
         self._janitor = janitor
         #: Set once the newest of the segments that were shed has reached the driver.
         self._shed = threading.Event()
@@ -56,12 +60,27 @@ class CachingAllocator(BlockCache):
         """
         size = _aligned(nbytes + padding)
         allocation = self._find(nbytes, size)
+        while allocation is None and size <= self.capacity and self.evict():
+            allocation = self._find(nbytes, size)
         if allocation is None and insist:
             gc.collect()  # A traceback can keep dropped arrays in a cycle.
             allocation = self._find(nbytes, size)
         if allocation is None:
             raise self.exhausted(nbytes)
         return allocation
+
+    def allocate_spare(self, nbytes: int, padding: int, wanted: int) -> Allocation | None:
+        """Lease what nobody else needs, for a cache. A new segment has up to `wanted` bytes."""
+        size = _aligned(nbytes + padding)
+        if (found := self.take(nbytes, size, True)) is None and self.has_busy_blocks:
+            self.engine.poll()
+            found = self.take(nbytes, size, True)
+        if found is None:
+            self._shed_in_background()
+            room = self._spare_room() // _ALIGNMENT * _ALIGNMENT
+            if room >= size and self._grow(max(size, min(_aligned(wanted), room))):
+                found = self.take(nbytes, size, True)
+        return found or self.reclaim(nbytes, size)
 
     @property
     def capacity(self) -> int:
@@ -104,6 +123,12 @@ class CachingAllocator(BlockCache):
         self._exports[weakref.ref(export, self._forget_export)] = allocation.segment
         return export
 
+    def pin_segment(self, allocation: Allocation) -> Export:
+        """Like `export`, but the block can be dropped and leased again meanwhile."""
+        export = self.export(allocation)
+        del export.allocation
+        return export
+
     def release_unexported(self) -> None:
         """After closing: free each segment that no export is in."""
         self.free(self.close(set(self._exports.copy().values())))
@@ -139,6 +164,14 @@ class CachingAllocator(BlockCache):
 
     def _fits(self, size: int) -> bool:
         return self.limit is None or self.reserved + size <= self.limit
+
+    def _spare_room(self) -> int:
+        if self.limit is not None:
+            return self.limit - self.reserved
+        backend = self.engine.backend
+        with backend.bound(self.device):
+            free, total = backend.memory_info(self.device)
+        return free - int(_HEADROOM * total)
 
     def _grow(self, size: int) -> bool:
         backend = self.engine.backend

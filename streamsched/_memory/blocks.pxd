@@ -38,6 +38,7 @@ cdef class Allocation:
     #: What its first array was made of.
     cdef readonly object dtype
     cdef Lease held
+    cdef Allocation _landlord
 
 
 cdef class BlockCache:

@@ -19,6 +19,7 @@ class Allocation:
     segment: int
     serial: int
     tracker: Tracker
+    def sublet(self, dtype: np.dtype[Any]) -> Allocation: ...
 
 @disjoint_base
 class BlockCache:

@@ -26,8 +26,15 @@ cdef class Allocation:
     """Ownership of a block. Tasks hold only its tracker, so it can end while they still run."""
 
     def __dealloc__(self):
-        if self.cache is not None and not self.cache._closed:
+        if self.cache is not None and self._landlord is None and not self.cache._closed:
             self.cache._dropped.push_back(self.held)
+
+    def sublet(self, dtype):
+        """Return another owner of the block, whose end is not that of the lease."""
+        cdef Allocation tenant = Allocation.__new__(Allocation)
+        tenant._landlord, tenant.cache, tenant.dtype = self, self.cache, dtype
+        tenant.held = self.held
+        return tenant
 
     @property
     def address(self):

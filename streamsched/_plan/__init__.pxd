@@ -15,7 +15,7 @@ cdef extern from "_plan/tracker.h" namespace "streamsched" nogil:
         pass
 
     enum ModeBit:
-        reads, writes, excludes, provisional, incidental
+        reads, writes, excludes, provisional, incidental, mends
 
     cppclass Ref[T]:
         Ref()

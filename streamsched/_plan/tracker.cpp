@@ -162,10 +162,10 @@ void add_poison(const Accesses& accesses, Cause& cause, std::uint64_t task) {
     }
 }
 
-void mend_poison(const Accesses& accesses) {
+void mend_poison(const Accesses& accesses, ModeBit bit) {
     for (const Access& access : accesses) {
         std::unique_ptr<Poison>& poison = access.place->tracker->poison;
-        if (!access.has(writes) || !poison) continue;
+        if (!access.has(bit) || !poison) continue;
         poison->mend(access.place->region);
         if (poison->empty()) poison.reset();
     }

@@ -21,6 +21,8 @@ enum ModeBit : std::uint8_t {
     provisional = 8,
     /// Nobody passed the bytes, so withdrawing the step leaves them as good as they were.
     incidental = 16,
+    /// If the step succeeds the bytes are good again, but if it does not they are no worse.
+    mends = 32,
 };
 
 /// Makes a vertex that stands for several, which keeps N readers and M writers at N + M edges.
@@ -137,6 +139,6 @@ inline void add_access(Accesses& accesses, const Ref<Place>& place, std::uint8_t
 Cause* find_poison(const Accesses& accesses);
 /// Marks what they write as poisoned by a task, or as good again.
 void add_poison(const Accesses& accesses, Cause& cause, std::uint64_t task);
-void mend_poison(const Accesses& accesses);
+void mend_poison(const Accesses& accesses, ModeBit bit);
 
 }  // namespace streamsched

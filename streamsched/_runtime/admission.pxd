@@ -38,6 +38,8 @@ cdef class Admission:
     cdef public bint closed
     cdef readonly object scopes
     cdef public Py_ssize_t symbols
+    #: Their `Residence`, once there has been one.
+    cdef public object mirrors
     cdef object _task_type
     cdef Py_ssize_t _max_pending
 

@@ -78,6 +78,18 @@ cdef class Scope:
         scope.priority = priority
         return scope
 
+    def bare(self):
+        """Return it without its groups and its capture."""
+        cdef Scope scope = _copy(self)
+        scope.groups, scope._capture = (), None
+        return scope
+
+    def within(self, Scope outer not None):
+        """Return it with another's groups and priority."""
+        cdef Scope scope = _copy(self)
+        scope.groups, scope.priority = outer.groups, outer.priority
+        return scope
+
     def in_group(self, Collector group not None):
         cdef Scope scope = _copy(self)
         scope.groups = (*self.collecting(), group)
@@ -153,7 +165,8 @@ cdef class Admission:
 
     def refuse_capture(self, str call):
         if self.current().capturing() is not None:
-            raise RuntimeError(f"{call} cannot be captured: a graph takes launch, copy and fill")
+            taken = "launches, copies, fills and functions"
+            raise RuntimeError(f"{call} cannot be captured: a graph takes {taken}")
 
     def require_open(self):
         if self.closed and not self.engine.forked:

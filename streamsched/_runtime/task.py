@@ -73,7 +73,9 @@ class Task(Future, Generic[T]):
         handle = handle_of(stream)
         context.require_usable()
         devices = context.devices_of(stream, self._device)
-        issued = engine.submit(f"handoff of {self._name}", [Step(Work.SIGNAL)], [self], Priority.LOW)
+        issued = engine.submit(
+            f"handoff of {self._name}", [Step(Work.SIGNAL)], [self], Priority.LOW
+        )
         await wait(engine, issued)
         if issued._failure is not None:
             await self

@@ -55,6 +55,17 @@ struct LaunchConfig {
 
 static_assert(sizeof(Attribute) == 72 && sizeof(LaunchConfig) == 56);
 
+/// `CUDA_KERNEL_NODE_PARAMS_v2`.
+struct KernelNode {
+    void* function;
+    std::array<unsigned, 3> grid, block;
+    unsigned shared_memory;
+    const void** arguments;
+    void *extra = nullptr, *kernel = nullptr, *context = nullptr;
+};
+
+static_assert(sizeof(KernelNode) == 72);
+
 class CudaDriver final : public GpuDriver {
 public:
     using GpuDriver::GpuDriver;
@@ -90,6 +101,13 @@ private:
                                   stream,      attributes.data(), count};
         return call(table().launch_together, &config, function, arguments,
                     static_cast<void**>(nullptr));
+    }
+
+    Status update_node(void* graph, void* node, const Launch& launch, void* function,
+                       const void** arguments) const override {
+        const KernelNode given{function, launch.grid, launch.block, launch.shared_memory,
+                               arguments};
+        return call(table().graph_update, graph, node, &given);
     }
 
     Status copy(void* stream, const Copy& copy) const override {

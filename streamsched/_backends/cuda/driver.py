@@ -25,6 +25,7 @@ _ENTRY_POINTS = {
     "exchange_capture_mode": "cuThreadExchangeStreamCaptureMode",
     "launch_kernel": "cuLaunchKernel",
     "launch_together": "cuLaunchKernelEx",
+    "graph_update": "cuGraphExecKernelNodeSetParams",
     "graph_launch": "cuGraphLaunch",
     "memset8": "cuMemsetD8Async",
     "memset16": "cuMemsetD16Async",

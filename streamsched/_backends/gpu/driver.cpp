@@ -14,6 +14,17 @@ constexpr unsigned event_disable_timing = 2;
 /// The vendor for which this thread is in relaxed capture mode for good.
 thread_local const Table* adopted_by = nullptr;
 
+using Pointers = SmallVector<const void*, 32>;
+
+Pointers pointers_to(const Launch& launch) {
+    Pointers pointers;
+    for (const std::uint32_t at : static_cast<const Kernel*>(launch.kernel)->offsets) {
+        pointers.push_back(&launch.parameters[at]);
+    }
+    pointers.push_back(nullptr);
+    return pointers;
+}
+
 }  // namespace
 
 Table::Entry* Table::find(const std::string& role) {
@@ -28,6 +39,7 @@ Table::Entry* Table::find(const std::string& role) {
         {"exchange_capture_mode", &exchange_capture_mode},
         {"launch_kernel", &launch_kernel},
         {"launch_together", &launch_together},
+        {"graph_update", &graph_update},
         {"graph_launch", &graph_launch},
         {"memset8", &memset8},
         {"memset16", &memset16},
@@ -115,9 +127,7 @@ Status GpuDriver::enqueue(void* stream, const Command& command) {
 
 Status GpuDriver::launch(void* stream, const Launch& launch) const {
     const Kernel& kernel = *static_cast<const Kernel*>(launch.kernel);
-    SmallVector<const void*, 32> pointers;
-    for (const std::uint32_t at : kernel.offsets) pointers.push_back(&launch.parameters[at]);
-    pointers.push_back(nullptr);
+    Pointers pointers = pointers_to(launch);
     if (launch.cooperative || launch.cluster[0] != 0) {
         return launch_together(stream, launch, kernel.handle, pointers.begin());
     }
@@ -126,6 +136,11 @@ Status GpuDriver::launch(void* stream, const Launch& launch) const {
     return call(table_.launch_kernel, kernel.handle, grid_x, grid_y, grid_z, block_x, block_y,
                 block_z, launch.shared_memory, stream, pointers.begin(),
                 static_cast<void**>(nullptr));
+}
+
+Status GpuDriver::update(void* graph, void* node, const Launch& launch) {
+    void* function = static_cast<const Kernel*>(launch.kernel)->handle;
+    return update_node(graph, node, launch, function, pointers_to(launch).begin());
 }
 
 Status GpuDriver::fill(void* stream, const Fill& fill) const {

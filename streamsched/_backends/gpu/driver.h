@@ -21,7 +21,7 @@ struct Table {
     Entry get_context, push_context, pop_context;          // CUDA's.
     Entry get_device, set_device, last_error, take_error;  // HIP's.
     Entry exchange_capture_mode, launch_kernel, graph_launch, memset8, memset16, memset32;
-    Entry launch_together;
+    Entry launch_together, graph_update;
     Entry copy, copy_rows, copy_peer, copy_peer_rows;
     Entry event_create, event_record, event_query, event_synchronize, event_elapsed_time;
     Entry stream_wait_event;
@@ -45,6 +45,7 @@ public:
 
     Status adopt_thread() override;
     Status enqueue(void* stream, const Command& command) override;
+    Status update(void* graph, void* node, const Launch& launch) override;
     Status record(int device, void* stream, bool timed, void*& event) override;
     Status wait(void* stream, void* event) override;
     Status query(void* event, bool& complete) override;
@@ -65,6 +66,8 @@ protected:
     /// A cooperative launch, or one in clusters.
     virtual Status launch_together(void* stream, const Launch& launch, void* function,
                                    const void** arguments) const = 0;
+    virtual Status update_node(void* graph, void* node, const Launch& launch, void* function,
+                               const void** arguments) const = 0;
 
     const Table& table() const { return table_; }
     std::uintptr_t context(int device) const { return contexts_[device]; }

@@ -28,6 +28,7 @@ class Graph(ABC):
                 added.append(self._add(command, [added[at] for at in sorted(set(predecessors))]))
             self._executable = driver.call(driver.calls.graph_instantiate, self._template, 0)
         self.handle = int(self._executable)
+        self.nodes = [int(node) for node in added]
 
     def _add(self, command: Command | None, after: list[Any]) -> Any:
         if isinstance(command, Copy):

@@ -6,12 +6,10 @@
 Status create_graph(void* out) {
     if (!out) return INVALID_VALUE;
     Graph* graph = new_handle(GRAPH, ANY);
-    graph->users = 1;
     return PUT((Graph**)out, graph);
 }
 
 void release_graph(Graph* graph) {
-    if (--graph->users) return;
     for (unsigned i = 0; i < graph->count; i++) {
         free_command(&graph->nodes[i].command);
         free(graph->nodes[i].after);
@@ -32,7 +30,6 @@ static Status claim(Graph* graph, Kind kind) {
     return sticky;
 }
 
-// Its slot is not used again, because launches may still be queued.
 Status destroy_graph(void* handle, Kind kind) {
     Graph* graph = handle;
     TRY(check_handle(graph, kind));
@@ -50,6 +47,14 @@ static uint64_t node_handle(const Graph* graph, unsigned index) {
 static void append(Graph* graph, const Command* command, unsigned* after, unsigned count) {
     graph->nodes = realloc(graph->nodes, (graph->count + 1) * sizeof(Node));
     graph->nodes[graph->count++] = (Node){keep_command(command), count, after, 0};
+}
+
+static void copy_nodes(Graph* to, const Graph* from) {
+    for (Node* node = from->nodes; node < from->nodes + from->count; node++) {
+        unsigned* after = calloc(node->count + 1, sizeof *after);
+        memcpy(after, node->after, node->count * sizeof *after);
+        append(to, &node->command, after, node->count);
+    }
 }
 
 static Status check_node(const Command* command) {
@@ -104,13 +109,23 @@ Status instantiate(void* out, void* handle) {
     TRY(claim(graph, GRAPH));
     for (unsigned i = 0; i < graph->count; i++) TRY(check_node(&graph->nodes[i].command));
     Graph* executable = new_handle(GRAPH_EXEC, current);
-    executable->users = 1;
-    for (Node* node = graph->nodes; node < graph->nodes + graph->count; node++) {
-        unsigned* after = calloc(node->count + 1, sizeof *after);
-        memcpy(after, node->after, node->count * sizeof *after);
-        append(executable, &node->command, after, node->count);
-    }
+    executable->source = graph->handle.serial;
+    copy_nodes(executable, graph);
     return PUT((Graph**)out, executable);
+}
+
+Status update_kernel_node(void* handle, void* node, Command* command, void** arguments,
+                          void** extra) {
+    Graph* graph = handle;
+    TRY(claim(graph, GRAPH_EXEC));
+    uint64_t index = (uint64_t)node - (graph->source << 24);
+    if (index >= graph->count || graph->nodes[index].command.type != LAUNCH)
+        return breach(INVALID_VALUE, "graph", "an update names no kernel node of its graph");
+    TRY(prepare_launch(command, arguments, extra));
+    TRY(check_node(command));
+    free_command(&graph->nodes[index].command);
+    graph->nodes[index].command = keep_command(command);
+    return OK;
 }
 
 static void simulate_graph(Graph* graph, Stream* stream) {
@@ -140,8 +155,9 @@ Status launch_graph(void* handle, void* stream_handle) {
     if (graph->last_launch.stream && graph->last_launch.stream != stream)
         order_after(stream, graph->last_launch);
     if (threaded()) {
-        graph->users++;
-        push(stream, (Op){.type = RUN_GRAPH, .graph = graph});
+        Graph* launched = calloc(1, sizeof *launched);  // which later updates do not reach
+        copy_nodes(launched, graph);
+        push(stream, (Op){.type = RUN_GRAPH, .graph = launched});
     } else if (settings.mode == TIMED || settings.move_bytes || settings.run_kernels) {
         simulate_graph(graph, stream);
     }

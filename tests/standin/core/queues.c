@@ -24,7 +24,7 @@ bool reached(Point point) {
 
 static void free_op(Op* op) {
     if (op->type == RUN) free_command(&op->command);
-    if (op->type == RUN_GRAPH) release_graph(op->graph);
+    if (op->type == RUN_GRAPH) release_graph(op->graph), free(op->graph);
     free(op);
 }
 

@@ -210,7 +210,8 @@ typedef struct {
 typedef struct Graph {
     Handle handle;
     Node* nodes;
-    unsigned count, users;
+    unsigned count;
+    uint64_t source;  // of an executable graph: the serial number of its template
     bool busy;
     Point last_launch;
     int capture_mode;
@@ -225,6 +226,8 @@ Status add_node(void* out, void* graph, const void* after, size_t count, Command
 Status add_kernel_node(void* out, void* graph, const void* after, size_t count, Command* command,
                        void** arguments, void** extra);
 Status instantiate(void* out, void* graph);
+Status update_kernel_node(void* graph, void* node, Command* command, void** arguments,
+                          void** extra);
 Status launch_graph(void* graph, void* stream);
 void run_graph(Graph* graph, Stream* stream);
 void release_graph(Graph* graph);

@@ -1,6 +1,10 @@
 // Graphs.
 #include "api.h"
 
+#define KERNEL_OF(p)                                                                               \
+    KERNEL(p->func ? (void*)p->func : p->kern, p->gridDimX, p->gridDimY, p->gridDimZ,              \
+           p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes)
+
 static Status check_context(CUcontext context) {
     if (device_of(context) == current) return OK;
     return breach(INVALID_CONTEXT, "context", "the node's context is not the current one");
@@ -20,9 +24,7 @@ CUresult cuGraphAddEmptyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode*
 
 CUresult cuGraphAddKernelNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* after,
                               size_t count, const CUDA_KERNEL_NODE_PARAMS* p) {
-    Command* command =
-        KERNEL(p->func ? (void*)p->func : p->kern, p->gridDimX, p->gridDimY, p->gridDimZ,
-               p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes);
+    Command* command = KERNEL_OF(p);
     ENTRY(WORK, add_kernel_node(out, graph, after, count, command, p->kernelParams, p->extra));
 }
 
@@ -51,4 +53,10 @@ CUresult cuGraphUpload(CUgraphExec graph, CUstream handle) {
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     ENTRY(WORK, launch_graph(graph, stream));
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* p) {
+    Command* command = KERNEL_OF(p);
+    ENTRY(WORK, update_kernel_node(graph, node, command, p->kernelParams, p->extra));
 }

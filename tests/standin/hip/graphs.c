@@ -1,6 +1,10 @@
 // Graphs.
 #include "api.h"
 
+#define KERNEL_OF(p)                                                                               \
+    KERNEL(p->func, p->gridDim.x, p->gridDim.y, p->gridDim.z, p->blockDim.x, p->blockDim.y,        \
+           p->blockDim.z, p->sharedMemBytes)
+
 hipError_t hipGraphCreate(hipGraph_t* out, UNUSED unsigned flags) {
     ENTRY(WORK, create_graph(out));
 }
@@ -19,8 +23,7 @@ hipError_t hipGraphAddEmptyNode(NODE) {
 }
 
 hipError_t hipGraphAddKernelNode(NODE, const hipKernelNodeParams* p) {
-    Command* command = KERNEL(p->func, p->gridDim.x, p->gridDim.y, p->gridDim.z, p->blockDim.x,
-                              p->blockDim.y, p->blockDim.z, p->sharedMemBytes);
+    Command* command = KERNEL_OF(p);
     ENTRY(WORK, add_kernel_node(out, graph, after, count, command, p->kernelParams, p->extra));
 }
 
@@ -72,4 +75,10 @@ hipError_t hipGraphUpload(hipGraphExec_t graph, hipStream_t handle) {
 
 hipError_t hipGraphLaunch(hipGraphExec_t graph, hipStream_t stream) {
     ENTRY(WORK, launch_graph(graph, stream));
+}
+
+hipError_t hipGraphExecKernelNodeSetParams(hipGraphExec_t graph, hipGraphNode_t node,
+                                           const hipKernelNodeParams* p) {
+    Command* command = KERNEL_OF(p);
+    ENTRY(WORK, update_kernel_node(graph, node, command, p->kernelParams, p->extra));
 }

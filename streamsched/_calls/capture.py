@@ -1,0 +1,144 @@
+"""Records tasks instead of running them."""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array
+from .._engine import ANY_STREAM, Future, Step, Tracker
+from .._memory import Shape, View
+from .._mirrors import Mirror
+from .._runtime import Collector, Context, DeviceState, Scope, Task
+from .placeholders import Parameter, leaves, replace
+from .submission import Plan, Planner, calls_function
+from .temporaries import Temporaries
+
+_NOWHERE = 1 << 47
+#: What a launch takes by value, and the caller could go on to change.
+_MUTABLE = ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData, np.void, bytearray
+
+
+@dataclasses.dataclass(eq=False)
+class Captured:
+    name: str
+    planner: Planner
+    arguments: tuple[Any, ...]
+    #: Where it goes, with no capture and no group.
+    scope: Scope
+    #: The places of the earlier tasks that it follows, whatever it touches.
+    after: list[int]
+    placeholders: list[Parameter | Mirror]
+    #: Whether it calls a function of the user's.
+    calls: bool = False
+    #: Its plan with the stand-ins, and what that needs. One that `calls` is never run.
+    step: Step = dataclasses.field(default_factory=Step)
+    kept: Sequence[Any] = ()
+
+    def plan(self, values: Mapping[Any, Any], scope: Scope) -> Plan:
+        return self.planner(scope.state.context, scope, self.name, *self.filled(values))
+
+    def filled(self, values: Mapping[Any, Any]) -> tuple[Any, ...]:
+        """Return its arguments, with values for those placeholders that have one."""
+        if not self.placeholders:
+            return self.arguments
+        known = {id(key): values[key] for key in self.placeholders if key in values}
+        return replace(self.arguments, lambda leaf: known.get(id(leaf), leaf))
+
+
+class Capture(Collector):
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.tasks: list[Captured] = []
+        self.places: dict[Future, int] = {}
+        self.temporaries = Temporaries(context)
+        #: What each placeholder is planned with.
+        self.stand_ins: dict[Parameter | Mirror, Any] = {}
+        self._context = context
+        self._last_on_stream: dict[int, int] = {}
+
+    def empty(self, state: DeviceState, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        return self.temporaries.empty(state, shape, dtype)
+
+    def record(
+        self,
+        scope: Scope,
+        name: str,
+        planner: Planner,
+        arguments: Sequence[Any],
+        after: tuple[Future, ...],
+    ) -> Task[Any]:
+        placeholders = [one for one in leaves(arguments) if isinstance(one, Parameter | Mirror)]
+        places = [self.places[future] for future in after]
+        task = Captured(name, planner, tuple(arguments), scope.bare(), places, placeholders)
+        known = {
+            one: self.stand_ins[one] if one in self.stand_ins else _twin(one)
+            for one in placeholders
+        }
+        plan = task.plan(stand_ins(task, known), scope)
+        (task.step,), task.kept = plan.steps, plan.kept
+        task.calls = calls_function(self._context, task.step)
+        if task.calls:
+            task.step.function = task.step.keep = None
+        else:
+            task.arguments = self.temporaries.release(tuple(map(_frozen, arguments)))
+            task.kept = self.temporaries.release(task.kept)
+        if scope.stream != ANY_STREAM:
+            if scope.stream in self._last_on_stream:
+                places.append(self._last_on_stream[scope.stream])
+            self._last_on_stream[scope.stream] = len(self.tasks)
+        future: Task[Any] = Task(name, self._context)
+        self.stand_ins |= known
+        self.places[future] = len(self.tasks)
+        self.tasks.append(task)
+        return future
+
+    def finish(self) -> None:
+        """Move the temporaries that share memory with an array that outlives the capture."""
+        for task in self.tasks if self.temporaries.separate() else ():
+            moved = replace(task.arguments, self.temporaries.moved)
+            if any(new is not old for new, old in zip(moved, task.arguments, strict=True)):
+                task.arguments = moved
+                plan = task.plan(stand_ins(task, self.stand_ins), task.scope.in_capture(self))
+                (task.step,), task.kept = plan.steps, plan.kept
+
+
+def stand_ins(task: Captured, values: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Return a task's values, with an array that has no memory in place of each mirror."""
+    own = {one: values.get(one, one) for one in task.placeholders}
+    arrays = (leaf for leaf in (*own.values(), *leaves(task.arguments)) if isinstance(leaf, Array))
+    state = next((array._state for array in arrays), task.scope.state) if own else task.scope.state
+    return {
+        key: _unlodged(one, state) if isinstance(one, Mirror) else one for key, one in own.items()
+    }
+
+
+def _twin(placeholder: Parameter | Mirror) -> Any:
+    """A device array gets a tracker of its own, which tells its accesses from all others."""
+    value = placeholder.default if isinstance(placeholder, Parameter) else placeholder
+    if not isinstance(value, Array):
+        return value
+    view = value._view
+    twin = View(view.address, view.shape, view.strides, view.dtype, view.device, Tracker())
+    return Array(value._state, twin, None, value._readonly)
+
+
+def _unlodged(mirror: Mirror, state: DeviceState) -> Any:
+    window = mirror._window
+    if window.backing.context is not state.context:
+        return mirror  # The task's checks refuse it.
+    twin = window.twin
+    strides = twin.strides if twin.nbytes and not window.is_dense else None
+    view = View(_NOWHERE, twin.shape, strides, twin.dtype, state.number, Tracker())
+    return Array(state, view, None, window.backing.readonly)
+
+
+def _frozen(argument: Any) -> Any:
+    if isinstance(argument, list):
+        return list(argument)
+    return copy.copy(argument) if isinstance(argument, _MUTABLE) else argument
