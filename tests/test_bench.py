@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 
 import pytest
 
@@ -13,7 +14,9 @@ from tests.support import require_module
 from tests.test_cli import ROOT, command
 
 NAMES = [row.name for row in ROWS]
-SIMULATED = ["makespan-worst", "makespan-mean", "p99"]
+STREAM_CHOICE = ["makespan-worst", "makespan-mean", "p99"]
+DECISIONS = ["urgent", "mirror-cholesky", "mirror-overlap", "mirror-fits"]
+SIMULATED = STREAM_CHOICE + DECISIONS
 NEED_CUDA_CORE = {
     "launch",
     "replay",
@@ -85,7 +88,8 @@ def test_the_hip_stand_in_is_recognised_and_times_kernels():
         ("launch_kernel", "memory short-await idle-cpu four-kernels unrelated-busy chain-busy"),
         ("launch_kernel", "threads prefetch prefetch-refill block"),
         ("graph_launch", "replay replay-one"),
-        ("copy", "copy"),
+        ("graph_update", "replay-values"),
+        ("copy", "copy urgent-copy"),
         ("memset32", "fill"),
     ],
 )
@@ -107,16 +111,23 @@ async def nanoseconds(*_):
     return 1e9
 
 
-def test_stream_choice_meets_its_targets_except_on_many_unrelated_tasks(capsys):
-    assert main(["bench", "--json", "--device", "cpu", "--only", ",".join(SIMULATED)]) == 0
-    worst, *others = json.loads(capsys.readouterr().out)["rows"]
-    assert [row["met"] for row in others] == [True] * 2, others
+def test_stream_choice_is_no_worse_than_the_usual_rule_and_has_a_far_shorter_tail(capsys):
+    assert main(["bench", "--json", "--device", "cpu", "--only", ",".join(STREAM_CHOICE)]) == 0
+    worst, mean, tail = json.loads(capsys.readouterr().out)["rows"]
+    assert worst["met"] is tail["met"] is True
     cases = worst["details"]
     assert cases.pop("worst single draw") >= worst["ratio"] == pytest.approx(max(cases.values()))
     assert len(cases) == 24
-    for name, ratio in cases.items():
-        wide = name.startswith(("independent", "reduction tree"))
-        assert ratio <= (2.2 if wide else worst["target"]["bound"]), name
+    assert mean["ratio"] == pytest.approx(statistics.geometric_mean(cases.values()))
+    deep = [cases[name] for name in cases if not name.startswith(("independent", "reduction tree"))]
+    assert max(deep) <= 1.1
+    assert statistics.geometric_mean(deep) <= 1
+
+
+def test_priorities_temporaries_and_mirrors_meet_their_targets(capsys):
+    names = ",".join([*DECISIONS, "temporaries"])
+    assert main(["bench", "--quick", "--json", "--device", "cpu", "--only", names]) == 0
+    assert [row for row in json.loads(capsys.readouterr().out)["rows"] if not row["met"]] == []
 
 
 def test_the_table_is_markdown_with_a_line_for_each_chosen_row(capsys):

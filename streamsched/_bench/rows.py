@@ -12,7 +12,10 @@ from . import (
     busy,
     cpu_kernels,
     functions,
+    graphs,
+    mirrors,
     overlap,
+    priorities,
     request,
     scaling,
     scripts,
@@ -57,6 +60,7 @@ _BY_HAND: Final = "cuda.core: the same, with a record after each"
 _SLOW: Final = ", with a driver that takes 2 us a command"
 _IDEAL: Final = "the ideal makespan"
 _SERIAL: Final = "the three in turn"
+_IN_TURN: Final = "the two in turn"
 _SYNC: Final = "the sync of a blocking event"
 _MODEL: Final = "Host cost of a request through a PyTorch model that does nothing"
 _EXECUTOR: Final = "run_in_executor, .to() and .cpu()"
@@ -85,9 +89,9 @@ ROWS: Final = (
     Row("pipeline-by-hand", "The same pipeline", "cuda.core: three streams",
         Target("at least", 0.97), overlap.against_three_streams),
     Row("makespan-worst", "Makespan of 24 task graphs, the worst", _RULE,
-        Target("at most", 1.1), stream_choice.worst_makespan, "simulator"),
-    Row("makespan-mean", "Makespan of 16 task graphs, geometric mean", _RULE,
-        Target("at most", 1.0), stream_choice.mean_makespan, "simulator"),
+        Target("at most", 1.25), stream_choice.worst_makespan, "simulator"),
+    Row("makespan-mean", "Makespan of 24 task graphs, geometric mean", _RULE,
+        Target("at most", 0.97), stream_choice.mean_makespan, "simulator"),
     Row("p99", "p99 of 200 us requests among 2% of 20 ms ones", _RULE,
         Target("at most", 0.1), stream_choice.tail_latency, "simulator"),
     Row("saxpy", "saxpy on the CPU device", "NumPy",
@@ -148,6 +152,24 @@ ROWS: Final = (
         Target("at most", 1.2), functions.model_request, "cpu"),
     Row("model-torch", _MODEL, _EXECUTOR,
         Target("at most", 1.2), partial(functions.model_request, on_gpu=True)),
+    Row("urgent", "A high-priority request of 200 us behind 100 kernels of 50 ms", "one of those",
+        Target("under", 0.1), priorities.request, "simulator"),
+    Row("urgent-copy", "A high-priority upload of 4 KiB behind a low-priority 256 MiB", "the large",
+        Target("under", 0.15), priorities.small_copy),
+    Row("paced-copy", "That large upload, in pieces", "in one command",
+        Target("at most", 1.1), priorities.large_copy),
+    Row("replay-values", "Host cost of replaying 100 tasks with two new values", "a plain replay",
+        Target("at most", 2.0), graphs.new_values),
+    Row("replay-values-all", "The same if every task takes both", "a plain replay",
+        None, partial(graphs.new_values, takers=100)),
+    Row("temporaries", "Peak memory of a captured chain of 50 temporaries", "one of them",
+        Target("at most", 4.0), graphs.temporaries),
+    Row("mirror-cholesky", "Bytes moved by a Cholesky of four times memory_limit", "Belady's rule",
+        Target("at most", 1.5), mirrors.cholesky_traffic, "simulator"),
+    Row("mirror-overlap", "Its makespan, when transfers and kernels take about as long", _IN_TURN,
+        Target("under", 1.0), mirrors.cholesky_overlap, "simulator"),
+    Row("mirror-fits", "Bytes moved by the same when it fits", "each tile, once each way",
+        Target("at most", 1.0), mirrors.fitting_traffic, "simulator"),
     *[
         Row(f"{name}-{framework}", what, against.format(title),
             None, partial(measure, framework=framework))

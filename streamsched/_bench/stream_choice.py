@@ -20,8 +20,8 @@ from .bench import Bench
 from .measure import Figures, expect
 
 _STREAMS: Final = 4
-_SOURCE: Final = "__global__ void work(double seconds) {}"
-_COST: Final = CostModel(kernel_duration=lambda name, grid, block, arguments: arguments[0])
+SOURCE: Final = "__global__ void work(double seconds) {}"
+COST: Final = CostModel(kernel_duration=lambda name, grid, block, arguments: arguments[0])
 
 _SHAPES: Final[dict[str, Callable[[random.Random], workloads.Dag]]] = {
     "cholesky": lambda _: workloads.cholesky(),
@@ -72,9 +72,9 @@ class _Rival(_Ours):
 
 @asynccontextmanager
 async def _simulated(rule: type[_Ours]) -> AsyncIterator[tuple[Simulator, _Ours]]:
-    sim = Simulator(cost=_COST)
+    sim = Simulator(cost=COST)
     async with Scheduler(sim, streams=_STREAMS) as sched:
-        yield sim, rule(sched, await sched.compile(_SOURCE, "work"))
+        yield sim, rule(sched, await sched.compile(SOURCE, "work"))
 
 
 async def _makespan(rule: type[_Ours], dag: workloads.Dag, durations: Sequence[float]) -> float:
@@ -152,7 +152,7 @@ async def _short_p99(rule: type[_Ours], count: int) -> float:
                 latencies.append(sim.now - arrival)
 
         # A foreign stream serves as a timer. It rings late by the latencies of any other work.
-        timer, lag = sim.stream(), _COST.launch_latency + _COST.wake_latency
+        timer, lag = sim.stream(), COST.launch_latency + COST.wake_latency
         due = 0.0
         async with anyio.create_task_group() as requests:
             for _ in range(count):

@@ -325,7 +325,7 @@ cdef class Launcher(Payload):
         if target.kernel is not None:
             launch.kernel = &target.kernel.native
         cdef uint64_t blocks = <uint64_t>launch.grid[0] * launch.grid[1] * launch.grid[2]
-        step.kind = blend(kind, magnitude(blocks))
+        step.kind = blend(kind, magnitude(blocks) << 16 | step.device)
         step.weight = 1
         if not (resolved or blocks):
             step.commands.clear()

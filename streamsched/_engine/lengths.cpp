@@ -21,16 +21,16 @@ std::uint32_t kind_of_moves(const Step& step) {
             return 0;
         }
     }
-    const std::uint32_t route = blend(1, static_cast<std::uint64_t>(step.route));
-    return nbytes == 0 ? 0 : blend(blend(route, step.commands.size()), magnitude(nbytes));
+    const std::uint32_t route = blend(blend(1, step.device), static_cast<int>(step.route));
+    return nbytes == 0 || step.program
+               ? 0
+               : blend(blend(route, step.commands.size()), magnitude(nbytes));
 }
 
 }  // namespace
 
 void Lengths::begin(Node& node, StreamState& stream) {
-    Step& step = node.step;
-    if (step.kind == 0 && !step.program) step.kind = kind_of_moves(step);
-    if (step.kind != 0) step.kind = blend(step.kind, stream.device);
+    if (is_started() && node.step.kind == 0) node.step.kind = kind_of_moves(node.step);
     if (stream.issued.empty()) stream.sighting = {0, look(), 0, now_};
 }
 

@@ -17,7 +17,7 @@ public:
 
     explicit Lengths(Driver& driver) : driver_(driver) {}
 
-    /// Nothing is measured until some step has had to wait for a stream.
+    /// Nothing is learnt until some step has had to wait for a stream.
     void start() { table_.resize(slots); }
     bool is_started() const { return !table_.empty(); }
 

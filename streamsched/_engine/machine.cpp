@@ -221,7 +221,7 @@ bool Machine::await_completion(Node& node) {
 
 void Machine::issue(Node& node, StreamState& stream) {
     node.ticket->on_device = true;
-    if (lengths_.is_started()) lengths_.begin(node, stream);
+    lengths_.begin(node, stream);
     if (node.step.work == Work::enqueue) {
         issuer.prepare(node, stream);
         node.stream = &stream;

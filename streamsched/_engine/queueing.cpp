@@ -70,16 +70,20 @@ Stream* Machine::choose(const Node& node) {
     return urgent ? urgent : device.placement.choose(node, node.step.route, !device.parked.empty());
 }
 
-/// For compute work that has no stream to itself: one behind relatives, or behind brief strangers.
+/// For compute work that has no stream to itself: one that soon runs dry, or else its relatives'.
 Stream* Machine::share(const Node& node) {
     DeviceState& device = devices_[node.step.device];
-    Stream* shared = device.placement.share(node, !device.parked.empty());
-    if (is_high(node) && !ends_in_high(shared)) {
-        Stream* urgent = device.placement.urgent();
-        shared = ends_in_high(urgent) && urgent->family == node.family ? urgent : nullptr;
+    if (device.parked.precedes(node) && device.placement.compute().size() > 1) return nullptr;
+    const auto is_brief = [&](Handle dep) {
+        return lengths_.load(state_of(*dep.vertex->stream)) < Lengths::patience;
+    };
+    if (std::all_of(node.deps.begin(), node.deps.end(), is_brief)) {
+        if (Stream* brief = briefest(device, node.priority)) return brief;
     }
-    if (shared || !node.deps.empty() || device.parked.precedes(node)) return shared;
-    return briefest(device, node.priority);
+    Stream* shared = device.placement.share(node, !device.parked.empty());
+    if (!is_high(node) || ends_in_high(shared)) return shared;
+    Stream* urgent = device.placement.urgent();
+    return ends_in_high(urgent) && urgent->family == node.family ? urgent : nullptr;
 }
 
 StreamState* Machine::briefest(const DeviceState& device, Priority priority) const {

@@ -192,10 +192,8 @@ bool Placement::gives_way(const Vertex& vertex, const Stream& stream, bool conte
     }
     if (passed_ >= passes) return !vertex.deps.empty();
     ++passed_;
-    // The stream would stand still until such a dependency ends.
-    return any_dep(vertex, [&](const Vertex& dep) {
-        return dep.due > stream.due && !is_implied(dep, stream);
-    });
+    // The stream could stand still until such a dependency ends.
+    return any_dep(vertex, [&](const Vertex& dep) { return !is_implied(dep, stream); });
 }
 
 }  // namespace streamsched

@@ -102,7 +102,7 @@ async def test_a_replay_needs_only_the_bytes_that_it_has_not_overwritten(lab, sc
         await replay_after_spoiling(x[1])
 
 
-async def test_a_capture_takes_only_launches_copies_and_fills_of_its_own_task(lab, sched):
+async def test_a_capture_takes_only_what_it_can_repeat_and_only_of_its_own_task(lab, sched):
     x, y = await lab.ints(), await lab.ints()
     outside = sched.fill(x, 0)
 
@@ -114,7 +114,7 @@ async def test_a_capture_takes_only_launches_copies_and_fills_of_its_own_task(la
         for call in (
             lambda: sched.to_host(x),
             lambda: sched.to_device(np.zeros(1)),
-            lambda: sched.run_on_host(int),
+            lambda: sched.record(0),
             lambda: sched.replay(graph),
             lambda: sched.capture().__enter__(),
         ):

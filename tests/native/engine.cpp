@@ -62,12 +62,16 @@ public:
         return {};
     }
     void recycle(void* event) override { in_use(event).recycled = true; }
+    /// It ticks when it is read, so that some steps seem brief and a seed fixes which.
+    double now() override { return clock_ += 5e-6; }
 
 private:
     static Event& in_use(void* event) {
         REQUIRE(!static_cast<Event*>(event)->recycled);
         return *static_cast<Event*>(event);
     }
+
+    double clock_ = 0;
 };
 
 void take_notices(Engine& engine) {
@@ -99,6 +103,9 @@ TEST_CASE("in any legal order, results are the serial ones and the invariants ho
         for (const Role role : random_roles(dice)) {
             engine->add_stream(0, role, &driver->streams.emplace_back());
         }
+        if (seed % 4 != 0)
+            engine->set_urgent(
+                engine->add_stream(0, Role::urgent, &driver->streams.emplace_back()));
         const int streams = static_cast<int>(driver->streams.size());
         engine->trace(seed % 3 == 0, nullptr);
         RandomProgram program(*engine, dice, streams, true);

@@ -60,6 +60,7 @@ public:
         Task& task = tasks_.emplace_back();
         task.memory = &memory_;
         task.salt = static_cast<std::uint32_t>(tasks_.size());
+        task.ticket.priority = static_cast<Priority>(dice_.one_in(2) ? 1 : dice_.between(0, 2));
         std::vector<Step> steps(dice_.one_in(5) ? 2 : 1);
         task.last_step = static_cast<std::uint32_t>(steps.size()) - 1;
         for (Step& step : steps) step.limiter = limiter_;
@@ -129,6 +130,7 @@ private:
         if (dice_.one_in(8)) step.stream = dice_.between(0, streams_ - 1);
         if (step.work != Work::commands) return;
         step.route = static_cast<Route>(std::max(dice_.between(-4, 3), 0));
+        step.kind = dice_.between(0, 3);
         step.weight = dice_.one_in(10) ? max_weight : 1;
         Launch launch;
         launch.kernel = &kernel_;

@@ -9,7 +9,7 @@ import numpy as np
 import streamsched as ss
 from tests.rig import Gate, open_all, until
 
-from . import effects
+from . import effects, parameters
 from .effects import Effect
 from .memory import INT, SMALL, Buffer, noise, operands
 from .model import LOST, WITHDRAWN, Entry, judge, probes
@@ -17,6 +17,7 @@ from .model import LOST, WITHDRAWN, Entry, judge, probes
 _CAPTURABLE = (effects.launch, effects.launch, effects.copy, effects.copy, effects.fill)
 _ANY = (*_CAPTURABLE, effects.copy, effects.to_host, effects.function)
 _GATES = 3
+_PRIORITIES = ("low", "normal", "normal", "high")
 
 ARRAYS_A_DEVICE = 3
 
@@ -27,7 +28,7 @@ class Program:
     #: Rules by name, with their weights.
     RULES = (
         ("submit", 24), ("hold_device", 2), ("hold_host", 1), ("wait", 1), ("replace", 3),
-        ("capture", 1), ("replay", 2), ("pipeline", 0.3), ("settle", 0.3),
+        ("capture", 1), ("replay", 2), ("replay_with_values", 1), ("pipeline", 0.3), ("settle", 0.3),
         ("submit_from_threads", 0.7), ("block", 0.5),
     )  # fmt: skip
 
@@ -165,6 +166,10 @@ class Program:
             await self.capture(rng)
         self._submit(rng.choice(self.graphs), rng)
 
+    async def replay_with_values(self, rng):
+        for effect in parameters.replays(rng, self.lab, self.buffers):
+            self._submit(effect, rng)
+
     async def pipeline(self, rng):
         """Each step mixes its batch with the program's arrays. One buffer is refilled."""
         self.open_gates()
@@ -239,7 +244,8 @@ class Program:
         after = []
         if rng is not None and rng.random() < 0.15:
             after = [one for one in rng.choices(self.entries[-8:], k=2) if one.task is not None]
-        task = effect.submit(after=[one.task for one in after]) if after else effect.submit()
+        with self.sched.priority("normal" if rng is None else rng.choice(_PRIORITIES)):
+            task = effect.submit(after=[one.task for one in after]) if after else effect.submit()
         self.entries.append(Entry(effect, task, after))
 
     def _allocate(self, rng, device, source=None):

@@ -79,7 +79,7 @@ async def test_checking_raises_no_false_alarm(rig):
 async def test_a_back_end_that_drops_its_waits_is_caught(rig, monkeypatch):
     cut_waits(monkeypatch, rig.name)
     # The scheduler takes tasks for ended too soon, so nothing may be freed while they run.
-    kind = without("replace", "pipeline", "capture", "replay")
+    kind = without("replace", "pipeline", "capture", "replay", "replay_with_values")
     with pytest.raises((AssertionError, ss.HazardError), match=r"wrong bytes|no event orders"):
         async with rig.open() as lab:
             try:

@@ -33,7 +33,8 @@ class _Log(logging.Handler):
 class Unruly(Program):
     RULES = (
         ("submit", 20), ("hold_device", 1), ("hold_host", 3), ("wait", 1.5), ("replace", 2),
-        ("capture", 0.3), ("replay", 1), ("settle", 0.3), ("fail", 2), ("cancel", 3),
+        ("capture", 0.3), ("replay", 1), ("replay_with_values", 0.7), ("settle", 0.3),
+        ("fail", 2), ("cancel", 3),
         ("give_up", 1), ("abort_group", 1), ("snapshot", 1),
         ("submit_from_threads", 0.7), ("block", 0.5),
     )  # fmt: skip

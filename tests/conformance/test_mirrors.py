@@ -1,0 +1,220 @@
+"""Host arrays that the scheduler moves by itself."""
+
+import gc
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import streamsched as ss
+from tests.rig import until
+
+pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
+
+ROW = 256 * 4
+
+
+def numbers(rows=16):
+    return np.arange(rows * 256, dtype="int32").reshape(rows, 256)
+
+
+def moves(sched):
+    return Counter(span.name for span in sched.trace.spans if span.stream and span.name != "add")
+
+
+async def test_a_working_set_that_fits_moves_once_each_way_and_only_if_changed(lab, sched):
+    host, total = numbers(), await lab.ints(0, 256)
+    mirror = sched.mirror(host)
+    sched.trace.start()
+    for _ in range(3):
+        for row in range(4):
+            lab.add(mirror[row], 1)
+            lab.assign(total, mirror[4 + row], name="add")
+    sched.fill(mirror[8], 7, name="add")
+    await mirror.flush()
+    await mirror.flush()
+    lab.assign(total, mirror[0], name="add")
+    await sched.join()
+    assert moves(sched) == {"fetch": 8, "flush": 5}
+    expected = numbers()
+    expected[:4] += 3
+    expected[8] = 7
+    assert (host == expected).all()
+
+
+async def test_a_larger_slice_takes_what_is_on_the_device_from_there(lab, sched):
+    host = numbers(4)
+    mirror = sched.mirror(host)
+    sched.trace.start()
+    lab.add(mirror[0], 1), lab.add(mirror[:2], 1), lab.add(mirror[1, :8], 1)
+    await mirror[1].flush()
+    assert (host[:2, 0] - numbers(2)[:, 0]).tolist() == [0, 2]
+    assert moves(sched) == {"fetch": 2, "gather": 1, "flush": 2}
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+async def test_tiles_of_a_memory_map_larger_than_the_device(rig, tmp_path, order):
+    host = np.memmap(tmp_path / "data", "int32", "w+", shape=(16, 256), order=order)
+    host[:] = numbers()
+    async with rig.open(memory_limit=4 * ROW) as lab:
+        mirror = lab.sched.mirror(host)
+        for _ in range(2):
+            for row, column in np.ndindex(4, 4):
+                lab.add(mirror[4 * row :][:4, 64 * column : 64 * column + 64], 1)
+        assert lab.sched.memory_statistics().peak <= 4 * ROW
+    assert (host == numbers() + 2).all()  # Closing has flushed it.
+
+
+async def test_functions_may_queue_on_more_than_fits_and_keep_no_view(rig):
+    host, release = numbers(), threading.Event()
+    async with rig.open(memory_limit=2 * ROW) as lab:
+        sched, mirror = lab.sched, lab.sched.mirror(host)
+        held = sched.run_on_host(release.wait, 60)
+        tasks = [
+            sched.run_on_stream(lambda _, x: (x["row"].shape, x), {"row": mirror[row]}, after=held)
+            for row in range(16)
+        ]
+        release.set()
+        shape, kept = await tasks[0]
+        assert shape == (256,)
+        assert "only lent" in repr(kept["row"])
+    assert (host == numbers()).all()
+
+
+async def test_a_task_that_cannot_fit_is_refused_and_others_make_room(rig):
+    async with rig.open(memory_limit=4 * ROW) as lab:
+        sched, host = lab.sched, numbers()
+        mirror = sched.mirror(host)
+        for row in range(4):
+            lab.add(mirror[row], 1)
+        with pytest.raises(ss.OutOfMemoryError, match="smaller slices"):
+            lab.assign(mirror[:3], mirror[3:6])
+        lab.assign(mirror[8:10], mirror[1:3])
+        whole = sched.zeros(4 * ROW, "u1")
+        with pytest.raises(ss.OutOfMemoryError):
+            lab.add(mirror[0], 1)
+        del whole
+        await mirror.flush()
+    assert (host[8:10] == numbers()[1:3] + 1).all()
+    assert (host[:4] == numbers(4) + 1).all()
+
+
+@pytest.mark.parametrize("blind", [False, True])
+@pytest.mark.parametrize("withdrawn", [False, True])
+async def test_a_task_that_does_not_succeed_loses_no_earlier_change(lab, sched, blind, withdrawn):
+    host, release = numbers(2), threading.Event()
+    mirror = sched.mirror(host)
+    lab.add(mirror[0], 1)
+    held = sched.run_on_host(release.wait, 60)
+    task = sched.run_on_host(lambda _: 1 / 0, ss.overwrite(mirror) if blind else mirror, after=held)
+    assert not withdrawn or task.cancel()
+    release.set()
+    if not withdrawn:
+        with pytest.raises(ZeroDivisionError):
+            await mirror.flush()
+    await mirror.flush()
+    assert (host - numbers(2))[:, 0].tolist() == [1, 0]
+    with pytest.raises(ss.TaskCancelledError if withdrawn else ss.DependencyError):
+        await lab.add(mirror[0], 1)
+    sched.fill(mirror[:, ::2], 5)
+    await mirror.flush()
+    assert host[:, :2].tolist() == [[5, 2], [5, 257]]
+
+
+@pytest.mark.on("sim", "cuda", "hip")
+async def test_after_a_fault_flush_names_what_was_lost(rig):
+    rig.leaks = True
+    async with rig.open() as lab:
+        mirror = lab.sched.mirror(numbers())
+        lab.add(mirror[0], 1), lab.add(mirror[3:5], 1), lab.assign(mirror[0], mirror[9])
+        await mirror[0].flush()
+        await lab.sched.join()
+        rig.sim.fail() if rig.driver is None else rig.driver.fault()
+        for _ in range(2):
+            with pytest.raises(ss.DeviceLostError, match=r"changes to \[3:5, 0:256\] were lost"):
+                await mirror.flush()
+
+
+@pytest.mark.on("cuda")
+async def test_a_write_back_that_the_driver_refuses_is_raised(lab, sched):
+    mirror = sched.mirror(numbers())
+    await lab.add(mirror[2], 1)
+    lab.rig.driver.fail_call(name="cuMemcpyAsync")
+    with pytest.raises(ss.DeviceError) as caught:
+        await mirror.flush()
+    assert caught.value.__notes__ == ["The mirror's changes to [2:3, 0:256] were lost."]
+
+
+async def test_tasks_on_the_host_array_and_on_its_mirror_keep_program_order(lab, sched):
+    host, x = numbers(2), await lab.ints(0, 256)
+    mirror = sched.mirror(host)
+    with sched.capture() as graph:
+        sched.copy(x, host[0])
+    lab.add(mirror[0], 1)
+    with pytest.raises(ValueError, match="unfinished task writes"):
+        sched.to_device(host[0])
+    lab.add(mirror[0], 1)
+    sched.replay(graph)
+    sched.fill(host[0], 9)
+    lab.mix(x, mirror[0], mirror[0])
+    assert await lab.values(x) == [3 * (n + 2) + 12 * 9 + 1 for n in range(256)]
+    with pytest.raises(ValueError, match="the same elements"):
+        sched.copy(mirror[0], host[0])
+
+
+@pytest.mark.on("cpu")
+async def test_overlapping_slices_are_the_same_memory_in_a_function(sched):
+    def shift(_, left, right):
+        np.from_dlpack(left)[:] += 1
+        return int(np.from_dlpack(right)[0])
+
+    mirror = sched.mirror(np.zeros(8, "int32"))
+    assert await sched.run_on_stream(shift, mirror[:5], ss.read(mirror[3:])) == 1
+
+
+async def test_a_graph_takes_mirrors_that_do_not_fit_at_once(rig):
+    host = numbers()
+    async with rig.open(memory_limit=2 * ROW) as lab:
+        sched, mirror = lab.sched, lab.sched.mirror(host)
+        last = ss.Parameter(mirror[0])
+        with sched.capture() as graph:
+            for row in range(16):
+                lab.add(mirror[row], 1)
+            sched.fill(last, -1)
+        sched.replay(graph)
+        assert not sched.replay(graph, {last: mirror[1]}).cancel()
+    assert (host[:, 0] - numbers()[:, 0])[2:].tolist() == [2] * 14
+    assert host[:2, 0].tolist() == [0, -1]
+
+
+async def test_a_dropped_mirror_is_written_back_and_lets_go(lab, sched):
+    host = numbers()
+    lab.add(sched.mirror(host)[1], 1)
+    gc.collect()
+    await until(lambda: host[1, 0] == 257 and not sched.memory_statistics().allocated)
+
+
+async def test_what_cannot_be_mirrored_or_written_is_refused(rig, lab, sched):
+    records = np.zeros(4, [("a", "i4"), ("b", "i4")])
+    for host, error, words in (
+        ([1, 2], TypeError, "NumPy array"),
+        (await lab.ints(), TypeError, "NumPy array"),
+        (np.zeros(2, object), TypeError, "plain values"),
+        (np.ma.zeros(2), TypeError, "mask"),
+        (records[["a"]], ValueError, "whole records"),
+    ):
+        with pytest.raises(error, match=words):
+            sched.mirror(host)
+    frozen = sched.mirror(np.broadcast_to(np.int32([1, 2]), (3, 2)))
+    assert await lab.values(frozen[::-1]) == [[1, 2]] * 3
+    assert await lab.values(frozen[:0]) == []
+    assert await lab.values(sched.mirror(np.array(5))) == 5
+    with pytest.raises(ValueError, match="read-only"):
+        lab.add(frozen, 1)
+    with pytest.raises(TypeError, match="flush"):
+        np.asarray(frozen)
+    async with ss.Scheduler(rig.devices[0]) as other:
+        for call in (other.to_host, lambda one: other.run_on_host(print, one)):
+            with pytest.raises(ValueError, match="its own scheduler"):
+                call(frozen)
