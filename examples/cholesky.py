@@ -1,13 +1,15 @@
-"""A tiled Cholesky factorisation, written as the serial loop of a textbook.
+"""A tiled Cholesky factorisation of a matrix that the devices cannot hold, as a textbook's loop.
 
-No dependency is spelled out. `const` in the kernels' parameters says which tiles they only read,
-and from that the scheduler finds the tasks that can run side by side.
+No dependency and no transfer is spelled out. `const` in the kernels' parameters says which tiles
+they only read. From that the scheduler finds the tasks that can run side by side, and through the
+mirror it fetches each tile to the device that needs it, and evicts others to make room.
 """
 
 import argparse
 
 import anyio
 import numpy as np
+import scipy.linalg
 from numpy.typing import NDArray
 
 import streamsched as ss
@@ -51,25 +53,25 @@ async def cholesky(sched: ss.Scheduler, matrix: NDArray[np.float64]) -> NDArray[
     """Return the lower triangular factor of a symmetric positive definite matrix."""
     kernels = await sched.compile_module(SOURCE, ["factor", "solve", "update"])
 
-    def run(name: str, *tiles: ss.Array) -> None:
-        sched.launch(kernels[name], *tiles, grid=1, block=TILE)
+    def run(name: str, row: int, *tiles: ss.Mirror) -> None:
+        with sched.on(sched.devices[row % len(sched.devices)]):  # Rows are dealt out in turn.
+            sched.launch(kernels[name], *tiles, grid=1, block=TILE)
 
     n = len(matrix)
     count = -(-n // TILE)
     padded = np.eye(count * TILE)
     padded[:n, :n] = matrix
-    tiled = padded.reshape(count, TILE, count, TILE).swapaxes(1, 2)
-    a = sched.to_device(tiled)
+    a = sched.mirror(padded.reshape(count, TILE, count, TILE).swapaxes(1, 2))
 
     for k in range(count):
-        run("factor", a[k, k])
+        run("factor", k, a[k, k])
         for i in range(k + 1, count):
             await sched.wait_for_capacity()
-            run("solve", a[i, k], a[k, k])
+            run("solve", i, a[i, k], a[k, k])
             for j in range(k + 1, i + 1):
-                run("update", a[i, j], a[i, k], a[j, k])
+                run("update", i, a[i, j], a[i, k], a[j, k])
 
-    await sched.copy(tiled, a)
+    await a.flush()
     if not (padded.diagonal() > 0).all():
         raise ValueError("the matrix is not positive definite")
     return np.tril(padded[:n, :n])
@@ -78,17 +80,21 @@ async def cholesky(sched: ss.Scheduler, matrix: NDArray[np.float64]) -> NDArray[
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=512, help="rows and columns")
-    n = parser.parse_args().size
-    if n < 1:
+    parser.add_argument("--devices", nargs="+", default="auto", help="such as cuda:0 cuda:1")
+    args = parser.parse_args()
+    if (n := args.size) < 1:
         parser.error("--size must be at least 1")
 
     root = np.random.default_rng(0).standard_normal((n, n))
     matrix = root @ root.T + n * np.eye(n)
-    async with ss.Scheduler() as sched:
+    limit = max(matrix.nbytes // 4, 3 * 8 * TILE**2)  # A task needs its three tiles.
+    async with ss.Scheduler(args.devices, memory_limit=limit) as sched:
         factor = await cholesky(sched, matrix)
-    counts = sched.statistics()
-    print(f"{counts.submitted} tasks and {counts.stream_waits} waits on {sched.current_device}")
-    print(f"largest difference from NumPy: {abs(factor - np.linalg.cholesky(matrix)).max():.1e}")
+    devices = " and ".join(map(str, sched.devices))
+    print(f"{sched.statistics().submitted} tasks on {devices}")
+    print(f"{matrix.nbytes:,} bytes through {limit:,} on each")
+    difference = abs(factor - scipy.linalg.cholesky(matrix, lower=True)).max()
+    print(f"largest difference from SciPy: {difference:.1e}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Apply sign(x) * log(1 + |x|) to a .npy file of any size, a few chunks at a time.
+"""Apply sign(x) * log(1 + |x|) to a .npy file of any size, through a mirror of its memory map.
 
-The device never holds more than three chunks, so the file may be larger than its memory.
+The loop names chunks of the file as if they were on the device. The scheduler uploads each, and
+writes it back once it needs the room, so the file may be far larger than `memory_limit`.
 """
 
 import argparse
@@ -33,16 +34,14 @@ async def compress_file(sched: ss.Scheduler, source: Path, target: Path, chunk: 
 
     # In the order of the file, so that these are views and the disk is read from end to end.
     flat_data, flat_result = data.ravel("K"), result.ravel("K")
-    parts = (slice(start, start + chunk) for start in range(0, data.size, chunk))
-    batches = ((flat_data[part].astype(dtype, copy=False), part) for part in parts)
-
-    def step(x: ss.Array, part: slice) -> None:
+    mirror = sched.mirror(flat_result)
+    for start in range(0, data.size, chunk):
+        await sched.wait_for_capacity()
+        part = slice(start, start + chunk)
+        x = mirror[part]
+        sched.copy(x, flat_data[part].astype(dtype, copy=False))
         sched.launch(kernel, x, x.size, grid=-(-x.size // 256), block=256)
-        sched.copy(flat_result[part], x)
-
-    async with sched.pipeline(step, batches, depth=3) as results:
-        async for _ in results:
-            pass  # Each step downloads straight into the file.
+    await mirror.flush()
     await anyio.to_thread.run_sync(result.flush)
 
 
@@ -54,7 +53,7 @@ async def main() -> None:
     args = parser.parse_args()
     if args.chunk < 1:
         parser.error("--chunk must be at least 1")
-    async with ss.Scheduler() as sched:
+    async with ss.Scheduler(memory_limit=max(4 * 8 * args.chunk, 1 << 20)) as sched:
         try:
             await compress_file(sched, args.source, args.target, args.chunk)
         except (OSError, ValueError) as error:

@@ -3,9 +3,13 @@
 POST /predict takes rows of 64 little-endian float32 features, and returns their scores and labels:
 
     head -c 256 /dev/zero | curl --data-binary @- http://127.0.0.1:8000/predict
+
+POST /jobs takes the same, and scores the rows a few at a time in the background, at low priority.
+GET /jobs/<number> returns their labels once they are all there. Predictions pass those jobs.
 """
 
 import argparse
+import itertools
 from typing import Any
 
 import anyio
@@ -21,6 +25,7 @@ from streamsched.interop import with_torch
 
 FEATURES, CLASSES = 64, 10
 MAX_BYTES = 1 << 20
+MAX_JOBS, JOB_ROWS = 64, 64
 
 
 class Classifier(torch.nn.Module):
@@ -43,6 +48,11 @@ def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
     forward = with_torch(torch.inference_mode()(model))
     app = FastAPI(on_shutdown=[sched.aclose])
     app.state.sched = sched
+    jobs: dict[int, ss.Task[Any]] = {}
+    numbers = itertools.count(1)
+
+    def score(rows: NDArray[np.float32]) -> ss.Task[Any]:
+        return sched.to_host(sched.run_on_stream(forward, ss.read(sched.to_device({"rows": rows}))))
 
     @app.post("/predict")
     async def predict(request: Request) -> dict[str, list[Any]]:
@@ -51,8 +61,8 @@ def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
             with anyio.fail_after(timeout), sched.group():
                 rows = await read_rows(request)
                 await sched.wait_for_capacity()
-                batch = sched.to_device({"rows": rows})
-                outputs = await sched.to_host(sched.run_on_stream(forward, ss.read(batch)))
+                with sched.priority("high"):
+                    outputs = await score(rows)
         except TimeoutError:
             raise HTTPException(504, f"no result within {timeout} s") from None
         except (ss.DeviceLostError, ss.OutOfMemoryError) as error:
@@ -61,6 +71,23 @@ def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
             raise HTTPException(422, "the scores are not finite; check the features")
         return {name: array.tolist() for name, array in outputs.items()}
 
+    @app.post("/jobs")
+    async def start_job(request: Request) -> dict[str, int]:
+        rows = await read_rows(request)
+        # Jobs stay under the mark at which `wait_for_capacity` would hold predictions back.
+        if len(jobs) >= MAX_JOBS or sched.statistics().pending > 512:
+            raise HTTPException(429, "too many jobs; collect one, or try again later")
+        with sched.priority("low"):
+            parts = [score(rows[at : at + JOB_ROWS]) for at in range(0, len(rows), JOB_ROWS)]
+            jobs[number := next(numbers)] = sched.run_on_host(gather_labels, parts, after=parts)
+        return {"job": number}
+
+    @app.get("/jobs/{number}")
+    async def collect_job(number: int) -> dict[str, list[int] | None]:
+        if number not in jobs:
+            raise HTTPException(404, f"there is no job {number}")
+        return {"labels": jobs.pop(number).result() if jobs[number].done() else None}
+
     @app.get("/health")
     async def health() -> dict[str, str | int]:
         if sched.fault is not None:  # Only a new process gets a GPU back.
@@ -68,6 +95,10 @@ def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
         return {"device": str(sched.current_device), "pending": sched.statistics().pending}
 
     return app
+
+
+def gather_labels(parts: list[ss.Task[Any]]) -> list[int]:
+    return [int(label) for part in parts for label in part.result()["labels"]]
 
 
 async def read_rows(request: Request) -> NDArray[np.float32]:

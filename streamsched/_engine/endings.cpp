@@ -21,7 +21,7 @@ Node& first_unstarted(Node& last) {
     }
 }
 
-bool writes_to(const Node& node, const Place& place, ModeBit bit = writes) {
+bool touches(const Node& node, const Place& place, ModeBit bit) {
     return std::any_of(
         node.step.accesses.begin(), node.step.accesses.end(), [&](const Access& one) {
             return one.has(bit) && !one.has(incidental) && one.place->overlaps(place);
@@ -159,17 +159,19 @@ void Machine::skip(Node& first, Cause& cause) {
 
 /// Whether a node will fail with `culprit`, whatever becomes of its other dependencies.
 bool Machine::surely_poisons(const Node& culprit, const Node& node) {
-    return std::any_of(
-        node.step.accesses.begin(), node.step.accesses.end(), [&](const Access& read) {
-            const auto may_mend = [&](Handle handle) {
-                const Node* dep = node_of(handle);
-                return dep && dep->number > culprit.number && !dep->is_released() &&
-                       (!dep->ticket || writes_to(*dep, *read.place) ||
-                        writes_to(*dep, *read.place, mends));
-            };
-            return read.has(reads) && !read.has(provisional) && writes_to(culprit, *read.place) &&
-                   std::none_of(node.deps.begin(), node.deps.end(), may_mend);
-        });
+    return std::any_of(node.step.accesses.begin(), node.step.accesses.end(),
+                       [&](const Access& read) {
+                           // One that only excludes may stand in the tracker for a writer before
+                           // it.
+                           const auto may_mend = [&](Handle handle) {
+                               const Node* dep = node_of(handle);
+                               return dep && dep->number > culprit.number && !dep->is_released() &&
+                                      (!dep->ticket || touches(*dep, *read.place, excludes));
+                           };
+                           return read.has(reads) && !read.has(provisional) &&
+                                  touches(culprit, *read.place, writes) &&
+                                  std::none_of(node.deps.begin(), node.deps.end(), may_mend);
+                       });
 }
 
 void Machine::bury() {

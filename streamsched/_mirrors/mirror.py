@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Final, NoReturn
 
 import numpy as np
 
 from .._arrays import Placeholder
-from .._engine import READ, Future
+from .._engine import FENCE, READ, Future, Step, Work
 from .._errors import DeviceLostError
 from .._memory import View
 from .._runtime import Context, wait_for_all
@@ -69,11 +70,13 @@ class Mirror(Placeholder):
         engine, box = context.engine, window.box if self.nbytes else None
         context.refuse_capture("flush")
         context.refuse_function()
+        ended = []
         if box is not None and engine.fault is None and not context.closed:
-            context.mirrors.write_back(backing, box, context.scope.priority)
-        with context.mirrors.lock:
-            moving = [one.future for one in backing.transfers if _meets(one.box, box)]
-        await wait_for_all(engine, moving)
+            users = Step(Work.JOIN, window.host.accesses(FENCE), after_completion=True)
+            with suppress(DeviceLostError):  # It is raised below, with what it has cost.
+                context.mirrors.flush(backing, box, window.host, context.scope.priority)
+                ended.append(engine.submit("flush", [users], (), context.scope.priority))
+        await wait_for_all(engine, ended)
         with context.mirrors.lock:
             raise_losses(backing, box)
         for access in window.host.accesses(READ):

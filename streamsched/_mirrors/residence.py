@@ -13,7 +13,7 @@ from functools import partial
 from typing import Final
 
 from .._arrays import GUARD, Array
-from .._engine import ABORTED, MENDS, OBSERVE, OVERWRITE, WRITES, Access, Priority
+from .._engine import ABORTED, MENDS, OBSERVE, OVERWRITE, READ, WRITES, Access, Priority
 from .._errors import Error, OutOfMemoryError
 from .._memory import View
 from .._runtime import Context, DeviceState
@@ -71,7 +71,7 @@ class Residence:
             try:
                 for one, other in itertools.combinations(stays, 2):
                     if one.window.backing is not other.window.backing:
-                        _refuse_overlap(one.window, other.window.host)
+                        _refuse_overlap(one.window, other.window.extent)
                 yield
             finally:
                 held, self._stays, self._held = self._held, (), {}
@@ -113,7 +113,7 @@ class Residence:
         gained: list[Access] = []
         for stay in self._stays:
             window = stay.window
-            self._settle(window.host, stay.mode, window.backing)
+            self._settle(window.extent, stay.mode, window.backing)
             if stay.mode == OVERWRITE and not window.is_dense:
                 # No part could be split at its edges, so none may be a blank.
                 for part in window.backing.parts.overlapping(window.box):
@@ -158,8 +158,10 @@ class Residence:
                 self._drop(victim, "evict")
             return victim is not None
 
-    def write_back(self, backing: Backing, box: Box, priority: int) -> None:
+    def flush(self, backing: Backing, box: Box, host: View, priority: int) -> None:
+        """Start writing back a box of an array, whichever mirror of it has the changes."""
         with self.lock, self._uninterrupted():
+            self._settle(host, READ, backing)
             for part in backing.parts.overlapping(box):
                 backing.write_back(part, "flush", priority)
 
@@ -274,7 +276,7 @@ def _size_of(backing: Backing, box: Box) -> int:
 
 
 def _refuse_overlap(window: Window, host: View) -> None:
-    if window.host.overlaps(host):
+    if window.extent.overlaps(host):
         raise ValueError(
             "a task cannot take a mirror and, for the same elements, its host array or another "
             "mirror of that; pass the one mirror for both"

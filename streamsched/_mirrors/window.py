@@ -37,6 +37,11 @@ class Window:
     def is_dense(self) -> bool:
         return math.prod(shape_of(self.box)) == math.prod(self.twin.shape)
 
+    @cached_property
+    def extent(self) -> View:
+        """The host's memory for all of its box, which is what gets moved."""
+        return self.host if self.is_dense else self.backing.host_view(self.box)
+
     def seen_in(self, piece: Piece) -> View:
         packed, twin = piece.array._view, self.twin
         if twin.shape == packed.shape and min(twin.strides, default=1) > 0:

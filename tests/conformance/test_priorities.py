@@ -143,11 +143,11 @@ async def test_strangers_queue_behind_short_kernels_and_not_behind_long_ones(tim
 
 
 async def test_a_kernel_that_has_once_run_long_is_not_taken_for_short():
-    lengths = iter([20e-6] * 50 + [0.1] + [20e-6] * 49 + [0.1] + [20e-6] * 50)
+    lengths = iter([20e-6] * 50 + [0.1] + [20e-6] * 99 + [0.1] + [20e-6] * 50)
     sim = Simulator(cost=CostModel(kernel_duration=lambda *_: next(lengths)))
     async with ss.Scheduler(sim, streams=2, trace=True) as sched:
         kernel = await sched.compile(WORK, "work")
-        for count in (100, 51):
+        for count in (150, 51):
             start = sim.now
             with sim.hold():
                 for _ in range(count):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import linalg
 
 import streamsched as ss
 from streamsched.testing import CostModel, Simulator
@@ -16,19 +17,27 @@ def test_the_quickstart_prints_twice_the_range():
     assert run("quickstart").stdout == f"{2 * np.arange(1 << 20, dtype='float32')}\n"
 
 
-async def test_cholesky_matches_numpy(rig):
-    async with ss.Scheduler(rig.devices[0]) as sched:
-        for n in (1, 32, 150):
+@pytest.mark.parametrize("devices", [1, 2])
+async def test_cholesky_of_four_times_the_memory_matches_scipy(rig, devices):
+    limit = 8 * 192**2 // 4
+    async with ss.Scheduler(rig.devices[:devices], memory_limit=limit) as sched:
+        for n in (1, 150, 192):
             root = np.random.default_rng(n).standard_normal((n, n))
             matrix = root @ root.T + np.eye(n)
             factor = await cholesky.cholesky(sched, matrix)
-            np.testing.assert_allclose(factor, np.linalg.cholesky(matrix), atol=1e-10)
+            np.testing.assert_allclose(factor, linalg.cholesky(matrix, lower=True), atol=1e-10)
+        for device in sched.devices:
+            with sched.on(device):
+                assert limit // 2 < sched.memory_statistics().peak <= limit
         with pytest.raises(ValueError, match="not positive definite"):
-            await cholesky.cholesky(sched, -matrix)
+            await cholesky.cholesky(sched, -matrix[:40, :40])
 
 
 def test_the_cholesky_command_reports_a_small_difference():
-    assert float(run("cholesky", "--size", 70).stdout.split()[-1]) < 1e-10
+    assert (
+        float(run("cholesky", "--size", 70, "--devices", "cpu:0", "cpu:1").stdout.split()[-1])
+        < 1e-10
+    )
 
 
 def diffused(plate, steps):
@@ -78,7 +87,7 @@ async def test_a_file_far_larger_than_the_device_is_converted(rig, tmp_path):
     np.save(tmp_path / "in.npy", data)
     async with ss.Scheduler(rig.devices[0], memory_limit=1 << 20) as sched:
         await out_of_core.compress_file(sched, tmp_path / "in.npy", tmp_path / "out.npy", 1 << 15)
-        assert sched.memory_statistics().peak <= 3 * 4 << 15
+        assert sched.memory_statistics().peak <= 1 << 20
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), compressed(data), rtol=1e-6)
 
 

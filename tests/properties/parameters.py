@@ -31,7 +31,7 @@ def replays(rng, lab, buffers):
     with sched.capture() as graph, sched.on(sched.devices[first.device]):
         operands = [*arrays, *(one.real() for one in fixed)]
         for kind, to, of in tasks:
-            dst, src = operands[to], operands_[of]
+            dst, src = operands[to], operands[of]
             if kind == "add":
                 run("add", dst, scalar)
             elif kind == "mix":

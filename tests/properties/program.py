@@ -28,8 +28,8 @@ class Program:
     #: Rules by name, with their weights.
     RULES = (
         ("submit", 24), ("hold_device", 2), ("hold_host", 1), ("wait", 1), ("replace", 3),
-        ("capture", 1), ("replay", 2), ("replay_with_values", 1), ("pipeline", 0.3), ("settle", 0.3),
-        ("submit_from_threads", 0.7), ("block", 0.5),
+        ("capture", 1), ("replay", 2), ("replay_with_values", 1), ("pipeline", 0.3),
+        ("settle", 0.3), ("submit_from_threads", 0.7), ("block", 0.5),
     )  # fmt: skip
 
     def __init__(self, lab, nbytes=SMALL):

@@ -11,7 +11,6 @@ import pytest
 import streamsched as ss
 from streamsched._mirrors.boxes import BoxIndex, common, without
 
-from . import effects
 from .effects import Effect, Planned
 from .memory import INT, Buffer, Part, _length, _slice, noise
 from .model import PLANNED_BITS, Entry, judge
@@ -83,7 +82,15 @@ class Program:
         self._submit(Effect(lambda: self.sched.to_host(of), lambda: src.data.tobytes(), [src]))
 
     async def on_host(self):
-        self._submit(effects.function(self.rng, self.lab, self.buffers))
+        ((part, _),) = self._slices(self._shape())
+
+        def invert(array):
+            array ^= 0xFF if array.dtype == "u1" else -1
+
+        def submit():
+            return self.sched.run_on_host(invert, part.real())
+
+        self._submit(Effect(submit, lambda: invert(part.data), [part], [part]))
 
     async def allocate(self):
         """An array takes its room from the mirrors."""
@@ -119,17 +126,19 @@ class Program:
 
     async def flush(self):
         await self._settle()
-        for buffer in self.buffers:
-            # Dropped mirrors are written back too, which any task on the host array waits for.
-            for _, mirror in self.mirrors:
-                await mirror.flush()
-            await self._mirror(buffer).flush()
+        for buffer, mirror in self.mirrors:
+            await mirror.flush()
             assert np.array_equal(buffer.real, buffer.data), "wrong bytes on the host"
 
     async def _settle(self):
         self._open_gates()
         for entry in self.entries[self.judged :]:
             await entry.observe()
+            spoils = [
+                one.of(one.buffer.causes) for one in entry.reads if one.buffer.causes is not None
+            ]
+            if any(one.any() for one in spoils):  # The blame may go to an earlier failure there.
+                entry.threats = -1
             judge(entry)
         self.judged = len(self.entries)
 
@@ -171,8 +180,10 @@ class Program:
         try:
             with self.sched.priority(self.rng.choice(("low", "normal", "high"))):
                 self.entries.append(Entry(effect, effect.submit()))
-        except (ValueError, ss.OutOfMemoryError) as error:
-            assert "the same elements" in str(error) or "slices take" in str(error)
+        except ValueError as error:
+            assert "the same elements" in str(error)
+        except ss.OutOfMemoryError:
+            assert self.sched._context.runtime.allocators[0].limit
 
     def _shape(self):
         return [_length(self.rng, size) for size in (4, 64)]
