@@ -56,14 +56,16 @@ class Capture(Collector):
         super().__init__()
         self.tasks: list[Captured] = []
         self.places: dict[Future, int] = {}
-        self.temporaries = Temporaries(context)
+        #: The trackers of the temporaries, once it has finished.
+        self.hidden: set[int] = set()
         #: What each placeholder is planned with.
         self.stand_ins: dict[Parameter | Mirror, Any] = {}
         self._context = context
+        self._temporaries = Temporaries(context)
         self._last_on_stream: dict[int, int] = {}
 
     def empty(self, state: DeviceState, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        return self.temporaries.empty(state, shape, dtype)
+        return self._temporaries.empty(state, shape, dtype)
 
     def record(
         self,
@@ -86,8 +88,10 @@ class Capture(Collector):
         if task.calls:
             task.step.function = task.step.keep = None
         else:
-            task.arguments = self.temporaries.release(tuple(map(_frozen, arguments)))
-            task.kept = self.temporaries.release(task.kept)
+            task.arguments = self._temporaries.release(
+                tuple(map(_frozen, arguments)), len(self.tasks)
+            )
+            task.kept = self._temporaries.release(task.kept, len(self.tasks))
         if scope.stream != ANY_STREAM:
             if scope.stream in self._last_on_stream:
                 places.append(self._last_on_stream[scope.stream])
@@ -99,9 +103,10 @@ class Capture(Collector):
         return future
 
     def finish(self) -> None:
-        """Move the temporaries that share memory with an array that outlives the capture."""
-        for task in self.tasks if self.temporaries.separate() else ():
-            moved = replace(task.arguments, self.temporaries.moved)
+        """Pack the temporaries, and plan again the tasks whose arrays have moved."""
+        self.hidden = self._temporaries.pack()
+        for task in self.tasks if self.hidden else ():
+            moved = replace(task.arguments, Temporaries.moved)
             if any(new is not old for new, old in zip(moved, task.arguments, strict=True)):
                 task.arguments = moved
                 plan = task.plan(stand_ins(task, self.stand_ins), task.scope.in_capture(self))

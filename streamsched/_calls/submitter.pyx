@@ -37,7 +37,7 @@ from streamsched._plan cimport (
 from streamsched._runtime.admission cimport Admission, Scope
 
 from .._arrays import Array, checked_dtype, dlpack
-from .._memory import PIECE
+from .. import _memory
 from .._runtime import futures_of
 from . import downloads, general, uploads
 from .sizes import Sizes
@@ -47,7 +47,7 @@ cnp.import_array()
 cdef int _OVERWRITE = <int>writes | <int>excludes
 #: Moving this much as a task ends takes less time than waking a worker.
 cdef int64_t _SMALL = 32 << 10
-cdef int64_t _PIECE = PIECE
+cdef int64_t _PIECE = _memory.PIECE
 cdef dict _NO_VALUES = {}
 #: Checked dtypes, by the names and classes that stand for them.
 cdef dict _dtypes = {}

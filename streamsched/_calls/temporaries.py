@@ -1,4 +1,9 @@
-"""Lets the arrays that are made and dropped inside a capture share memory."""
+"""Lets the arrays that are made and dropped inside a capture share memory.
+
+Which arrays those are is known only at its end. Until then each new array takes the block of one
+that has been dropped, which keeps the peak low. Then the dropped ones are packed again, by the
+tasks that use them, and away from those that live on.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +11,7 @@ import dataclasses
 import math
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,101 +25,115 @@ from .placeholders import replace
 
 
 @dataclasses.dataclass(eq=False)
-class _Room:
-    """A block that arrays have one after another. They share its tracker, which orders them."""
+class _Tenant:
+    """An array made in the capture. Those of one block share its tracker, which orders them."""
 
     state: DeviceState
+    nbytes: int
     block: Allocation
-    tenant: weakref.ref[Allocation]
-    tenants: int = 1
-    #: Where its earlier tenants go, if the last one outlives the capture.
-    annex: Allocation | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return self.block.tracker.stop - self.block.tracker.start
+    lease: weakref.ref[Allocation]
+    #: The places of the tasks that use it.
+    uses: list[int] = dataclasses.field(default_factory=list)
 
 
 class _Ghost(Array):
     """An array as a captured task holds it, which does not keep it from being dropped."""
 
-    __slots__ = ("room", "turn")
+    __slots__ = ("origin", "tenant")
 
-    room: _Room
-    turn: int
+    tenant: _Tenant
+    origin: int
 
 
 class Temporaries:
-    """The graph keeps this, and with it the memory. Only the capturing task uses it."""
+    """Only the capturing task uses it. The captured tasks' arguments keep the memory."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        #: By their blocks' addresses.
-        self._rooms: dict[int, _Room] = {}
-        self._vacant: list[_Room] = []
+        self._tenants: list[_Tenant] = []
+        #: The newest tenant of each block, by address; and the addresses where that has gone.
+        self._newest: dict[int, _Tenant] = {}
+        self._vacant: list[int] = []
 
     def empty(self, state: DeviceState, shape: Shape, dtype: np.dtype[Any]) -> Array:
         nbytes = math.prod(shape) * dtype.itemsize
-        fitting = (
-            room
-            for room in list(self._vacant)
-            # Another library may still be using what was exported to it.
-            if room.state is state and room.block.serial not in state.allocator.consumers
-            if 0 < nbytes <= room.nbytes
-        )
-        if (room := min(fitting, key=lambda one: one.nbytes, default=None)) is not None:
-            self._vacant.remove(room)
-            room.tenants += 1
+        vacant = [self._newest[address].block for address in self._vacant[:]]
+        block = _best_fit([one for one in vacant if _is_private(one)], state, nbytes)
+        if block is not None:
+            self._vacant.remove(block.address)
         else:
             array = allocate(state, shape, dtype)
-            if array._allocation is None or array._view.device == HOST:
+            if (block := array._allocation) is None or array._view.device == HOST:
                 return array
-            room = _Room(state, array._allocation, weakref.ref(array._allocation))
-            self._rooms[room.block.address] = room
-        lease = room.block.sublet(dtype)
-        # The callback must not hold the room, or the memory would wait for a collection.
-        owner, address = weakref.ref(self), lease.address
-        room.tenant = weakref.ref(lease, lambda _: _vacate(owner(), address))
-        return Array(state, View(address, shape, None, dtype, state.number, lease.tracker), lease)
+        lease = block.sublet(dtype)
+        watch = weakref.ref(lease, partial(_vacate, self._vacant, block.address))
+        self._newest[block.address] = tenant = _Tenant(state, nbytes, block, watch)
+        self._tenants.append(tenant)
+        return Array(
+            state, View(block.address, shape, None, dtype, state.number, block.tracker), lease
+        )
 
-    def release(self, things: Sequence[Any]) -> tuple[Any, ...]:
-        """Return things with ghosts for their temporaries."""
-        return replace(things, self._ghost) if self._rooms else tuple(things)
+    def release(self, things: Sequence[Any], place: int) -> tuple[Any, ...]:
+        """Return what a task takes, with ghosts for the arrays that were made in the capture."""
+        return replace(things, partial(self._ghost, place)) if self._tenants else tuple(things)
 
-    def separate(self) -> bool:
-        """Find other memory for the earlier tenants of survivors. Return whether there are any."""
-        shared = [room for room in self._rooms.values() if room.tenants > 1 and room.tenant()]
-        for room in shared:
-            room.annex = room.state.allocator.allocate(room.nbytes)
-        return bool(shared)
+    def pack(self) -> set[int]:
+        """Give the dropped arrays their places. Return the trackers that only the graph knows."""
+        staying = {
+            one for one in self._newest.values() if one.lease() or not _is_private(one.block)
+        }
+        spare = [one.block for one in self._newest.values() if one not in staying]
+        moving = [one for one in self._tenants if one.uses and one not in staying]
+        #: The blocks that have been taken, each with the last task that uses it.
+        taken: dict[Allocation, int] = {}
+        for tenant in sorted(moving, key=lambda one: (one.uses[0], -one.nbytes)):
+            free = [block for block, last in taken.items() if last < tenant.uses[0]]
+            tenant.block = (
+                _best_fit(free, tenant.state, tenant.nbytes)
+                or _best_fit(
+                    [one for one in spare if one not in taken], tenant.state, tenant.nbytes
+                )
+                or tenant.state.allocator.allocate(tenant.nbytes)
+            )
+            taken[tenant.block] = tenant.uses[-1]
+        self._tenants, self._newest = [], {}
+        return {block.tracker.whole(OBSERVE).tracker for block in taken}
 
-    def moved(self, leaf: Any) -> Any:
-        if not isinstance(leaf, _Ghost) or leaf.turn == leaf.room.tenants:
+    @staticmethod
+    def moved(leaf: Any) -> Any:
+        if not isinstance(leaf, _Ghost) or leaf.origin == leaf.tenant.block.address:
             return leaf
-        view, annex = leaf._view, leaf.room.annex
-        if annex is None:
-            return leaf
-        address = view.address - leaf.room.block.address + annex.address
-        layout = view.shape, view.strides, view.dtype
-        return Array(leaf._state, View(address, *layout, view.device, annex.tracker))
+        view, block = leaf._view, leaf.tenant.block
+        layout = view.shape, view.strides, view.dtype, view.device
+        return Array(
+            leaf._state,
+            View(view.address - leaf.origin + block.address, *layout, block.tracker),
+            block,
+        )
 
-    def hidden(self) -> set[int]:
-        """Return the trackers of the memory that only the graph can reach."""
-        blocks = (room.annex if room.tenant() else room.block for room in self._rooms.values())
-        return {block.tracker.whole(OBSERVE).tracker for block in blocks if block is not None}
-
-    def _ghost(self, leaf: Any) -> Any:
+    def _ghost(self, place: int, leaf: Any) -> Any:
         lease = leaf._allocation if isinstance(leaf, Array) else None
-        room = None if lease is None else self._rooms.get(lease.address)
-        if lease is None or room is None or room.tenant() is not lease:
+        tenant = None if lease is None else self._newest.get(lease.address)
+        if lease is None or tenant is None or tenant.lease() is not lease:
             return leaf
         if self._context.runtime.addresses.find(lease.address):
             return leaf  # Its address is out, so it could not be moved.
+        tenant.uses.append(place)
         ghost = _Ghost(leaf._state, leaf._view)
-        ghost.room, ghost.turn = room, room.tenants
+        ghost.tenant, ghost.origin = tenant, lease.address
         return ghost
 
 
-def _vacate(temporaries: Temporaries | None, address: int) -> None:
-    if temporaries is not None:
-        temporaries._vacant.append(temporaries._rooms[address])
+def _is_private(block: Allocation) -> bool:
+    """Whether only captured tasks have had it. Anyone else may have left something in it."""
+    return not block.tracker.was_used and block.serial not in block.cache.consumers
+
+
+def _best_fit(blocks: list[Allocation], state: DeviceState, nbytes: int) -> Allocation | None:
+    own = (block for block in blocks if block.cache is state.allocator)
+    fitting = [block for block in own if 0 < nbytes <= block.tracker.stop - block.address]
+    return min(fitting, key=lambda block: block.size, default=None)
+
+
+def _vacate(vacant: list[int], address: int, _: object) -> None:
+    vacant.append(address)

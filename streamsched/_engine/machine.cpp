@@ -115,6 +115,7 @@ void Machine::add(Node& node, Ref<Cause> cause) {
         access.place->tracker->precede(node, access.place->region, access.has(excludes), *this);
     }
     for (const Access& access : step.accesses) {
+        access.place->tracker->was_used.store(true, std::memory_order_relaxed);
         access.place->tracker->note(node, access.place->region, access.has(excludes));
     }
     if (step.stream != any_stream && !step.unordered) {

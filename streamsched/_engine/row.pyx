@@ -49,6 +49,10 @@ cdef class Tracker:
     def stop(self):
         return self.native.get().whole().stop
 
+    @property
+    def was_used(self):
+        return self.native.get().was_used()
+
     def whole(self, int mode):
         cdef Ref[Place] place = Ref[Place](new Place(self.native, self.native.get().whole()))
         return new_access(place, mode, None)

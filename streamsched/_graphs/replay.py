@@ -41,8 +41,7 @@ class Replayer:
     def __init__(self, context: Context, capture: Capture, width: int) -> None:
         self._context = context
         self._tasks = tasks = capture.tasks
-        self._temporaries = capture.temporaries
-        self._hidden = capture.temporaries.hidden()
+        self._hidden = capture.hidden
         self._parameters = [one for one in capture.stand_ins if isinstance(one, Parameter)]
         firsts = (task.arguments[0] for task in tasks)
         self._launchers = list(dict.fromkeys(one for one in firsts if isinstance(one, Launcher)))

@@ -47,6 +47,7 @@ cdef extern from "_plan/tracker.h" namespace "streamsched" nogil:
         CTracker(Region) except +
         const Region& whole()
         Ref[CTracker] shadow() except +
+        cbool was_used "was_used.load"()
 
     cppclass Place:
         Ref[CTracker] tracker

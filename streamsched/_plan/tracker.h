@@ -1,6 +1,7 @@
 // Dependencies from the bytes that steps touch.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "_plan/dag.h"
@@ -60,6 +61,8 @@ public:
         return shadow_;
     }
 
+    /// Whether a step has ever named it. Its owner may ask without the lock.
+    std::atomic<bool> was_used{false};
     /// Null unless some bytes are poisoned.
     std::unique_ptr<Poison> poison;
 

@@ -1,8 +1,10 @@
 """Graphs that take new values, share their temporaries and call functions."""
 
 import gc
+import itertools
 import threading
 
+import anyio
 import numpy as np
 import pytest
 
@@ -188,3 +190,28 @@ async def test_a_withdrawn_replay_spoils_no_temporary_for_good(lab, sched):
     sched.replay(graph)
     release.set()
     assert await lab.values(out) == [3] * 4
+
+
+async def test_temporaries_that_are_dropped_together_share_once_the_capture_ends(lab, sched):
+    x = await lab.ints(0, 256)
+    with sched.capture() as graph:
+        chain = [x, *(sched.empty(256, "int32") for _ in range(20)), x]
+        for src, dst in itertools.pairwise(chain):
+            sched.copy(dst, src)
+            lab.add(dst[128:], 1)
+        del chain, src, dst
+    assert sched.memory_statistics().allocated == 3 * 1024
+    sched.replay(graph)
+    assert await lab.values(x[127:129]) == [0, 21]
+
+
+async def test_an_array_that_was_filled_from_outside_the_capture_is_no_temporary(lab, sched):
+    total = await lab.ints()
+    with sched.capture() as graph:
+        constant = sched.empty(4, "int32")
+        await anyio.to_thread.run_sync(sched.fill, constant, 3)
+        lab.assign(total, constant)
+        del constant
+        sched.fill(sched.empty(4, "int32"), 9)
+    sched.replay(graph), sched.replay(graph)
+    assert await lab.values(total) == [3] * 4

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
-from streamsched.testing import Simulator
+from streamsched.testing import CostModel, Simulator
 from tests.rig import until
 from tests.support import require_module
 
@@ -182,3 +182,22 @@ async def test_bad_bodies_are_refused_and_the_server_goes_on(serve):
         ]:
             assert (await service.ask("POST /predict", body))[0] == status
         await service.check_prediction(np.ones((4096, server.FEATURES), "float32"))
+
+
+async def test_a_prediction_passes_a_job_that_was_there_first(serve):
+    sim = Simulator(cost=CostModel(upload_bandwidth=1e6))
+    rows = np.random.default_rng(0).standard_normal((4096, server.FEATURES), "float32")
+    async with serve(sim) as service, anyio.create_task_group() as clients:
+        service.sched.trace.start()
+        with sim.hold():
+            assert await service.ask("POST /jobs", rows.tobytes()) == (200, {"job": 1})
+            assert await service.ask("GET /jobs/1") == (200, {"labels": None})
+            before = service.sched.statistics().submitted
+            clients.start_soon(service.check_prediction, features(0))
+            await until(lambda: service.sched.statistics().submitted == before + 3)
+        await service.settle()
+        uploads = [span.priority for span in service.sched.trace.spans if span.name == "to_device"]
+        assert (len(uploads), uploads.index("high") <= 2) == (65, True)
+        expected = (await service.ask("POST /predict", rows.tobytes()))[1]["labels"]
+        assert await service.ask("GET /jobs/1") == (200, {"labels": expected})
+        assert (await service.ask("GET /jobs/1"))[0] == 404
