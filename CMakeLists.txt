@@ -49,7 +49,7 @@ file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${package}/_*
 
 # pip gives each install a new folder, so adding an extra would otherwise compile everything again.
 if(SKBUILD AND SKBUILD_STATE STREQUAL "editable")
-  file(GLOB_RECURSE inputs ${package}/*.cpp ${package}/*.h ${package}/*.pyx ${package}/*.pxd)
+  file(GLOB_RECURSE inputs ${package}/*.cpp ${package}/*.h ${package}/*.pyx ${package}/*.px[di])
   set(fresh ON)
   foreach(module ${modules})
     string(REPLACE ".pyx" ".${Python_SOABI}.so" built ${PROJECT_SOURCE_DIR}/${module})

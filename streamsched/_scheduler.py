@@ -35,6 +35,7 @@ from ._calls import (
     Capture,
     Kernel,
     Module,
+    Specialised,
     Submitter,
     compile_module,
     general,
@@ -61,6 +62,7 @@ from ._runtime import (
     wait_for_room,
 )
 from ._trace import Trace
+from ._triton import adopt
 
 T = TypeVar("T")
 
@@ -416,6 +418,10 @@ class Scheduler(Submitter):
                 if self._context is None:
                     self._attach(self._new_context())
         return self._context
+
+    def _adopt(self, kernel: object) -> Specialised:
+        """`launch` calls this once for anything but a `Kernel`."""
+        return adopt(self._open(), kernel)
 
     def _new_context(self) -> Context:
         if self._closed:

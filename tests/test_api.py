@@ -16,7 +16,7 @@ PUBLIC_MODULES = ("streamsched", "streamsched.testing", "streamsched.interop", "
 
 #: A package imports only those before it, and the features import none of each other.
 LAYERS = ("_plan", "_backends", "_engine", "_memory", "_runtime", "_arrays", "_calls")
-FEATURES = ("_graphs", "_pipeline", "_trace")
+FEATURES = ("_graphs", "_pipeline", "_trace", "_triton")
 VENDORS = ("cuda", "hip", "rocm")
 LOOPS = ("anyio", "asyncio", "trio")
 #: What a package may not import from outside, if not just the vendors' bindings.
@@ -127,7 +127,7 @@ def test_importing_loads_no_driver_and_the_pytest_plugin_next_to_nothing():
     import streamsched._pytest_plugin
     print("numpy" in sys.modules)
     from streamsched import *
-    print([name for name in ("cuda", "hip", "rocm", "torch") if name in sys.modules])
+    print([name for name in ("cuda", "hip", "rocm", "torch", "triton") if name in sys.modules])
     """
     assert run_python(code) == "False\n[]\n"
 

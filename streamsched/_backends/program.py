@@ -55,6 +55,8 @@ class Parameter:
     members: tuple[Member, ...] = field(default=(), compare=False)
     #: For a pointer to pointers: one of those.
     entry: Parameter | None = field(default=None, compare=False)
+    #: What errors call it, if not by its place and its spelling.
+    label: str | None = None
 
 
 class Global(NamedTuple):

@@ -1,12 +1,16 @@
 """Turns a launch, a copy or a function into steps."""
 
-from . import downloads, general, uploads, values
+from . import downloads, general, sizes, uploads, values
 from .binder import Launcher, overwrite, read
-from .containers import Spot, transform
+from .containers import Spot, transform, unmarked
+from .globals import Uses
 from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module
-from .operands import copyable, operand
+from .operands import Arguments, copyable, operand
+from .parameters import Address
+from .recipes import not_a_kernel
+from .refusals import not_an_array
 from .submission import Capture, Captured, submit
-from .submitter import Recording, Submitter
+from .submitter import DIVISIBLE, ONE, UNSIGNED, WIDE, Recording, Repeat, Specialised, Submitter, traits
 
 __all__ = [
     "Capture",
@@ -30,4 +34,18 @@ __all__ = [
     "transform",
     "uploads",
     "values",
+    "sizes",
+    "unmarked",
+    "Uses",
+    "Arguments",
+    "Address",
+    "not_a_kernel",
+    "not_an_array",
+    "DIVISIBLE",
+    "ONE",
+    "UNSIGNED",
+    "WIDE",
+    "Repeat",
+    "Specialised",
+    "traits",
 ]

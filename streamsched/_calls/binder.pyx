@@ -146,7 +146,7 @@ cdef class _Rule:
 
     def __init__(self, int place, parameter):
         self.parameter = parameter
-        self.label = f"argument {place + 1} ({parameter.spelling})"
+        self.label = parameter.label or f"argument {place + 1} ({parameter.spelling})"
         self.offset, self.size = parameter.offset, parameter.size
         self.code = ord(parameters.usual_code(parameter) or "\0")
         self.mode = parameters.mode_of(parameter)

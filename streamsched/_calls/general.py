@@ -35,7 +35,9 @@ def launch(
     uses: Any,
     after: Any,
     name: Any,
+    defer: Callable[[Step], Step] | None = None,
 ) -> Task[None]:
+    """`defer` replaces the planned step, for a kernel that no driver can launch yet."""
     name, earlier = name_of(name, launcher.name), futures_of(context, after)
     indirect = Indirect(context, scope, launcher.name, launcher.slots, args, uses)
     step, operands = launcher.step(tuple(indirect.args), sizes, indirect.home)
@@ -44,6 +46,7 @@ def launch(
         for command in step.commands:
             assert isinstance(command, Launch)
             command.touches = tuple(_touches(step.accesses))
+    step = step if defer is None else defer(step)
     arrays = launcher, *args, *indirect.kept
     return submit(context, scope, name, [step], earlier, operands + indirect.operands, arrays)
 

@@ -1,12 +1,13 @@
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar, overload, type_check_only
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar, final, overload, type_check_only
 
 from _typeshed import DataclassInstance
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
 from .._arrays import Array, DType
-from .._runtime import After, Context, Task
+from .._runtime import After, Context, DeviceState, Task
+from .binder import Launcher
 from .kernel import Kernel
 
 _Shape: TypeAlias = int | Sequence[int]
@@ -17,6 +18,44 @@ _Dataclass = TypeVar("_Dataclass", bound=DataclassInstance)
 @type_check_only
 class _Tensor(Protocol):
     def data_ptr(self) -> int: ...
+
+@type_check_only
+class _TritonKernel(Protocol):
+    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any: ...
+
+DIVISIBLE: int
+ONE: int
+WIDE: int
+UNSIGNED: int
+
+def traits(value: object) -> int: ...
+
+@final
+class Repeat:
+    def __init__(
+        self,
+        launcher: Launcher,
+        block: int,
+        shared_memory: int,
+        picks: tuple[int, ...],
+        rest: tuple[Any, ...],
+        implied: dict[str, Any],
+        keep: object,
+    ) -> None: ...
+
+@disjoint_base
+class Specialised:
+    def __init__(
+        self,
+        names: Sequence[str],
+        free: Iterable[str],
+        by_identity: tuple[type, ...],
+        watched: list[tuple[dict[str, Any], str, Any]],
+        completes: bool,
+    ) -> None: ...
+    def remember(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], state: DeviceState, repeat: Repeat
+    ) -> None: ...
 
 @disjoint_base
 class Recording:
@@ -29,18 +68,22 @@ class Submitter:
     def _attach(self, context: Context) -> None: ...
     def launch(
         self,
-        kernel: Kernel,
+        kernel: Kernel | _TritonKernel,
         *args: Any,
-        grid: _Shape,
-        block: _Shape,
+        grid: _Shape | Callable[[dict[str, Any]], _Shape],
+        block: _Shape | None = None,
         shared_memory: int = 0,
         cooperative: bool = False,
         cluster: _Shape | None = None,
+        kwargs: Mapping[str, Any] | None = None,
         uses: Any = None,
         after: After = None,
         name: str | None = None,
     ) -> Task[None]:
-        """Run a kernel on the device of its arrays. `grid` counts blocks, and `block` threads."""
+        """Run a kernel on the device of its arrays. `grid` counts blocks, and `block` threads.
+
+        A Triton kernel takes no `block`, and has its `constexpr`s and options in `kwargs`.
+        """
 
     def copy(
         self,

@@ -6,7 +6,9 @@ Anything else goes to the function of the same name in `general`, or to `uploads
 does every error.
 """
 
+cimport cython
 cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from streamsched._arrays.base cimport ArrayBase, packed_array
 from streamsched._backends.native cimport CCopy, CFill, host_memory
-from streamsched._calls.binder cimport KernelBase, Launcher, Loan, pack
+from streamsched._calls.binder cimport Declared, KernelBase, Launcher, Loan, pack
 from streamsched._engine.core cimport CStep, Blockers
 from streamsched._engine.future cimport Future, Payload
 from streamsched._engine.row cimport Row, Tracker, new_access
@@ -32,7 +34,7 @@ from streamsched._plan cimport (
     reads,
     writes,
 )
-from streamsched._runtime.admission cimport Admission, Scope
+from streamsched._runtime.admission cimport Admission, DeviceState, Scope
 
 from .._arrays import Array, checked_dtype, dlpack
 from .._runtime import futures_of
@@ -46,6 +48,8 @@ cdef int _OVERWRITE = <int>writes | <int>excludes
 cdef int64_t _SMALL = 32 << 10
 #: Checked dtypes, by the names and classes that stand for them.
 cdef dict _dtypes = {}
+
+include "specialised.pxi"
 
 
 cdef class Recording:
@@ -69,6 +73,8 @@ cdef class Submitter:
     cdef bint _copies_pageable
     #: Where a device's memory is the host's: tells a NumPy array that is an export of ours.
     cdef object _tracker_at
+    #: What `_adopt` has made of other libraries' functions, by their addresses. Each keeps its own.
+    cdef dict _adopted
 
     def _attach(self, Admission context not None):
         runtime = context.runtime
@@ -76,23 +82,41 @@ cdef class Submitter:
         self._host, self._copies_pageable = runtime.address_tracker, runtime.backend.copies_pageable
         if runtime.backend.dlpack_type == dlpack.CPU:
             self._tracker_at = runtime.addresses.tracker_at
-        self._context = context
+        self._adopted, self._context = {}, context
 
     def launch(
-        self, kernel, *args, grid, block, shared_memory=0, cooperative=False, cluster=None,
-        uses=None, after=None, name=None,
+        self, kernel, *args, grid, block=None, shared_memory=0, cooperative=False, cluster=None,
+        kwargs=None, uses=None, after=None, name=None,
     ):
-        """Run a kernel on the device of its arrays. `grid` counts blocks, and `block` threads."""
+        """Run a kernel on the device of its arrays. `grid` counts blocks, and `block` threads.
+
+        A Triton kernel takes no `block`, and has its `constexpr`s and options in `kwargs`.
+        """
         cdef Admission context = _opened(self)
         cdef Scope scope = context.admit()
         cdef CStep step
-        if not isinstance(kernel, KernelBase):
-            raise TypeError(f"launch takes a Kernel from compile, not {type(kernel).__name__}")
-        cdef Launcher launcher = (<KernelBase>kernel)._launcher
-        if launcher is None or launcher.context is not context:
-            raise ValueError(f"{kernel.name} belongs to another scheduler; compile it again")
-        cdef Payload payload = None
+        cdef Launcher launcher
+        cdef Specialised function
+        cdef Repeat repeat = None
         cdef bint usual = uses is None and cooperative is False and cluster is None
+        if isinstance(kernel, KernelBase):
+            launcher = _launcher_of(context, kernel, block, kwargs)
+        else:
+            function = _adopted(self, kernel)
+            keywords = {} if kwargs is None else kwargs
+            if usual and block is None and shared_memory == 0 and type(keywords) is dict:
+                if function._completes:
+                    keywords = function.complete(args, keywords, scope.state)
+                if keywords is not None:
+                    repeat = function.find(args, keywords, scope.state)
+            if repeat is None:
+                sizes = Sizes(grid, block, shared_memory, cooperative, cluster)
+                return function.launch(scope, args, kwargs, sizes, uses, after, name)
+            if callable(grid):
+                grid = function.call_grid(grid, repeat, args, keywords)
+            launcher, block, shared_memory = repeat.launcher, repeat.block, repeat.shared_memory
+            args = repeat.arguments(args, keywords)
+        cdef Payload payload = None
         if usual and _is_plain(context, scope, name) and context.engine.driver.is_native:
             payload = launcher.bind(args, grid, block, shared_memory, scope.state, step, False)
         if payload is None:
@@ -212,6 +236,23 @@ cdef class Submitter:
 
 cdef inline Admission _opened(Submitter submitter):
     return submitter._open() if submitter._context is None else submitter._context
+
+
+cdef inline Launcher _launcher_of(Admission context, KernelBase kernel, block, kwargs):
+    if kernel._launcher is None or kernel._launcher.context is not context:
+        raise ValueError(f"{kernel.name} belongs to another scheduler; compile it again")
+    if block is None:
+        raise TypeError(f"{kernel.name}: launch needs block=, the threads in each block")
+    if kwargs is not None:
+        raise TypeError(f"{kernel.name}: only a Triton kernel takes kwargs=")
+    return kernel._launcher
+
+
+cdef inline Specialised _adopted(Submitter submitter, object kernel):
+    key = <size_t><void*>kernel
+    return submitter._adopted.get(key) or submitter._adopted.setdefault(
+        key, submitter._adopt(kernel)
+    )
 
 
 cdef inline bint _is_plain(Admission context, Scope scope, object name) except -1:

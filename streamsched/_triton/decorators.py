@@ -1,0 +1,108 @@
+"""`@triton.autotune` and `@triton.heuristics`: the keywords that they add to a launch."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+from triton.runtime.autotuner import Autotuner, Heuristics
+
+from .._arrays import Array
+from .._calls import not_a_kernel, unmarked
+from .._runtime import DeviceState
+from .compiler import jit_function
+from .tensor import Tensor
+
+
+class Choice:
+    """The configurations that are left for one value of a tuner's key. Its lock guards tuning."""
+
+    def __init__(self, tuner: Any, configs: list[Any]) -> None:
+        self._tuner = tuner
+        self.configs = configs
+        self.tuning = threading.Lock()
+
+    def settle(self, config: Any) -> None:
+        self.configs = [config]
+        self._tuner.best_config = config
+
+
+class Decorators:
+    """Those around one function, with what has been tuned on one scheduler."""
+
+    def __init__(self, kernel: Any) -> None:
+        self._layers = []
+        while isinstance(kernel, Autotuner | Heuristics):
+            self._layers.append(kernel)
+            kernel = kernel.fn
+        self.fn = jit_function(kernel)
+        if self.fn is None or self.fn.is_gluon():
+            raise not_a_kernel(kernel)
+        tuners = [layer for layer in self._layers if isinstance(layer, Autotuner)]
+        if len(tuners) > 1:
+            raise TypeError(f"{self.fn.__name__} has two @triton.autotune decorators; merge them")
+        if kernel.pre_run_hooks or any(one.pre_hook for tuner in tuners for one in tuner.configs):
+            raise TypeError(
+                f"{self.fn.__name__} has a hook that must run before each launch, on tensors; "
+                f"remove it, and submit its work first, as with sched.fill"
+            )
+        #: The parameters whose values select a configuration.
+        self.keys: list[str] = [key for tuner in tuners for key in tuner.keys]
+        self.has_heuristics = len(tuners) < len(self._layers)
+        self._choices: dict[Hashable, Choice] = {}
+
+    def expand(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], state: DeviceState
+    ) -> tuple[list[tuple[Any, dict[str, Any]]], Choice | None]:
+        """Return each configuration that may be the one, with all the keywords for it."""
+        found: list[tuple[Any, dict[str, Any]]] = [(None, kwargs.copy())]
+        choice = None
+        positional = dict(zip(self.fn.arg_names, map(_shown, args), strict=False))
+        for layer in self._layers:
+            if isinstance(layer, Heuristics):
+                for _, keywords in found:
+                    named = positional | {key: _shown(value) for key, value in keywords.items()}
+                    for name, heuristic in layer.values.items():
+                        named[name] = heuristic(named)
+                        keywords[name] = Tensor.unwrapped(named[name])
+            else:
+                ((_, keywords),) = found
+                choice = self._choice(layer, positional, keywords, state)
+                found = [(config, self._with(config, keywords)) for config in choice.configs]
+        return found, choice
+
+    def _choice(
+        self, tuner: Any, positional: dict[str, Any], kwargs: dict[str, Any], state: DeviceState
+    ) -> Choice:
+        keywords = {key: _shown(value) for key, value in kwargs.items()}
+        named = positional | keywords
+        arrays = {name: one.array for name, one in named.items() if type(one) is Tensor}
+        values = [arrays[key].shape if key in arrays else named.get(key) for key in tuner.keys]
+        home = next(iter(arrays.values()))._state if arrays else state
+        key = home, *values, *[array.dtype for array in arrays.values()]
+        if (choice := self._choices.get(key)) is None:
+            configs = tuner.configs
+            if len(configs) > 1:
+                pruner = copy.copy(tuner)  # It reads the arguments from itself.
+                pruner.nargs = positional
+                configs = pruner.prune_configs(keywords)
+            choice = self._choices.setdefault(key, Choice(tuner, list(configs)))
+            if len(configs) == 1:
+                choice.settle(configs[0])
+        return choice
+
+    def _with(self, config: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+        added: dict[str, Any] = config.all_kwargs()
+        if twice := kwargs.keys() & added.keys():
+            names = ", ".join(sorted(twice))
+            raise TypeError(f"{self.fn.__name__}: @triton.autotune sets {names}, so kwargs= cannot")
+        return kwargs | added
+
+
+def _shown(value: Any) -> Any:
+    if type(value) is int:
+        return value
+    bare = unmarked(value)[0]
+    return Tensor(bare, value) if isinstance(bare, Array) else bare

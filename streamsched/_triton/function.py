@@ -1,0 +1,147 @@
+"""A Triton function on one scheduler: from a call of `launch` to the path that every kernel takes.
+
+A launch that repeats an earlier one does not come here, but is found in `_calls/specialised.pxi`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any, Final
+
+import numpy as np
+import triton.language as tl
+
+from .._arrays import Array, allocate
+from .._backends import GPU_BACKENDS
+from .._calls import Arguments, Repeat, Specialised, general, overwrite, sizes, unmarked
+from .._engine import WRITES
+from .._runtime import Context, DeviceState, Scope, Task
+from .compiler import OPTIONS, JITCallable
+from .decorators import Decorators
+from .deferred import Candidate, Deferred, usable
+from .signature import Call
+from .source import Source
+from .variant import Variant
+
+_INTERPRETED: Final = ("cpu", "sim")
+_BY_IDENTITY: Final = (tl.dtype, JITCallable)
+_COOPERATIVE: Final = "launch_cooperative_grid"
+
+
+class TritonFunction(Specialised):
+    """Any thread may use it. It takes no lock: each change to its tables is atomic."""
+
+    def __init__(self, context: Context, kernel: object) -> None:
+        self._context, self._kernel = context, kernel
+        self._decorators = decorators = Decorators(kernel)
+        self._fn = fn = decorators.fn
+        if (device := context.states[0].device).backend not in (*GPU_BACKENDS, *_INTERPRETED):
+            raise TypeError(f"{fn.__name__}: {device} cannot run Triton kernels")
+        self._source = Source(fn)
+        self._variants: dict[Hashable, Variant] = {}
+        free = {one.name for one in fn.params if not one.is_constexpr} - {*OPTIONS, *decorators.keys}
+        watched = self._source.bindings
+        super().__init__(fn.arg_names, free, _BY_IDENTITY, watched, decorators.has_heuristics)
+
+    def complete(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], state: DeviceState
+    ) -> dict[str, Any] | None:
+        """Add the decorators' keywords, unless they are yet to be tuned."""
+        found, _ = self._decorators.expand(args, kwargs, state)
+        return found[0][1] if len(found) == 1 else None
+
+    def launch(
+        self,
+        scope: Scope,
+        args: tuple[Any, ...],
+        kwargs: Any,
+        given: sizes.Sizes,
+        uses: Any,
+        after: Any,
+        name: Any,
+    ) -> Task[None]:
+        context = self._context
+        kwargs = self._keywords(kwargs, given)
+        self._source.check()
+        used = Arguments(context, self._fn.__name__, uses)
+        found, choice = self._decorators.expand(args, kwargs, scope.state)
+        calls = [Call(self._fn, args, keywords) for _, keywords in found]
+        candidates = [
+            self._candidate(call, config, given.grid, used.state(scope))
+            for call, (config, _) in zip(calls, found, strict=True)
+        ]
+        first, capturing = candidates[0], scope.capture is not None
+        if capturing and not first.variant.is_interpreted:
+            # A graph is built when its block ends, so there is no later, and no data to tune on.
+            first = next(usable(candidates))
+        elif first.variant.is_interpreted or len(candidates) > 1 or not first.variant.launcher:
+            # What it reaches through `uses` could not be swapped for copies.
+            tunes = not any(one.mode & WRITES for one in used.operands)
+            deferred = Deferred(candidates, choice if tunes else None, capturing)
+            values, shape = (*first.values, None, None), sizes.Sizes(1, 1)
+            draft, defer = deferred.draft, deferred.replace
+            return general.launch(context, scope, draft, values, shape, uses, after, name, defer)
+        variant = first.variant
+        values, shape = variant.complete(first.values, first.grid, partial(_scratch, variant.state))
+        task = general.launch(context, scope, variant.build(), values, shape, uses, after, name)
+        if len(candidates) == 1 and uses is None:
+            looked_up = found[0][1] if self._decorators.has_heuristics else kwargs
+            self._note(variant, calls[0], args, looked_up, scope.state)
+        return task
+
+    def _keywords(self, kwargs: Any, given: sizes.Sizes) -> dict[str, Any]:
+        name = self._fn.__name__
+        if kwargs is not None and not isinstance(kwargs, Mapping):
+            raise TypeError(f"{name}: kwargs= takes a mapping, not {type(kwargs).__name__}")
+        if given.block is not None or given.cluster is not None or given.shared_memory:
+            raise TypeError(
+                f"{name}: Triton chooses block=, cluster= and shared_memory=; "
+                f"steer it with num_warps, num_ctas and num_stages in kwargs="
+            )
+        if not isinstance(given.cooperative, bool | np.bool_):
+            kind = type(given.cooperative).__name__
+            raise TypeError(f"{name}: cooperative takes a bool, not {kind}")
+        return {**(kwargs or {}), **({_COOPERATIVE: True} if given.cooperative else {})}
+
+    def _candidate(self, call: Call, config: Any, grid: Any, default: DeviceState) -> Candidate:
+        arrays = (one for one, _ in map(unmarked, call.values) if isinstance(one, Array))
+        ours = (array._state for array in arrays if array._state.context is self._context)
+        key = (state := next(ours, default)), call.signature.key()
+        if (variant := self._variants.get(key)) is None:
+            variant = self._variants.setdefault(key, Variant(state, self._source, call.signature))
+        if variant.is_interpreted and call.signature.options.get(_COOPERATIVE):
+            raise ValueError(
+                f"{variant.name}: Triton's interpreter runs one program after another, so this "
+                f"device cannot launch it with cooperative=True"
+            )
+        grid = variant.checked_grid(grid(call.meta) if callable(grid) else grid)
+        return Candidate(variant, call.values, grid, config)
+
+    def _note(
+        self,
+        variant: Variant,
+        call: Call,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        state: DeviceState,
+    ) -> None:
+        """Let the next such launch go straight to the binder, if it needs nothing more."""
+        compiled, slots = variant.compiled, call.signature.slots
+        assert compiled is not None
+        nested = any(isinstance(kind, tuple) for kind in call.signature.types.values())
+        if nested or compiled.scratch or compiled.cooperative or compiled.blocks > 1:
+            return
+        names = [*self._fn.arg_names[: len(args)], *kwargs]
+        implied = {name: value for name, value in call.meta.items() if name not in names}
+        order = [*names, *implied, None]
+        picks = tuple(map(order.index, [*(slot.name for slot in slots), None, None]))
+        shape, rest = (compiled.threads, compiled.shared_memory), (*implied.values(), None)
+        keep = [value for value in call.meta.values() if isinstance(value, _BY_IDENTITY)]
+        self.remember(
+            args, kwargs, state, Repeat(variant.build(), *shape, picks, rest, implied, keep)
+        )
+
+
+def _scratch(state: DeviceState, nbytes: int) -> Any:
+    return overwrite(allocate(state, (nbytes,), np.dtype(np.uint8)))

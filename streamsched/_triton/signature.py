@@ -1,0 +1,188 @@
+"""What a kernel is compiled for: its arguments' types, and all that Triton would assume of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+import triton.language as tl
+
+from .._arrays import Array, checked_dtype, tensors
+from .._backends import Parameter
+from .._calls import DIVISIBLE, ONE, UNSIGNED, WIDE, not_an_array, overwrite, read, traits, unmarked
+from .._engine import READ
+from .compiler import OPTIONS, JITCallable
+
+#: A parameter's place, then the place in each tuple on the way to a value.
+Path = tuple[int, ...]
+
+#: NumPy's names for Triton's types.
+DTYPES: Final = {
+    "u1": "bool",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "fp8e4nv": "float8_e4m3fn",
+    "fp8e4b8": "float8_e4m3fnuz",
+    "fp8e5": "float8_e5m2",
+    "fp8e5b16": "float8_e5m2fnuz",
+}
+_TYPES: Final = {dtype: name for name, dtype in DTYPES.items()}
+_POINTER_SIZE: Final = 8
+#: Triton adds two pointers to every kernel: to its scratch memory, and to its profiler's.
+_HIDDEN: Final = ("the scratch memory", "the profiler's memory")
+
+
+class Slot(NamedTuple):
+    """A value that is passed at run time."""
+
+    path: Path
+    #: That of its parameter.
+    name: str
+    #: Triton's, such as `i32` or `*fp16`.
+    type: str
+    #: Triton's letters: `D` if it divides by 16, and `S` for an array that 32 bits can span.
+    hints: str
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.type.startswith("*")
+
+
+@dataclass
+class Signature:
+    #: By parameter. A tuple has a tuple of types.
+    types: dict[str, Any] = field(default_factory=dict)
+    constants: dict[Path, Any] = field(default_factory=dict)
+    slots: list[Slot] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def key(self) -> Hashable:
+        constants = tuple((path, _frozen(value)) for path, value in self.constants.items())
+        return repr(self.types), constants, tuple(self.slots), repr(sorted(self.options.items()))
+
+    def parameters(self, written: Collection[str]) -> tuple[Parameter, ...]:
+        """Describe the slots and the hidden pointers, each at its natural alignment."""
+        found, end = [], 0
+        for slot in self.slots:
+            dtype = DTYPES[slot.type.removeprefix("*k").removeprefix("*")]
+            width = 1 if dtype == "bool" else _width(dtype)
+            size = _POINTER_SIZE if slot.is_pointer else width
+            offset = end + -end % size
+            end = offset + size
+            label = f"argument {slot.name}" + "".join(f"[{place}]" for place in slot.path[1:])
+            if slot.is_pointer:
+                facts = slot.name not in written, width, 16 if "D" in slot.hints else width
+                found.append(Parameter("pointer", dtype, offset, size, dtype, *facts, label=label))
+            else:
+                found.append(Parameter("scalar", dtype, offset, size, dtype, label=label))
+        end += -end % _POINTER_SIZE
+        for place, label in enumerate(_HIDDEN):
+            offset = end + place * _POINTER_SIZE
+            found.append(Parameter("pointer", "void*", offset, _POINTER_SIZE, label=label))
+        return tuple(found)
+
+
+class Call:
+    """One set of arguments for a `@triton.jit` function, sorted into constants and values."""
+
+    def __init__(self, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._name = fn.__name__
+        self.signature = Signature()
+        #: One for each slot, with its mark.
+        self.values: list[Any] = []
+        self.signature.options = {key: _plain(kwargs[key]) for key in kwargs if key in OPTIONS}
+        named = {key: kwargs[key] for key in kwargs if key in fn.arg_names or key not in OPTIONS}
+        try:
+            bound = fn.signature.bind(*args, **named)
+        except TypeError as error:
+            raise TypeError(f"{self._name}({', '.join(fn.arg_names)}): {error}") from None
+        bound.apply_defaults()
+        #: What a grid's function gets.
+        self.meta = kwargs | {name: unmarked(value)[0] for name, value in bound.arguments.items()}
+        for parameter in fn.params:
+            value, path = bound.arguments[parameter.name], (parameter.num,)
+            self.signature.types[parameter.name] = self._add(parameter, path, value, None)
+
+    def _add(self, parameter: Any, path: Path, value: Any, mode: int | None) -> Any:
+        value, mode = unmarked(value, mode)
+        value, annotation = _plain(value), parameter.annotation_type
+        label = f"{self._name}: argument {parameter.name}"
+        if parameter.is_constexpr:
+            if isinstance(value, Array | np.ndarray):
+                raise TypeError(f"{label} is a constexpr, and got an array")
+            return self._add_constant(path, value)
+        if isinstance(value, tuple):
+            items = [self._add(parameter, (*path, at), one, mode) for at, one in enumerate(value)]
+            return getattr(value, "_make", tuple)(items)
+        known = max(traits(value), 0)
+        if isinstance(value, Array | np.ndarray) or tensors.is_on_host(value):
+            kind = "*" + "k" * parameter.is_const + _element_type(value, label)
+            hints = "S" * (isinstance(value, Array) and not known & WIDE)
+            value = value if mode is None else read(value) if mode == READ else overwrite(value)
+        elif isinstance(value, int | float):
+            if known & ONE and not annotation and not parameter.do_not_specialize:
+                return self._add_constant(path, value)
+            kind, hints = _number_type(value, known), ""
+        elif value is None and annotation.startswith("*"):
+            kind, hints = annotation, ""
+        elif value is None or isinstance(value, str | tl.constexpr | tl.dtype | JITCallable):
+            return self._add_constant(path, value)
+        else:
+            raise _unfit(label, value)
+        kind = annotation or kind
+        if kind.removeprefix("*k").removeprefix("*") not in DTYPES:
+            raise TypeError(f"{label} has the type {kind}, for which NumPy has no dtype")
+        vague = parameter.do_not_specialize or parameter.do_not_specialize_on_alignment
+        if known & DIVISIBLE and not vague and kind[0] in "*iu" and kind != "u1":
+            hints = "D" + hints
+        self.signature.slots.append(Slot(path, parameter.name, kind, hints))
+        self.values.append(value)
+        return kind
+
+    def _add_constant(self, path: Path, value: Any) -> str:
+        self.signature.constants[path] = value.value if isinstance(value, tl.constexpr) else value
+        return "constexpr"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.shape):
+        return value.item()
+    return value
+
+
+def _width(dtype: str) -> int:
+    return int(dtype.partition("_")[0].lstrip("bfloatuin")) // 8
+
+
+def _element_type(array: Any, label: str) -> str:
+    dtype = checked_dtype(array.dtype)
+    if dtype.name not in _TYPES:
+        raise TypeError(f"{label} got a {dtype} array, for which Triton has no type; pass a view")
+    return _TYPES[dtype.name]
+
+
+def _number_type(value: float, known: int) -> str:
+    if isinstance(value, bool | float):
+        return "u1" if isinstance(value, bool) else "fp32"
+    return "u64" if known & UNSIGNED else "i64" if known & WIDE else "i32"
+
+
+def _unfit(label: str, value: object) -> TypeError:
+    kind = type(value).__name__
+    if kind == "TensorDescriptor":
+        fix = "pass its array, and call tl.make_tensor_descriptor in the kernel"
+        return TypeError(f"{label} is a TensorDescriptor; {fix}")
+    if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
+        return not_an_array(label, value)
+    return TypeError(f"{label} takes an array, a number, None or a tuple of them, not {kind}")
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, tuple):
+        return type(value), tuple(map(_frozen, value))
+    # Hashing a function would parse it, and its text is only its name.
+    return id(value) if isinstance(value, JITCallable) else (type(value), repr(value))
