@@ -56,6 +56,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "not_on(*backends): run on all but these")
     config.addinivalue_line("markers", "one_loop: the event loop makes no difference")
     os.environ["STREAMSCHED_CACHE_DIR"] = str(standin.cache_folder() / "kernels")
+    os.environ["TRITON_CACHE_DIR"] = str(standin.cache_folder() / "triton")
     os.environ.pop("STREAMSCHED_DEVICE", None)
     standin.watch_compilers()
     config.stash[_CHOSEN] = _choose(config)

@@ -38,6 +38,7 @@ def bench(*words, **options):
 def test_every_row_is_measured_over_the_stand_in_and_says_so():
     require_module("cuda.core")
     require_module("torch")
+    require_module("triton")
     opencl.device()
     report, rows = bench(over="cuda")
     assert (report["device"], report["stand_in"]) == ("cuda:0", True)
@@ -61,6 +62,7 @@ def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
     assert list(rows) == NAMES
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
     assert "stand-in" in rows.pop("launch-2us")["skipped"]
+    assert all("interpreted" in rows.pop(f"launch-{one}")["skipped"] for one in ("triton", "tuned"))
     assert "torch, is not installed" in rows.pop("model")["skipped"]
     assert "pip install pyopencl" in rows.pop("stencil")["skipped"]
     for name, row in rows.items():

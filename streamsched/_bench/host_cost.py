@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Array
+from .._backends import GPU_BACKENDS
 from .._calls import Kernel, read
 from .._scheduler import Scheduler
 from .bench import Bench
@@ -55,6 +57,20 @@ class _Ours:
             first = turn % 8 * 32
             last = first + 32
             sched.launch(saxpy, 2.0, x[first:last], y[first:last], 32, grid=1, block=32)
+
+    def triton(self, count: int) -> None:
+        from .triton_kernels import saxpy
+
+        sched, x, y = self.sched, self.x, self.y
+        for _ in range(count):
+            sched.launch(saxpy, 2.0, x, y, _N, grid=(1,), kwargs={"BLOCK": _N})
+
+    def tuned(self, count: int) -> None:
+        from .triton_kernels import tuned_saxpy
+
+        sched, x, y = self.sched, self.x, self.y
+        for _ in range(count):
+            sched.launch(tuned_saxpy, 2.0, x, y, _N, grid=lambda meta: (-(-_N // meta["BLOCK"]),))
 
     def copy(self, count: int) -> None:
         sched, y, host = self.sched, self.y, self.host
@@ -185,3 +201,11 @@ async def operation(
 
         ours_each, peer_each = await medians(rounds, our_cost, peer_cost)
     return Figures("us", ours_each, peer_each)
+
+
+async def triton_launch(bench: Bench, ours: str) -> Figures:
+    if bench.device.backend not in GPU_BACKENDS:
+        raise Skip(f"Triton's kernels are interpreted on {bench.device}")
+    if importlib.util.find_spec("triton") is None:
+        raise Skip("Triton is not installed; pip install 'streamsched[triton]'")
+    return await operation(bench, ours)

@@ -20,7 +20,7 @@ from . import (
     waking,
 )
 from .bench import Bench
-from .host_cost import operation
+from .host_cost import operation, triton_launch
 from .measure import Figures
 
 _RELATIONS: Final = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
@@ -114,6 +114,10 @@ ROWS: Final = (
         Target("at most", 0.8), partial(operation, ours="slices")),
     Row("launch-2us", _LAUNCH + _SLOW, _PAIR,
         None, partial(operation, ours="launch", slow_driver=True)),
+    Row("launch-triton", "Host cost of a repeated Triton launch", _PAIR,
+        Target("at most", 1.0), partial(triton_launch, ours="triton")),
+    Row("launch-tuned", "The same, autotuned and with a function for its grid", _PAIR,
+        Target("at most", 1.0), partial(triton_launch, ours="tuned")),
     Row("copy", "Host cost of a copy from pinned memory", _BY_HAND,
         Target("at most", 1.0), partial(operation, ours="copy", theirs="copy")),
     Row("fill", "Host cost of a fill", _BY_HAND,

@@ -16,6 +16,7 @@ from .._calls import Address, unmarked
 from .._engine import FENCE, WRITES, Access, Step, Work, host_step
 from .._errors import CompileError, OutOfMemoryError
 from .decorators import Choice
+from .operations import Reach
 from .signature import Path
 from .source import require_unchanged
 from .tuning import Stopwatch, Written
@@ -58,12 +59,14 @@ def usable(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
 class Deferred:
     """The submitter sets it up, and then only the step's worker uses it."""
 
-    def __init__(self, candidates: list[Candidate], choice: Choice | None, capturing: bool) -> None:
+    def __init__(
+        self, candidates: list[Candidate], choice: Choice | None, may_tune: bool, capturing: bool
+    ) -> None:
         first = candidates[0]
         self._candidates, self._choice, self._capturing = candidates, choice, capturing
         self._state = first.variant.state
-        self._interprets = first.variant.is_interpreted
-        self._tunes = choice is not None and len(candidates) > 1 and not self._interprets
+        self._interprets = first.variant.interpreted is not None
+        self._tunes = may_tune and len(candidates) > 1 and not self._interprets
         if any(_arrays_of(other) != _arrays_of(first) for other in candidates[1:]):
             raise TypeError(f"{first.variant.name}: its configurations pass different arrays")
         self.draft = first.variant.draft({n for one in candidates for n in one.variant.written})
@@ -92,9 +95,8 @@ class Deferred:
     def _note_pointers(self, command: Launch) -> dict[Path, int]:
         first, addresses = self._candidates[0], {}
         rows = first.variant.signature.slots, first.values, command.function.parameters
-        for slot, given, parameter in zip(*rows, strict=False):
+        for slot, given, parameter, data in zip(*rows, _arguments(command), strict=False):
             if slot.is_pointer:
-                data = command.parameters[parameter.offset :][: parameter.size]
                 addresses[slot.path] = address = int.from_bytes(data, "little")
                 array, mode = unmarked(given)
                 if address and (not parameter.const if mode is None else mode & WRITES):
@@ -103,27 +105,33 @@ class Deferred:
         return addresses
 
     def _interpret(self, stream: int | None = None) -> None:
-        from .interpreter import interpret
-
-        chosen = next(usable(self._candidates))
-        if self._choice is not None:
-            self._choice.settle(chosen.config)
+        chosen, engine = self._first(), self._state.context.engine
+        assert chosen.variant.interpreted is not None
         require_unchanged(chosen.variant.source.bindings)
         if command := self._command(chosen):
-            interpret(chosen.variant, command, self._accesses)
+            readable = [_span(access) for access in self._accesses]
+            writable = [_span(access) for access in self._accesses if access.mode & WRITES]
+            reach = Reach(readable, writable, lambda: engine.fault is not None)
+            chosen.variant.interpreted.run(command.grid, _arguments(command), reach)
 
     def _launch(self, number: int) -> None:
         runtime = self._state.context.runtime
         stream = runtime.streams[number].stream
-        chosen = self._tune(stream) if self._tunes else next(usable(self._candidates))
+        chosen = self._tune(stream) if self._tunes else self._first()
         if command := self._command(chosen):
             runtime.backend.enqueue(stream, command)
+
+    def _first(self) -> Candidate:
+        chosen = next(usable(self._candidates))
+        if self._choice is not None:
+            self._choice.settle(chosen.config)
+        return chosen
 
     def _tune(self, stream: Any) -> Candidate:
         choice = self._choice
         assert choice is not None
         with choice.tuning:  # Another task may be at it, or have done it.
-            left = [one for one in self._candidates if any(one.config is c for c in choice.configs)]
+            left = [one for one in self._candidates if one.config in choice.configs]
             best, *others = candidates = list(usable(left))
             # With no room for the copies any will do, and a later launch tries again.
             with contextlib.suppress(OutOfMemoryError):
@@ -154,3 +162,12 @@ class Deferred:
 
 def _arrays_of(candidate: Candidate) -> dict[Path, int]:
     return {path: id(unmarked(value)[0]) for path, value in candidate.pointers().items()}
+
+
+def _arguments(launch: Launch) -> list[bytes]:
+    return [launch.parameters[one.offset :][: one.size] for one in launch.function.parameters]
+
+
+def _span(access: Access) -> tuple[int, int]:
+    start, run, axes = access.region
+    return start, start + run + sum(stride * (count - 1) for stride, count in axes)

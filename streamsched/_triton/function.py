@@ -72,13 +72,13 @@ class TritonFunction(Specialised):
             for call, (config, _) in zip(calls, found, strict=True)
         ]
         first, capturing = candidates[0], scope.capture is not None
-        if capturing and not first.variant.is_interpreted:
+        if capturing and not first.variant.interpreted:
             # A graph is built when its block ends, so there is no later, and no data to tune on.
             first = next(usable(candidates))
-        elif first.variant.is_interpreted or len(candidates) > 1 or not first.variant.launcher:
+        elif first.variant.interpreted or len(candidates) > 1 or not first.variant.launcher:
             # What it reaches through `uses` could not be swapped for copies.
-            tunes = not any(one.mode & WRITES for one in used.operands)
-            deferred = Deferred(candidates, choice if tunes else None, capturing)
+            may_tune = not any(one.mode & WRITES for one in used.operands)
+            deferred = Deferred(candidates, choice, may_tune, capturing)
             values, shape = (*first.values, None, None), sizes.Sizes(1, 1)
             draft, defer = deferred.draft, deferred.replace
             return general.launch(context, scope, draft, values, shape, uses, after, name, defer)
@@ -110,7 +110,7 @@ class TritonFunction(Specialised):
         key = (state := next(ours, default)), call.signature.key()
         if (variant := self._variants.get(key)) is None:
             variant = self._variants.setdefault(key, Variant(state, self._source, call.signature))
-        if variant.is_interpreted and call.signature.options.get(_COOPERATIVE):
+        if variant.interpreted and call.signature.options.get(_COOPERATIVE):
             raise ValueError(
                 f"{variant.name}: Triton's interpreter runs one program after another, so this "
                 f"device cannot launch it with cooperative=True"

@@ -13,7 +13,6 @@ import operator
 import sys
 import traceback
 import types
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Final
@@ -25,64 +24,68 @@ from triton.language.extra import libdevice as any_libdevice
 from triton.language.extra.cuda import libdevice
 from triton.runtime import interpreter
 
-from .._backends import Launch
-from .._engine import Access
 from .._errors import CompileError, DeviceError, Error, HazardError
 from . import compiler, operations
-from .signature import Path
-from .source import outer_names
-from .variant import Variant
+from .signature import Path, Signature
+from .source import Source, outer_names
 
 _SEMANTIC: Final = interpreter.interpreter_semantic
-#: For each variant, its functions as the interpreter runs them. `compiler.language` guards it.
-_rewritten: Final = weakref.WeakKeyDictionary[Variant, dict[Any, Callable[..., Any]]]()
 
 
-def interpret(variant: Variant, launch: Launch, accesses: Sequence[Access]) -> None:
-    """Run each program in turn. It can touch only the bytes that its task has declared."""
-    builder = operations.Builder(accesses, variant.state.context.engine)
-    builder.set_grid_dim(*launch.grid)
-    with compiler.language, _patched(builder, _rewritten.setdefault(variant, {})):
-        arguments = _arguments(variant, launch)
-        for z, y, x in itertools.product(*map(range, reversed(launch.grid))):
-            builder.set_grid_idx(x, y, z)
-            try:
-                variant.fn(*arguments.args, **arguments.kwargs)
-            except Exception as error:
-                raise _blame(variant, (x, y, z), error) from error
+class Interpreted:
+    """A kernel for one signature. `compiler.language` guards it."""
+
+    def __init__(self, source: Source, signature: Signature) -> None:
+        self._source, self._signature = source, signature
+        self._fn = source.functions[0]
+        self._rewritten: dict[Any, Callable[..., Any]] = {}
+
+    def run(self, grid: Sequence[int], arguments: Sequence[bytes], reach: operations.Reach) -> None:
+        """Run each program in turn. `arguments` has the bytes of each slot."""
+        builder = operations.Builder(reach)
+        builder.set_grid_dim(*grid)
+        with compiler.language, _patched(builder, self._rewritten):
+            bound = self._bind(arguments)
+            for z, y, x in itertools.product(*map(range, reversed(grid))):
+                builder.set_grid_idx(x, y, z)
+                try:
+                    self._fn(*bound.args, **bound.kwargs)
+                except Exception as error:
+                    raise self._blame((x, y, z), error) from error
+
+    def _bind(self, arguments: Sequence[bytes]) -> Any:
+        values: dict[Path, Any] = dict(self._signature.constants)
+        for slot, data in zip(self._signature.slots, arguments, strict=False):
+            kind = tl.str_to_ty(slot.type, None)
+            values[slot.path] = _scalar(np.frombuffer(data, operations.dtype_of(kind))[0], kind)
+
+        def gather(path: Path, kind: Any) -> Any:
+            if not isinstance(kind, tuple):
+                return values[path]
+            items = [gather((*path, at), one) for at, one in enumerate(kind)]
+            return getattr(kind, "_make", tuple)(items)
+
+        bound = self._fn.signature.bind_partial()
+        for at, (name, kind) in enumerate(self._signature.types.items()):
+            bound.arguments[name] = gather((at,), kind)
+        return bound
+
+    def _blame(self, program: tuple[int, int, int], error: Exception) -> Error:
+        files = {fn.fn.__code__.co_filename for fn in self._source.functions}
+        frames = [one for one in traceback.extract_tb(error.__traceback__) if one.filename in files]
+        where = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
+        name, line = self._fn.__name__, f"\n    {frames[-1].line}" if frames else ""
+        if isinstance(error, HazardError):
+            return HazardError(f"{where}program {program} of {name} {error}{line}")
+        if isinstance(error, NotImplementedError):
+            return CompileError(f"{where}{name} runs only on a GPU: {error}{line}")
+        cause = f"failed in Triton's interpreter: {error!r}"
+        return DeviceError(f"{where}program {program} of {name} {cause}{line}")
 
 
-def _arguments(variant: Variant, launch: Launch) -> Any:
-    signature = variant.signature
-    values: dict[Path, Any] = dict(signature.constants)
-    for slot, parameter in zip(signature.slots, launch.function.parameters, strict=False):
-        kind = tl.str_to_ty(slot.type, None)
-        data = np.frombuffer(launch.parameters, operations.dtype_of(kind), 1, parameter.offset)
-        values[slot.path] = tl.tensor(interpreter.TensorHandle(data.copy(), kind), kind)
-
-    def gather(path: Path, kind: Any) -> Any:
-        if not isinstance(kind, tuple):
-            return values[path]
-        items = [gather((*path, at), one) for at, one in enumerate(kind)]
-        return getattr(kind, "_make", tuple)(items)
-
-    bound = variant.fn.signature.bind_partial()
-    for at, (name, kind) in enumerate(signature.types.items()):
-        bound.arguments[name] = gather((at,), kind)
-    return bound
-
-
-def _blame(variant: Variant, program: tuple[int, int, int], error: Exception) -> Error:
-    files = {fn.fn.__code__.co_filename for fn in variant.source.functions}
-    frames = [one for one in traceback.extract_tb(error.__traceback__) if one.filename in files]
-    where = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
-    line = f"\n    {frames[-1].line}" if frames else ""
-    if isinstance(error, HazardError):
-        return HazardError(f"{where}program {program} of {variant.name} {error}{line}")
-    if isinstance(error, NotImplementedError):
-        return CompileError(f"{where}{variant.name} runs only on a GPU: {error}{line}")
-    cause = f"failed in Triton's interpreter: {error!r}"
-    return DeviceError(f"{where}program {program} of {variant.name} {cause}{line}")
+def _scalar(value: Any, kind: Any) -> Any:
+    data = np.array([value], operations.dtype_of(kind))
+    return tl.tensor(interpreter.TensorHandle(data, kind), kind)
 
 
 @contextmanager
@@ -196,9 +199,7 @@ def _range(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **more: A
     bounds += (1 if step is None else step,)
     kinds = (_SEMANTIC.to_tensor(bound).dtype for bound in bounds)
     kind = functools.reduce(_SEMANTIC.integer_promote_impl, kinds)
-    dtype = operations.dtype_of(kind)
-    for count in range(*map(operator.index, bounds)):
-        yield tl.tensor(interpreter.TensorHandle(np.array([count], dtype), kind), kind)
+    return (_scalar(count, kind) for count in range(*map(operator.index, bounds)))
 
 
 #: What rewritten code calls.

@@ -10,8 +10,8 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, Final
+from collections.abc import Callable
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import triton.language as tl
@@ -21,7 +21,6 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from .._arrays import checked_dtype
-from .._engine import WRITES, Access, Engine
 from .._errors import ClosedError, HazardError
 from .signature import DTYPES
 
@@ -68,16 +67,22 @@ def _widened(handle: Any) -> NDArray[Any]:
     return data.astype(np.float32) if _is_narrow(handle.dtype.scalar) else data
 
 
+class Reach(NamedTuple):
+    """What a launch may touch, as pairs of a first address and an end, and for how long."""
+
+    readable: list[tuple[int, int]]
+    writable: list[tuple[int, int]]
+    has_ended: Callable[[], bool]
+
+
 class Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
     """For one launch."""
 
-    def __init__(self, accesses: Sequence[Access], engine: Engine) -> None:
+    def __init__(self, reach: Reach) -> None:
         super().__init__()
         # Its checks for overflow triple the work, and report nothing unless debugging.
         self.options: Any = dataclasses.replace(self.options, sanitize_overflow=False)
-        self._engine = engine
-        self._readable = [_span(access) for access in accesses]
-        self._writable = [_span(access) for access in accesses if access.mode & WRITES]
+        self._readable, self._writable, self._has_ended = reach
 
     # Memory
 
@@ -100,7 +105,7 @@ class Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
         return super().create_atomic_rmw(op, ptrs, value, mask, *rest)
 
     def _check(self, ptrs: Any, mask: Any, writes: bool) -> None:
-        if self._engine.fault is not None:  # A kernel that spins must not outlast its scheduler.
+        if self._has_ended():  # A kernel that spins must not outlast its scheduler.
             raise ClosedError("the scheduler has ended")
         addresses = ptrs.data
         if mask is not None:
@@ -153,11 +158,6 @@ class Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
             raise NotImplementedError(f"the CPU device has no libdevice.{name}")
         wide = [arg.data.astype(float) if arg.dtype.is_floating() else arg.data for arg in args]
         return TensorHandle(np.asarray(function(*wide)).astype(dtype_of(kind)), kind.scalar)
-
-
-def _span(access: Access) -> tuple[int, int]:
-    start, run, axes = access.region
-    return start, start + run + sum(stride * (count - 1) for stride, count in axes)
 
 
 def _outside(addresses: NDArray[Any], size: int, spans: list[tuple[int, int]]) -> NDArray[Any]:

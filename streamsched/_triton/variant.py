@@ -16,6 +16,7 @@ from .._engine import FENCE, OBSERVE, Access, Tracker, host_step
 from .._errors import CompileError
 from .._runtime import Context, DeviceState
 from . import compiler, writes
+from .interpreter import Interpreted
 from .signature import Signature
 from .source import Source, require_unchanged
 
@@ -59,7 +60,8 @@ class Variant:
         self.fn = source.functions[0]
         self.name: str = self.fn.__name__
         self.written = writes.written(self.fn, signature)
-        self.is_interpreted = state.device.backend not in GPU_BACKENDS
+        on_gpu = state.device.backend in GPU_BACKENDS
+        self.interpreted = None if on_gpu else Interpreted(source, signature)
         self.compiled: compiler.Compiled | None = None
         self.launcher: Launcher | None = None
         self._outline = _Outline(self.name, signature.parameters(self.written))
@@ -114,7 +116,7 @@ class Variant:
 
     def _build(self) -> Launcher:
         functions = self.source.functions
-        if self.is_interpreted:
+        if self.interpreted:
             compiler.check(functions, self.signature)
         else:
             self.compiled = compiler.compile_for(self.state.device, functions, self.signature)

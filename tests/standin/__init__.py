@@ -12,7 +12,8 @@ Install one before anything loads the real driver. It is built on first use into
 folder, or `STREAMSCHED_STANDIN_CACHE`. HIP needs `STREAMSCHED_TEST_ROCM`, a ROCm folder with
 hiprtc and HIP's headers (`python -m tests.standin.hip_headers` adds them).
 
-Each has two devices. Kernels run as twins: their source, built by the CPU back end's compiler.
+Each has two devices. Kernels run as twins: their source, built by the CPU back end's compiler,
+or for a Triton kernel run by the interpreter.
 An image has twins if some process compiled it after `install` or `watch_compilers`. A test run
 that may compile before it installs calls the latter first, or its compile cache would hold images
 of unknown source. Device memory is ordinary memory, so a stray host access to it goes unnoticed.
@@ -125,6 +126,7 @@ def load(vendor: str) -> Control:
 
 def watch_compilers(vendor: str | None = None) -> None:
     """Start to note the source of each image, once. It loads no driver and no compiler."""
+    sources.watch_triton()
     if vendor != "hip" and _has_module("cuda.bindings"):
         sources.watch_cuda()
     if vendor != "cuda" and _has_module("rocm.bindings"):

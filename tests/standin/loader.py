@@ -11,7 +11,7 @@ from streamsched._backends.mangling import demangle
 
 from . import images
 from .control import Control
-from .sources import recall
+from .sources import recall, recall_triton
 from .twins import Twins
 
 _HOOK = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
@@ -57,7 +57,12 @@ class Loader:
         image = images.parse(data)
         images.check_target(image, vendor, arch, int(self._control.get("driver_version")))
         wavefront = 64 if vendor == "hip" and arch < 0x1000 else 32
-        twins = self._twins[module] = Twins(recall(data), image.kernels, wavefront)
+        if (compiled := recall_triton(data)) is None:
+            twins = self._twins[module] = Twins(recall(data), image.kernels, wavefront)
+        else:
+            from .triton_twin import TritonTwin
+
+            twins = self._twins[module] = TritonTwin(*compiled)
         for kernel in image.kernels:
             array = c_uint * len(kernel.parameters)
             offsets = array(*(offset for offset, _ in kernel.parameters))

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
@@ -140,3 +141,26 @@ def watch_hip() -> None:
     from rocm.bindings import hiprtc
 
     _watch_compiler(hiprtc, "hiprtc", ("Code", "Bitcode"))
+
+
+#: Triton's source and metadata, by image. Only this process knows them.
+_triton_kernels: dict[bytes, tuple[Any, dict[str, Any]]] = {}
+
+
+def recall_triton(image: bytes) -> tuple[Any, dict[str, Any]] | None:
+    return _triton_kernels.get(trim(image))
+
+
+@functools.cache
+def watch_triton() -> None:
+    """Triton is slow to import, so this waits until one of its kernels is launched."""
+    from streamsched import _scheduler
+
+    def compiled(src: Any, metadata: Any, metadata_group: dict[str, str], **_: Any) -> None:
+        (path,) = (one for one in metadata_group.values() if one.endswith((".cubin", ".hsaco")))
+        _triton_kernels[trim(Path(path).read_bytes())] = src, metadata
+
+    def listen(*_: Any) -> None:
+        sys.modules["triton"].knobs.compilation.listener = compiled
+
+    _watch(_scheduler, "adopt", listen)

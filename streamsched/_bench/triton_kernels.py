@@ -1,0 +1,17 @@
+"""The benchmark's `saxpy`, in Triton. Only the rows that launch it import this."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+
+def _saxpy(a: Any, x: Any, y: Any, n: Any, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = at < n
+    tl.store(y + at, tl.load(y + at, inside) + a * tl.load(x + at, inside), inside)
+
+
+saxpy = triton.jit(_saxpy)
+_CONFIGS = [triton.Config({"BLOCK": size}) for size in (128, 256)]
+tuned_saxpy = triton.autotune(_CONFIGS, key=["n"])(saxpy)
