@@ -128,7 +128,9 @@ def _source(fn: Any, signature: Signature, backend: Any) -> Any:
 
 def _options(fn: Any, signature: Signature) -> dict[str, Any]:
     debug = signature.options.get("debug", fn.debug) or triton.knobs.runtime.debug
-    return signature.options | {"debug": bool(debug)}
+    # Left unsaid, this default draws a warning, which on a worker could only fail the task.
+    fusion = {"enable_fp_fusion": triton.knobs.language.default_fp_fusion}
+    return fusion | signature.options | {"debug": bool(debug)}
 
 
 @contextmanager

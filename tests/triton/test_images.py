@@ -74,10 +74,10 @@ async def test_a_repeat_runs_no_python_of_ours(lab, sched, monkeypatch):
 
 @triton.jit
 def tiles(y, x, SIDE: tl.constexpr):
-    shape, strides = [tl.num_programs(0) * SIDE, SIDE], [SIDE, 1]
-    corner = [tl.program_id(0) * SIDE, 0]
-    tile = tl.make_tensor_descriptor(x, shape, strides, [SIDE, SIDE]).load(corner)
-    tl.make_tensor_descriptor(y, shape, strides, [SIDE, SIDE]).store(corner, tile + 1)
+    rows, first = tl.num_programs(0) * SIDE, tl.program_id(0) * SIDE
+    source = tl.make_tensor_descriptor(x, [rows, SIDE], [SIDE, 1], [SIDE, SIDE])
+    target = tl.make_tensor_descriptor(y, [rows, SIDE], [SIDE, 1], [SIDE, SIDE])
+    target.store([first, 0], source.load([first, 0]) + 1)
 
 
 @pytest.fixture
