@@ -1,12 +1,10 @@
 """The benchmark's `saxpy`, in Triton. Only the rows that launch it import this."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
-def _saxpy(a: Any, x: Any, y: Any, n: Any, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+def _saxpy(a: float, x: tl.tensor, y: tl.tensor, n: int, BLOCK: tl.constexpr) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = at < n
     tl.store(y + at, tl.load(y + at, inside) + a * tl.load(x + at, inside), inside)

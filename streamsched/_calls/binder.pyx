@@ -259,8 +259,8 @@ cdef class Launcher(Payload):
         for place in range(len(args)):
             rule, value = <_Rule>self._rules[place], args[place]
             out = launch.parameters.begin() + rule.offset
-            if rule.code and pack(rule.code, value, out):
-                continue
+            if pack(rule.code, value, out) if rule.code else value is None and rule.takes_arrays:
+                continue  # The buffer starts as zeros, so a null pointer is there already.
             mode = rule.mode
             if type(value) is Declared:
                 mode, value = (<Declared>value).mode, (<Declared>value).value

@@ -98,7 +98,7 @@ cdef class Submitter:
         cdef Launcher launcher
         cdef Specialised function
         cdef Repeat repeat = None
-        cdef bint usual = uses is None and cooperative is False and cluster is None
+        cdef bint usual = cooperative is False and cluster is None
         if isinstance(kernel, KernelBase):
             launcher = _launcher_of(context, kernel, block, kwargs)
         else:
@@ -117,7 +117,8 @@ cdef class Submitter:
             launcher, block, shared_memory = repeat.launcher, repeat.block, repeat.shared_memory
             args = repeat.arguments(args, keywords)
         cdef Payload payload = None
-        if usual and _is_plain(context, scope, name) and context.engine.driver.is_native:
+        usual = usual and uses is None and context.engine.driver.is_native
+        if usual and _is_plain(context, scope, name):
             payload = launcher.bind(args, grid, block, shared_memory, scope.state, step, False)
         if payload is None:
             sizes = Sizes(grid, block, shared_memory, cooperative, cluster)

@@ -85,7 +85,8 @@ class TritonFunction(Specialised):
         variant = first.variant
         values, shape = variant.complete(first.values, first.grid, partial(_scratch, variant.state))
         task = general.launch(context, scope, variant.build(), values, shape, uses, after, name)
-        if len(candidates) == 1 and uses is None:
+        # With no array, `uses` may choose the device, and is no part of a repeat's key.
+        if len(candidates) == 1 and (len(context.states) == 1 or self._home(first.values)):
             looked_up = found[0][1] if self._decorators.has_heuristics else kwargs
             self._note(variant, calls[0], args, looked_up, scope.state)
         return task
@@ -104,10 +105,12 @@ class TritonFunction(Specialised):
             raise TypeError(f"{name}: cooperative takes a bool, not {kind}")
         return {**(kwargs or {}), **({_COOPERATIVE: True} if given.cooperative else {})}
 
+    def _home(self, values: list[Any]) -> DeviceState | None:
+        arrays = (one for one, _ in map(unmarked, values) if isinstance(one, Array))
+        return next((one._state for one in arrays if one._state.context is self._context), None)
+
     def _candidate(self, call: Call, config: Any, grid: Any, default: DeviceState) -> Candidate:
-        arrays = (one for one, _ in map(unmarked, call.values) if isinstance(one, Array))
-        ours = (array._state for array in arrays if array._state.context is self._context)
-        key = (state := next(ours, default)), call.signature.key()
+        key = (state := self._home(call.values) or default), call.signature.key()
         if (variant := self._variants.get(key)) is None:
             variant = self._variants.setdefault(key, Variant(state, self._source, call.signature))
         if variant.interpreted and call.signature.options.get(_COOPERATIVE):

@@ -6,6 +6,7 @@ wrongly, and has no `libdevice`.
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import functools
 import math
@@ -67,6 +68,17 @@ def _widened(handle: Any) -> NDArray[Any]:
     return data.astype(np.float32) if _is_narrow(handle.dtype.scalar) else data
 
 
+def _as_bits(handle: Any) -> Any:
+    """The interpreter's native loads and stores know only NumPy's own dtypes."""
+    kind = handle.get_element_ty()
+    if not _is_narrow(kind):
+        return handle
+    bits = tl.uint16 if kind.primitive_bitwidth == 16 else tl.uint8
+    if handle.dtype.scalar.is_ptr():
+        return TensorHandle(handle.data, tl.pointer_type(bits))
+    return TensorHandle(handle.data.view(dtype_of(bits)), bits)
+
+
 class Reach(NamedTuple):
     """What a launch may touch, as pairs of a first address and an end, and for how long."""
 
@@ -86,23 +98,32 @@ class Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
 
     # Memory
 
-    def create_masked_load(self, ptrs: Any, mask: Any, *rest: Any, **more: Any) -> Any:
+    def create_masked_load(self, ptrs: Any, mask: Any, other: Any, *rest: Any, **more: Any) -> Any:
         self._check(ptrs, mask, False)
-        return super().create_masked_load(ptrs, mask, *rest, **more)
+        kind, other = ptrs.get_element_ty(), None if other is None else _as_bits(other)
+        bits = super().create_masked_load(_as_bits(ptrs), mask, other, *rest, **more)
+        return self.create_bitcast(bits, kind)
 
     def create_masked_store(self, ptrs: Any, value: Any, mask: Any, *rest: Any) -> Any:
         self._check(ptrs, mask, True)
-        return super().create_masked_store(ptrs, value, mask, *rest)
+        return super().create_masked_store(ptrs, _as_bits(value), mask, *rest)
 
-    def create_atomic_cas(self, ptrs: Any, *rest: Any) -> Any:
+    def create_atomic_cas(self, ptrs: Any, old: Any, new: Any, *rest: Any) -> Any:
         self._check(ptrs, None, True)
-        return super().create_atomic_cas(ptrs, *rest)
+        bits = super().create_atomic_cas(ptrs, _as_bits(old), _as_bits(new), *rest)
+        return self.create_bitcast(bits, old.dtype)
 
     def create_atomic_rmw(self, op: Any, ptrs: Any, value: Any, mask: Any, *rest: Any) -> Any:
         self._check(ptrs, mask, True)
-        if value.dtype.scalar.is_bf16():
-            raise NotImplementedError("Triton's interpreter has no atomics on bfloat16")
-        return super().create_atomic_rmw(op, ptrs, value, mask, *rest)
+        if not value.dtype.scalar.is_bf16():
+            return super().create_atomic_rmw(op, ptrs, value, mask, *rest)
+        # Only addition takes bfloat16. No other task can be using the bytes.
+        old = np.zeros_like(value.data)
+        for lane in zip(*np.nonzero(mask.data), strict=True):
+            cell = np.frombuffer((ctypes.c_char * 2).from_address(int(ptrs.data[lane])), old.dtype)
+            old[lane] = cell[0]
+            cell += value.data[lane]
+        return TensorHandle(old, value.dtype.scalar)
 
     def _check(self, ptrs: Any, mask: Any, writes: bool) -> None:
         if self._has_ended():  # A kernel that spins must not outlast its scheduler.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
@@ -159,10 +160,14 @@ def _width(dtype: str) -> int:
 
 
 def _element_type(array: Any, label: str) -> str:
-    dtype = checked_dtype(array.dtype)
-    if dtype.name not in _TYPES:
-        raise TypeError(f"{label} got a {dtype} array, for which Triton has no type; pass a view")
-    return _TYPES[dtype.name]
+    if (kind := _type_for(array.dtype)) is None:
+        raise TypeError(f"{label} got a {array.dtype} array, and Triton has no such type")
+    return kind
+
+
+@functools.lru_cache(64)
+def _type_for(dtype: Any) -> str | None:
+    return _TYPES.get(checked_dtype(dtype).name)
 
 
 def _number_type(value: float, known: int) -> str:

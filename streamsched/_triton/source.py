@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import functools
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton.language as tl
 
@@ -24,12 +25,29 @@ def lookup(node: ast.expr, namespace: dict[str, Any]) -> Any:
     return None
 
 
+class Syntax(NamedTuple):
+    definition: ast.FunctionDef
+    named: frozenset[str]
+    assigned: frozenset[str]
+    calls: tuple[ast.Call, ...]
+
+
+@functools.lru_cache(256)
+def parse(text: str) -> Syntax:
+    (definition,) = ast.parse(text).body
+    assert isinstance(definition, ast.FunctionDef)
+    nodes = list(ast.walk(definition))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    assigned = frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
+    calls = tuple(node for node in nodes if isinstance(node, ast.Call))
+    return Syntax(definition, frozenset(name.id for name in names), assigned, calls)
+
+
 def outer_names(fn: Any) -> dict[str, Any]:
     """Return the globals and the closure's variables that a function names."""
-    scope, code = fn.get_capture_scope(), fn.fn.__code__
-    named = {node.id for node in ast.walk(fn.parse()) if isinstance(node, ast.Name)}
-    own = {*code.co_varnames, *code.co_cellvars}
-    return {name: scope[name] for name in named - own if name in scope}
+    scope, syntax = fn.get_capture_scope(), parse(fn.src)
+    names = syntax.named.difference(syntax.assigned, fn.arg_names)
+    return {name: scope[name] for name in names if name in scope}
 
 
 class Source:
@@ -45,9 +63,8 @@ class Source:
                 is_global = function.__globals__.get(name) is value
                 if is_global and isinstance(value, tl.constexpr | tl.dtype):
                     self.bindings.append((function.__globals__, name, value))
-            for node in ast.walk(function.parse()):
-                if isinstance(node, ast.Call):
-                    self._add(jit_function(lookup(node.func, names)))
+            for call in parse(function.src).calls:
+                self._add(jit_function(lookup(call.func, names)))
 
     def check(self) -> None:
         require_unchanged(self.bindings)

@@ -7,13 +7,12 @@ pointers through the source. One that goes anywhere but into a load counts as wr
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Iterable
 from typing import Any, Final
 
 from .compiler import jit_function
 from .signature import Signature
-from .source import lookup, outer_names
+from .source import lookup, outer_names, parse
 
 #: The kernel's parameters that a value may point into.
 _Roots = frozenset[str]
@@ -46,13 +45,6 @@ def written(fn: Any, signature: Signature) -> set[str]:
     return _Flow(fn, pointers, constants, set(), 0).written
 
 
-@functools.lru_cache(256)
-def _parse(source: str) -> ast.FunctionDef:
-    (definition,) = ast.parse(source).body
-    assert isinstance(definition, ast.FunctionDef)
-    return definition
-
-
 class _Flow:
     """One call of one function."""
 
@@ -67,9 +59,7 @@ class _Flow:
         self.written = written
         self.returned = _NOTHING
         self._roots, self._depth = roots, depth
-        definition = _parse(fn.src)
-        names = (node for node in ast.walk(definition) if isinstance(node, ast.Name))
-        assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        definition, _, assigned, _ = parse(fn.src)
         self._constants = {name: constants[name] for name in constants.keys() - assigned}
         self._namespace = outer_names(fn) | self._constants
         self._run(definition.body)
@@ -147,6 +137,8 @@ class _Flow:
     def _value(self, node: ast.expr) -> _Roots:
         if isinstance(node, ast.Name):
             return self._roots.get(node.id, _NOTHING)
+        if isinstance(node, ast.Constant):
+            return _NOTHING
         if isinstance(node, ast.Call):
             return self._call(node)
         if not isinstance(node, (*_COMBINATIONS, ast.Attribute, ast.Compare)):
@@ -193,7 +185,7 @@ class _Flow:
     def _can_enter(self, fn: Any, node: ast.Call) -> bool:
         spread = any(isinstance(arg, ast.Starred) for arg in node.args)
         spread |= any(keyword.arg is None for keyword in node.keywords)
-        return not (spread or _parse(fn.src).args.vararg) and self._depth < _MAX_DEPTH
+        return not (spread or parse(fn.src).definition.args.vararg) and self._depth < _MAX_DEPTH
 
     def _enter(
         self, fn: Any, node: ast.Call, args: list[_Roots], keywords: dict[Any, _Roots]

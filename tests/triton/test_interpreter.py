@@ -72,6 +72,18 @@ async def test_narrow_floats_are_computed_on_and_rounded_as_numbers(sched):
     assert total[0, 0] == 1024
 
 
+@triton.jit
+def gather(out, x):
+    at = tl.arange(0, 8)
+    tl.atomic_add(out + at % 2, tl.load(x + at, at < 6, 0.5), at != 0)
+    tl.store(out + 2, tl.load(x + 1).to(tl.float16))
+
+
+async def test_arrays_of_bfloat16_are_loaded_stored_and_added_to(sched):
+    x = np.arange(6).astype(ml_dtypes.bfloat16)
+    assert (await run(sched, gather, 3, "bfloat16", x)).tolist() == [6.5, 9.5, 1]
+
+
 def with_closure(shift):
     @triton.jit
     def library(out, x):
