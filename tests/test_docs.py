@@ -34,6 +34,7 @@ def test_the_code_runs(page, tmp_path):
     imported = re.findall(r"^\s*(?:import|from) (\w+)", source, re.M)
     for module in sorted({*imported, *re.findall(r"with_(torch)", source)}):
         require_module(module)
+    (tmp_path / page.name).write_text(source, "utf-8")  # Triton reads a kernel's source.
     code = RUNNER.format(folder=str(tmp_path), source=source, name=page.name)
     assert run_python(code, STREAMSCHED_DEVICE="cpu", PYTHONPATH=str(ROOT)).endswith("the end\n")
 

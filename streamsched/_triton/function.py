@@ -40,7 +40,10 @@ class TritonFunction(Specialised):
             raise TypeError(f"{fn.__name__}: {device} cannot run Triton kernels")
         self._source = Source(fn)
         self._variants: dict[Hashable, Variant] = {}
-        free = {one.name for one in fn.params if not one.is_constexpr} - {*OPTIONS, *decorators.keys}
+        free = {one.name for one in fn.params if not one.is_constexpr} - {
+            *OPTIONS,
+            *decorators.keys,
+        }
         watched = self._source.bindings
         super().__init__(fn.arg_names, free, _BY_IDENTITY, watched, decorators.has_heuristics)
 

@@ -14,7 +14,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Final
 
 import numpy as np
@@ -30,6 +30,7 @@ from .signature import Path, Signature
 from .source import Source, outer_names
 
 _SEMANTIC: Final = interpreter.interpreter_semantic
+_BUILDER: Final = operations.Builder()
 
 
 class Interpreted:
@@ -42,12 +43,11 @@ class Interpreted:
 
     def run(self, grid: Sequence[int], arguments: Sequence[bytes], reach: operations.Reach) -> None:
         """Run each program in turn. `arguments` has the bytes of each slot."""
-        builder = operations.Builder(reach)
-        builder.set_grid_dim(*grid)
-        with compiler.language, _patched(builder, self._rewritten):
+        with compiler.language, _patched(self._rewritten, reach):
+            _BUILDER.set_grid_dim(*grid)
             bound = self._bind(arguments)
             for z, y, x in itertools.product(*map(range, reversed(grid))):
-                builder.set_grid_idx(x, y, z)
+                _BUILDER.set_grid_idx(x, y, z)
                 try:
                     self._fn(*bound.args, **bound.kwargs)
                 except Exception as error:
@@ -89,7 +89,7 @@ def _scalar(value: Any, kind: Any) -> Any:
 
 
 @contextmanager
-def _patched(builder: Any, rewritten: dict[Any, Callable[..., Any]]) -> Iterator[None]:
+def _patched(rewritten: dict[Any, Callable[..., Any]], reach: operations.Reach) -> Iterator[None]:
     def call(function: Any, *args: Any, **kwargs: Any) -> Any:
         if function.fn not in rewritten:
             rewritten[function.fn] = _rewrite(compiler.jit_function(function))
@@ -98,10 +98,15 @@ def _patched(builder: Any, rewritten: dict[Any, Callable[..., Any]]) -> Iterator
     def bind(function: Any, instance: object, owner: object = None) -> Any:
         return function if instance is None else functools.partial(call, function, instance)
 
-    # It patches the modules that it finds among a function's globals.
-    scope = interpreter._patch_lang(types.SimpleNamespace(__globals__={"a": tl, "b": tl.core}))
-    try:
-        scope.set_attr(_SEMANTIC, "builder", builder)
+    with ExitStack() as stack:
+        scope = interpreter._LangPatchScope()
+        stack.callback(scope.restore)
+        scope.set_attr(_BUILDER, "reach", reach)
+        scope.set_attr(_SEMANTIC, "builder", _BUILDER)
+        scope.set_attr(interpreter, "interpreter_builder", _BUILDER)
+        # This patches the modules that it finds among a function's globals.
+        scope = interpreter._patch_lang(types.SimpleNamespace(__globals__={0: tl, 1: tl.core}))
+        stack.callback(scope.restore)
         scope.set_attr(triton.JITFunction, "__call__", call)
         scope.set_attr(triton.JITFunction, "__get__", bind)
         scope.set_attr(interpreter.InterpretedFunction, "__call__", call)
@@ -111,8 +116,6 @@ def _patched(builder: Any, rewritten: dict[Any, Callable[..., Any]]) -> Iterator
             scope.set_attr(owner, name, replacement)
         with np.errstate(all="ignore"):
             yield
-    finally:
-        scope.restore()
 
 
 @functools.cache

@@ -88,13 +88,15 @@ class Reach(NamedTuple):
 
 
 class Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
-    """For one launch."""
+    """There is one, which `compiler.language` guards."""
 
-    def __init__(self, reach: Reach) -> None:
+    #: That of the launch that is running.
+    reach: Reach
+
+    def __init__(self) -> None:
         super().__init__()
         # Its checks for overflow triple the work, and report nothing unless debugging.
         self.options: Any = dataclasses.replace(self.options, sanitize_overflow=False)
-        self._readable, self._writable, self._has_ended = reach
 
     # Memory
 
@@ -126,17 +128,18 @@ class Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
         return TensorHandle(old, value.dtype.scalar)
 
     def _check(self, ptrs: Any, mask: Any, writes: bool) -> None:
-        if self._has_ended():  # A kernel that spins must not outlast its scheduler.
+        readable, writable, has_ended = self.reach
+        if has_ended():  # A kernel that spins must not outlast its scheduler.
             raise ClosedError("the scheduler has ended")
         addresses = ptrs.data
         if mask is not None:
             addresses = addresses[np.broadcast_to(mask.data, addresses.shape).astype(bool)]
         size = dtype_of(ptrs.get_element_ty()).itemsize
-        strays = _outside(addresses, size, self._writable if writes else self._readable)
+        strays = _outside(addresses, size, writable if writes else readable)
         if not strays.size:
             return
         verb, address = "wrote to" if writes else "read", int(strays.flat[0])
-        if not _outside(strays.ravel()[:1], size, self._readable).size:
+        if not _outside(strays.ravel()[:1], size, readable).size:
             raise HazardError(f"{verb} {address:#x}, in an array that it declared read-only")
         fix = "check its masks, and pass in uses= what it reaches through addresses"
         raise HazardError(f"{verb} {address:#x}, outside its arrays; {fix}")
@@ -206,4 +209,5 @@ PATCHES: Final = (
     (interpreter, "_get_np_dtype", dtype_of),
     (interpreter, "_mxfp_value_handle_to_float32", _scaled_operand),
     (interpreter.ReduceOps, "sum", _sum),
+    (tl.tensor, "__index__", lambda self: self.handle.data.item()),  # Triton 3.6 with NumPy 2.4
 )

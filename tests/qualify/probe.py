@@ -13,8 +13,8 @@ from streamsched._backends import resolve
 from streamsched._bench import standin
 
 _PACKAGES = (
-    "anyio", "cuda-bindings", "cuda-core", "cuda-pathfinder", "cupy", "hip-python", "numpy",
-    "nvidia-cuda-nvrtc", "pytest", "torch", "trio", "triton", "uvloop",
+    "anyio", "cuda-bindings", "cuda-core", "cuda-pathfinder", "cupy", "hip-python", "numba",
+    "numba-cuda", "numpy", "nvidia-cuda-nvrtc", "pytest", "torch", "trio", "triton", "uvloop",
 )  # fmt: skip
 #: These change what the stages see.
 _SETTINGS = (

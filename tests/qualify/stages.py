@@ -40,6 +40,12 @@ STAGES = (
         150,
         _checks("races", "tests/properties/test_programs.py"),
     ),
+    Stage(
+        "kernels",
+        "Triton's kernels through launch, and the recipes for other libraries' kernels",
+        120,
+        _checks("recipes", "tests/triton", "tests/test_recipes.py"),
+    ),
     _beside("torch", "PyTorch"),
     _beside("cupy", "CuPy"),
     _beside("triton", "Triton"),

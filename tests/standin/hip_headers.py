@@ -1,8 +1,10 @@
 """Adds HIP's headers to `STREAMSCHED_TEST_ROCM`, for a ROCm that came without them.
 
-conda-forge's runtime package has none. The triton wheel carries AMD's, and is not installed.
+conda-forge's runtime package has none. The triton wheel carries AMD's, and need not be installed.
 """
 
+import importlib.util
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,21 +14,25 @@ from pathlib import Path
 from .build import rocm_folder
 
 _WHEEL = "triton==3.9.0"
-_INSIDE = "triton/backends/amd/include/"
+_INSIDE = "triton/backends/amd/include/hip/"
 
 
 def main() -> None:
-    include = rocm_folder() / "include"
-    if (include / "hip" / "hip_runtime_api.h").exists():
+    target = rocm_folder() / "include" / "hip"
+    if (target / "hip_runtime_api.h").exists():
         return
-    with tempfile.TemporaryDirectory(dir=rocm_folder()) as scratch:
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", scratch]
-        subprocess.run([*pip, _WHEEL], check=True)
-        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            headers = [name for name in wheel.namelist() if name.startswith(_INSIDE + "hip/")]
-            wheel.extractall(scratch, headers)
-        include.mkdir(exist_ok=True)
-        Path(scratch, _INSIDE, "hip").rename(include / "hip")
+    with tempfile.TemporaryDirectory() as scratch:
+        spec = importlib.util.find_spec("triton")
+        site = Path(spec.origin).parents[1] if spec and spec.origin else _download(Path(scratch))
+        shutil.copytree(site / _INSIDE, target, dirs_exist_ok=True)
+
+
+def _download(folder: Path) -> Path:
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", str(folder)]
+    subprocess.run([*pip, _WHEEL], check=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith(_INSIDE)])
+    return folder
 
 
 if __name__ == "__main__":

@@ -20,7 +20,9 @@ def pointer(array):
 
 
 @triton.jit
-def echo(out, flag, wide, gone, byte: tl.int8, pair, half: tl.float16, one, double: tl.float64, big):
+def echo(
+    out, flag, wide, gone, byte: tl.int8, pair, half: tl.float16, one, double: tl.float64, big
+):
     values = flag, wide, byte, pair[0], tl.load(pair[1]), half, double, big
     for at in tl.static_range(8):
         tl.store(out + at, values[at].to(tl.float64) * one)

@@ -1,10 +1,9 @@
-"""Where Triton's interpreter alone would differ from a GPU. On a GPU these check the expectations."""
+"""Where Triton's interpreter alone would differ from a GPU. A GPU checks what they expect."""
 
 import numpy as np
 import pytest
 
 import streamsched as ss
-from tests import standin
 from tests.examples.support import python
 from tests.support import require_module
 
@@ -136,7 +135,6 @@ async def test_what_only_a_gpu_can_run_is_refused(lab, sched):
 
 @pytest.mark.on("cpu")
 def test_the_example_runs_also_where_triton_is_told_to_interpret(backend, monkeypatch):
-    if standin.rehearsed() is None:
-        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
     output = python("examples/attention.py", "--heads", 1, "--tokens", 20).stdout
     assert output.startswith("1 heads on cpu:0, within")
