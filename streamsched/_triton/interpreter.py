@@ -198,8 +198,8 @@ def _extreme(plain: Callable[..., Any], elementwise: str, *values: Any) -> Any:
 
 def _range(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **more: Any) -> Any:
     """Count in tensors, which divide towards zero and wrap around."""
-    bounds = (0, arg1) if arg2 is None else (arg1, arg2)
-    bounds += (1 if step is None else step,)
+    start, stop = (0, arg1) if arg2 is None else (arg1, arg2)
+    bounds = start, stop, 1 if step is None else step
     kinds = (_SEMANTIC.to_tensor(bound).dtype for bound in bounds)
     kind = functools.reduce(_SEMANTIC.integer_promote_impl, kinds)
     return (_scalar(count, kind) for count in range(*map(operator.index, bounds)))

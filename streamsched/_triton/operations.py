@@ -122,7 +122,8 @@ class Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
         # Only addition takes bfloat16. No other task can be using the bytes.
         old = np.zeros_like(value.data)
         for lane in zip(*np.nonzero(mask.data), strict=True):
-            cell = np.frombuffer((ctypes.c_char * 2).from_address(int(ptrs.data[lane])), old.dtype)
+            memory = (ctypes.c_char * 2).from_address(int(ptrs.data[lane]))
+            cell = np.frombuffer(memoryview(memory), old.dtype)
             old[lane] = cell[0]
             cell += value.data[lane]
         return TensorHandle(old, value.dtype.scalar)

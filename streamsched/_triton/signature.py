@@ -190,4 +190,5 @@ def _frozen(value: Any) -> Hashable:
     if isinstance(value, tuple):
         return type(value), tuple(map(_frozen, value))
     # Hashing a function would parse it, and its text is only its name.
-    return id(value) if isinstance(value, JITCallable) else (type(value), repr(value))
+    text = str(id(value)) if isinstance(value, JITCallable) else repr(value)
+    return type(value).__qualname__, text
