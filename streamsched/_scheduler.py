@@ -16,7 +16,7 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Final, Protocol, Self, TypeVar, cast, overload
+from typing import Any, Final, Literal, Protocol, Self, TypeVar, cast, overload
 
 from numpy.typing import NDArray
 
@@ -40,12 +40,14 @@ from ._calls import (
     compile_module,
     general,
     load_module,
+    mirrored,
     operand,
     values,
 )
 from ._engine import ANY_STREAM, READ, report
 from ._errors import ClosedError, DeviceLostError
 from ._graphs import Graph
+from ._mirrors import Mirror, raise_losses
 from ._pipeline import check_batches, pipeline
 from ._runtime import (
     After,
@@ -257,6 +259,17 @@ class Scheduler(Submitter):
         with context.entered(context.scope_on(place)):
             yield
 
+    @contextmanager
+    def priority(self, level: Literal["high", "normal", "low"]) -> Iterator[None]:
+        """Say how urgent this async task's new tasks are. Program order holds all the same.
+
+        Tasks that are held on the host take their streams and workers by priority, and whatever a
+        task needs is as urgent as it is. High ones also have a stream to themselves.
+        """
+        context = self._open()
+        with context.entered(context.scope_at(level)):
+            yield
+
     @property
     def current_device(self) -> Device:
         return self._devices[0] if self._context is None else self._context.scope.state.device
@@ -301,6 +314,16 @@ class Scheduler(Submitter):
         context.refuse_capture("wrap")
         return wrap(context, obj)
 
+    def mirror(self, host: NDArray[Any]) -> Mirror:
+        """Return a mirror of a host array or a memory map, which may be larger than the device.
+
+        Each task's slices are uploaded to where it runs, and stay there while there is room. Until
+        the scheduler closes, change the host array only through tasks.
+        """
+        context = self._open()
+        context.require_usable()
+        return mirrored(context, host)
+
     def memory_statistics(self) -> MemoryStatistics:
         """Return the figures of the current device."""
         return memory.statistics(self._open())
@@ -334,18 +357,19 @@ class Scheduler(Submitter):
 
     @contextmanager
     def capture(self) -> Iterator[Graph]:
-        """Record this async task's launches, copies and fills instead of running them."""
+        """Record this async task's launches, copies, fills and functions, to be replayed."""
         context = self._open()
         context.require_usable()
         context.refuse_capture("another capture")
-        collector = Capture()
+        collector = Capture(context)
         graph = Graph(context, collector)
         try:
             with context.entered(context.scope.in_capture(collector)):
                 yield graph
+            collector.finish()
         finally:
             collector.close()
-        graph._build()
+        graph._build(collector)
 
     replay = Submitter.replay
 
@@ -379,8 +403,12 @@ class Scheduler(Submitter):
 
     @property
     def streams(self) -> list[Stream]:
-        """The streams of each device in turn, compute streams first."""
-        return list(self._open().streams)
+        """The streams of each device in turn, compute streams first.
+
+        Those of the kind `priority` appear once high priority has been asked for.
+        """
+        context = self._open()
+        return [one for one in context.streams if one.kind != "priority" or context.is_prioritised]
 
     @property
     def fault(self) -> DeviceLostError | None:
@@ -439,5 +467,11 @@ class Scheduler(Submitter):
             self._context.refuse_function()
         with self._opening:
             self._closed = True
-        if self._context is not None:
-            await close(self._context, self._close_timeout, passing)
+        context = self._context
+        if context is None:
+            return
+        unflushed = context.mirrors is not None and not context.closed and not context.engine.forked
+        backings = context.mirrors.close() if unflushed else []
+        await close(context, self._close_timeout, passing)
+        for backing in backings if passing is None and context.engine.fault is None else ():
+            raise_losses(backing, backing.box)

@@ -6,12 +6,16 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
 from .._arrays import Array, DType
+from .._mirrors import Mirror
 from .._runtime import After, Context, DeviceState, Task
 from .binder import Launcher
 from .kernel import Kernel
+from .placeholders import Parameter
+from .recording import Recording
 
 _Shape: TypeAlias = int | Sequence[int]
-_Memory: TypeAlias = Array | NDArray[Any] | _Tensor
+_Extent: TypeAlias = int | Parameter | Sequence[int | Parameter]
+_Memory: TypeAlias = Array | Mirror | Parameter | NDArray[Any] | _Tensor
 _K = TypeVar("_K")
 _Dataclass = TypeVar("_Dataclass", bound=DataclassInstance)
 
@@ -58,11 +62,6 @@ class Specialised:
     ) -> None: ...
 
 @disjoint_base
-class Recording:
-    _context: Context
-    def __init__(self, context: Context) -> None: ...
-
-@disjoint_base
 class Submitter:
     _context: Context | None
     def _attach(self, context: Context) -> None: ...
@@ -70,7 +69,7 @@ class Submitter:
         self,
         kernel: Kernel | _TritonKernel,
         *args: Any,
-        grid: _Shape | Callable[[dict[str, Any]], _Shape],
+        grid: _Extent | Callable[[dict[str, Any]], _Extent],
         block: _Shape | None = None,
         shared_memory: int = 0,
         cooperative: bool = False,
@@ -102,7 +101,7 @@ class Submitter:
 
     @overload
     def to_host(
-        self, array: Array, *, after: After = None, name: str | None = None
+        self, array: Array | Mirror, *, after: After = None, name: str | None = None
     ) -> Task[NDArray[Any]]:
         """Download an array, or each one in a container or in a task's result, in one task."""
 
@@ -135,6 +134,11 @@ class Submitter:
         """Return an uninitialised array on the current device."""
 
     def replay(
-        self, graph: Recording, *, after: After = None, name: str | None = None
+        self,
+        graph: Recording,
+        values: Mapping[Parameter, Any] | None = None,
+        *,
+        after: After = None,
+        name: str | None = None,
     ) -> Task[None]:
-        """Run a captured graph as one task."""
+        """Run a captured graph as one task, with `values` for some of its parameters."""

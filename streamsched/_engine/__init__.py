@@ -8,6 +8,7 @@ from .row import (
     FENCE,
     INCIDENTAL,
     MAX_WEIGHT,
+    MENDS,
     OBSERVE,
     OVERWRITE,
     PROVISIONAL,
@@ -21,7 +22,7 @@ from .row import (
     Row,
     Tracker,
 )
-from .step import ANY_STREAM, NO_WORKER, Route, Step, Work, host_step
+from .step import ANY_STREAM, NO_WORKER, PRIORITIES, Priority, Route, Step, Work, host_step
 from .threads import SerialWorker, start_thread, start_thread_soon
 
 __all__ = [
@@ -30,9 +31,11 @@ __all__ = [
     "FENCE",
     "INCIDENTAL",
     "MAX_WEIGHT",
+    "MENDS",
     "NO_WORKER",
     "OBSERVE",
     "OVERWRITE",
+    "PRIORITIES",
     "PROVISIONAL",
     "READ",
     "READS",
@@ -45,6 +48,7 @@ __all__ = [
     "Failure",
     "Future",
     "Members",
+    "Priority",
     "Program",
     "Route",
     "Row",

@@ -21,10 +21,10 @@ Node& first_unstarted(Node& last) {
     }
 }
 
-bool writes_to(const Node& node, const Place& place) {
+bool writes_to(const Node& node, const Place& place, ModeBit bit = writes) {
     return std::any_of(
         node.step.accesses.begin(), node.step.accesses.end(), [&](const Access& one) {
-            return one.has(writes) && !one.has(incidental) && one.place->overlaps(place);
+            return one.has(bit) && !one.has(incidental) && one.place->overlaps(place);
         });
 }
 
@@ -35,11 +35,15 @@ bool Machine::poll() {
     bool moved = false;
     SmallVector<StreamState*, 16> streams;
     for (StreamState* stream : issuer.busy) streams.push_back(stream);
+    const bool timing = lengths_.is_started() && !streams.empty();
+    const double asked = timing ? lengths_.look() : 0;
     for (StreamState* stream : streams) {
         if (stream->issued.empty()) continue;
         const std::uint64_t position = issuer.completed_position(*stream);
         moved = moved || position > stream->retired;
+        if (timing) lengths_.look();
         complete(*stream, position);
+        if (timing && !stream->issued.empty()) lengths_.linger(*stream, asked);
     }
     return moved;
 }
@@ -53,6 +57,7 @@ void Machine::complete(StreamState& stream, std::uint64_t position) {
             clock = stream.issued.front()->clock;
             for (const auto [other, reached] : clock->readings) complete(state_of(*other), reached);
         }
+        if (lengths_.is_started()) lengths_.end(*stream.issued.front(), stream);
         retire(issuer.pop(stream));
     }
     eased_.push_back(&stream);
@@ -70,6 +75,7 @@ void Machine::end_job(Node& node, bool raised, double started) {
         poll();  // If its work has ended already, that spares waking a watcher.
         return;
     }
+    if (any_failure_ && !raised) mend_poison(node.step.accesses, mends);
     if (node.step.limiter != no_worker) {
         Limiter& limiter = limiters_[node.step.limiter];
         ++limiter.free;
@@ -158,7 +164,8 @@ bool Machine::surely_poisons(const Node& culprit, const Node& node) {
             const auto may_mend = [&](Handle handle) {
                 const Node* dep = node_of(handle);
                 return dep && dep->number > culprit.number && !dep->is_released() &&
-                       (!dep->ticket || writes_to(*dep, *read.place));
+                       (!dep->ticket || writes_to(*dep, *read.place) ||
+                        writes_to(*dep, *read.place, mends));
             };
             return read.has(reads) && !read.has(provisional) && writes_to(culprit, *read.place) &&
                    std::none_of(node.deps.begin(), node.deps.end(), may_mend);

@@ -27,6 +27,16 @@ class Work(IntEnum):
     SIGNAL = 4
 
 
+class Priority(IntEnum):
+    LOW = 0
+    NORMAL = 1
+    HIGH = 2
+
+
+#: Their names, for users.
+PRIORITIES: Final = ("low", "normal", "high")
+
+
 class Route(IntEnum):
     COMPUTE = 0
     UPLOAD = 1
@@ -47,13 +57,16 @@ class Step:
     device: int = 0
     route: Route = Route.COMPUTE
     stream: int = ANY_STREAM
-    #: How much of the driver's queue it fills besides `commands`.
+    #: Equal for steps that should take about equally long, as in kind.h.
+    kind: int = 0
+    #: How much of the driver's queue it fills besides `commands`, or with a program in all.
     weight: int = 0
     after_completion: bool = False
     harmless: bool = False
     unordered: bool = False
     gives_back: bool = False
     verdict: bool = False
+    irrevocable: bool = False
     #: Anything that must outlive the work.
     keep: object = None
     #: The memory that it borrows or keeps alive, for backpressure.

@@ -3,7 +3,7 @@
 cimport cython
 from libc.string cimport memcpy
 
-from streamsched._engine.core cimport CStep, Work
+from streamsched._engine.core cimport CStep, Priority, Work
 from streamsched._engine.future cimport Future
 from streamsched._engine.row cimport tracker_of
 from streamsched._plan cimport Place, Region, add_access, excludes
@@ -26,8 +26,15 @@ cdef class Allocation:
     """Ownership of a block. Tasks hold only its tracker, so it can end while they still run."""
 
     def __dealloc__(self):
-        if self.cache is not None and not self.cache._closed:
+        if self.cache is not None and self._landlord is None and not self.cache._closed:
             self.cache._dropped.push_back(self.held)
+
+    def sublet(self, dtype):
+        """Return another owner of the block, whose end is not that of the lease."""
+        cdef Allocation tenant = Allocation.__new__(Allocation)
+        tenant._landlord, tenant.cache, tenant.dtype = self, self.cache, dtype
+        tenant.held = self.held
+        return tenant
 
     @property
     def address(self):
@@ -203,6 +210,7 @@ cdef int _mark(BlockCache cache, Lease& dropped) except -1:
     marker.cache, marker.block, marker.serial = cache, dropped.block, dropped.serial
     marker.nbytes = dropped.block.size
     future._payload = marker
+    future.ticket.priority = Priority.low  # Or dropping an array would hurry its tasks.
     step.work = Work.join
     add_access(step.accesses, whole, excludes)
     cache._markers[marker.serial], cache._busy[marker.serial] = future, marker

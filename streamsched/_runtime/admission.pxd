@@ -22,6 +22,7 @@ cdef class Collector(Members):
 cdef class Scope:
     cdef readonly DeviceState state
     cdef readonly int stream
+    cdef readonly unsigned char priority
     cdef readonly tuple groups
     cdef readonly bint chosen
     cdef Collector _capture
@@ -37,6 +38,8 @@ cdef class Admission:
     cdef public bint closed
     cdef readonly object scopes
     cdef public Py_ssize_t symbols
+    #: Their `Residence`, once there has been one.
+    cdef public object mirrors
     cdef object _task_type
     cdef Py_ssize_t _max_pending
 

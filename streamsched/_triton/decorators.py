@@ -10,10 +10,10 @@ from typing import Any
 from triton.runtime.autotuner import Autotuner, Heuristics
 
 from .._arrays import Array
-from .._calls import not_a_kernel, unmarked
+from .._calls import not_a_kernel
 from .._runtime import DeviceState
 from .compiler import jit_function
-from .tensor import Tensor
+from .shown import Tensor, Varying, for_decorators, original
 
 
 class Choice:
@@ -59,14 +59,14 @@ class Decorators:
         """Return each configuration that may be the one, with all the keywords for it."""
         found: list[tuple[Any, dict[str, Any]]] = [(None, kwargs.copy())]
         choice = None
-        positional = dict(zip(self.fn.arg_names, map(_shown, args), strict=False))
+        positional = dict(zip(self.fn.arg_names, map(for_decorators, args), strict=False))
         for layer in self._layers:
             if isinstance(layer, Heuristics):
                 for _, keywords in found:
-                    named = positional | {key: _shown(value) for key, value in keywords.items()}
+                    named = positional | _shown(keywords)
                     for name, heuristic in layer.values.items():
                         named[name] = heuristic(named)
-                        keywords[name] = Tensor.unwrapped(named[name])
+                        keywords[name] = original(named[name])
             else:
                 ((_, keywords),) = found
                 choice = self._choice(layer, positional, keywords, state)
@@ -76,18 +76,18 @@ class Decorators:
     def _choice(
         self, tuner: Any, positional: dict[str, Any], kwargs: dict[str, Any], state: DeviceState
     ) -> Choice:
-        keywords = {key: _shown(value) for key, value in kwargs.items()}
+        keywords = _shown(kwargs)
         named = positional | keywords
-        arrays = {name: one.array for name, one in named.items() if type(one) is Tensor}
-        values = [arrays[key].shape if key in arrays else named.get(key) for key in tuner.keys]
-        home = next(iter(arrays.values()))._state if arrays else state
-        key = home, *values, *[array.dtype for array in arrays.values()]
+        arrays = [one.array for one in named.values() if type(one) is Tensor]
+        home = next((one._state for one in arrays if isinstance(one, Array)), state)
+        values = [_as_key(named.get(name)) for name in tuner.keys]
+        key = home, *values, *[array.dtype for array in arrays]
         if (choice := self._choices.get(key)) is None:
             configs = tuner.configs
             if len(configs) > 1:
                 pruner = copy.copy(tuner)  # It reads the arguments from itself.
-                pruner.nargs = positional
-                configs = pruner.prune_configs(keywords)
+                pruner.nargs = {name: _usual(one) for name, one in positional.items()}
+                configs = pruner.prune_configs({name: _usual(keywords[name]) for name in keywords})
             choice = self._choices.setdefault(key, Choice(tuner, list(configs)))
             if len(configs) == 1:
                 choice.settle(configs[0])
@@ -101,8 +101,14 @@ class Decorators:
         return kwargs | added
 
 
-def _shown(value: Any) -> Any:
-    if type(value) is int:
-        return value
-    bare = unmarked(value)[0]
-    return Tensor(bare, value) if isinstance(bare, Array) else bare
+def _shown(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: for_decorators(value) for name, value in kwargs.items()}
+
+
+def _usual(shown: Any) -> Any:
+    """A graph is tuned for its parameters' defaults."""
+    return shown.given.default if type(shown) is Varying else shown
+
+
+def _as_key(shown: Any) -> Any:
+    return shown.shape if type(shown) is Tensor else _usual(shown)

@@ -8,38 +8,39 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._arrays import Array
 from .._backends import HOST, Launch
-from .._calls import Address, unmarked
-from .._engine import FENCE, WRITES, Access, Step, Work, host_step
+from .._calls import Address, Arguments, Plan, general, sizes, unmarked
+from .._engine import FENCE, WRITES, Access, Step, Work
 from .._errors import CompileError, OutOfMemoryError
+from .._runtime import Context, Scope
 from .decorators import Choice
 from .operations import Reach
 from .signature import Path
 from .source import require_unchanged
 from .tuning import Stopwatch, Written
-from .variant import Dim3, Variant
+from .variant import Variant
 
 
 class Candidate(NamedTuple):
     """One way to run a launch."""
 
     variant: Variant
+    #: One for each slot.
     values: list[Any]
-    grid: Dim3
+    grid: Any
     config: Any
 
-    def pointers(self) -> dict[Path, Any]:
-        pairs = zip(self.variant.signature.slots, self.values, strict=True)
-        return {slot.path: value for slot, value in pairs if slot.is_pointer}
+    def by_path(self) -> dict[Path, Any]:
+        paths = (slot.path for slot in self.variant.signature.slots)
+        return dict(zip(paths, self.values, strict=True))
 
-    def at(self, addresses: dict[Path, int]) -> Candidate:
-        """Return it with these pointers."""
-        pairs = zip(self.variant.signature.slots, self.values, strict=True)
-        values = [Address(addresses[s.path]) if s.path in addresses else v for s, v in pairs]
-        return self._replace(values=values)
+    def having(self, values: dict[Path, Any]) -> Candidate:
+        """Return it with these values in place of its own."""
+        return self._replace(values=[values.get(*pair) for pair in self.by_path().items()])
 
 
 def usable(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
@@ -57,54 +58,86 @@ def usable(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
 
 
 class Deferred:
-    """The submitter sets it up, and then only the step's worker uses it."""
+    """Plans such a launch, and in a graph again for each replay. Immutable, and holds no array."""
+
+    def __init__(self, candidates: list[Candidate], choice: Choice | None) -> None:
+        first = candidates[0]
+        self._draft = first.variant.draft({n for one in candidates for n in one.variant.written})
+        self._choice = choice
+        self._slots = first.variant.signature.slots
+        #: For each, its variant, its configuration and the numbers that differ from the first's.
+        self._options: list[tuple[Variant, Any, dict[Path, Any]]] = []
+        shared = {path: unmarked(value)[0] for path, value in first.by_path().items()}
+        for one in candidates:
+            own = one.by_path().items()
+            changes = {at: value for at, value in own if unmarked(value)[0] is not shared.get(at)}
+            if not all(isinstance(value, int | float) for value in changes.values()):
+                raise TypeError(f"{first.variant.name}: its configurations pass different arrays")
+            self._options.append((one.variant, one.config, changes))
+
+    def plan(
+        self, context: Context, scope: Scope, name: str, grids: Any, uses: Any, *values: Any
+    ) -> Plan:
+        """`values` are those of the first candidate."""
+        args, shape = (*values, None, None), sizes.Sizes(1, 1)
+        plan = general.plan_launch(context, scope, name, self._draft, shape, uses, *args)
+        (planned,) = plan.steps
+        shared, written = self._bound(planned, values)
+        candidates = []
+        for (variant, config, changes), grid in zip(self._options, grids, strict=True):
+            own = [
+                changes.get(slot.path, shared.get(slot.path)) for slot in variant.signature.slots
+            ]
+            candidates.append(Candidate(variant, own, variant.checked_grid(grid), config))
+        # What it reaches through `uses` could not be swapped for copies.
+        may_tune = not any(one.mode & WRITES for one in Arguments(context, name, uses).operands)
+        run = _Run(candidates, self._choice, planned.accesses, written)
+        return plan._replace(steps=[run.step(may_tune)])
+
+    def _bound(self, planned: Step, values: Sequence[Any]) -> tuple[dict[Path, Any], list[Written]]:
+        """Return the values with addresses for their arrays, and the arrays that are written."""
+        (command,) = planned.commands
+        assert isinstance(command, Launch)
+        shared, written = {}, []
+        rows = self._slots, values, command.function.parameters
+        for slot, given, parameter, data in zip(*rows, _arguments(command), strict=False):
+            value, mode = unmarked(given)
+            address = int.from_bytes(data, "little") if slot.is_pointer else 0
+            shared[slot.path] = Address(address) if slot.is_pointer else value
+            if address and (not parameter.const if mode is None else mode & WRITES):
+                device = value._view.device if isinstance(value, Array) else HOST
+                written.append(Written(slot.path, address, value.nbytes, device))
+        return shared, written
+
+
+class _Run:
+    """One such launch. Only its step's worker uses it."""
 
     def __init__(
-        self, candidates: list[Candidate], choice: Choice | None, may_tune: bool, capturing: bool
+        self,
+        candidates: list[Candidate],
+        choice: Choice | None,
+        accesses: tuple[Access, ...],
+        written: list[Written],
     ) -> None:
-        first = candidates[0]
-        self._candidates, self._choice, self._capturing = candidates, choice, capturing
-        self._state = first.variant.state
-        self._interprets = first.variant.interpreted is not None
-        self._tunes = may_tune and len(candidates) > 1 and not self._interprets
-        if any(_arrays_of(other) != _arrays_of(first) for other in candidates[1:]):
-            raise TypeError(f"{first.variant.name}: its configurations pass different arrays")
-        self.draft = first.variant.draft({n for one in candidates for n in one.variant.written})
-        self._written: list[Written] = []
-        self._accesses: tuple[Access, ...] = ()
+        self._candidates, self._choice = candidates, choice
+        self._accesses, self._written = accesses, written
+        self._state = candidates[0].variant.state
         #: Memory of our own, which must outlive the work.
         self._keep: list[object] = []
 
-    def replace(self, planned: Step) -> Step:
-        """Return the step that stands in for the draft's. From now on this holds no array."""
-        (command,) = planned.commands
-        assert isinstance(command, Launch)
-        addresses = self._note_pointers(command)
-        self._candidates = [candidate.at(addresses) for candidate in self._candidates]
-        self._accesses = accesses = planned.accesses
-        if self._capturing:
-            return host_step(self._interpret, self._state.context.runtime.functions, accesses)
-        needed = self._candidates if self._tunes else self._candidates[:1]
-        accesses += tuple(candidate.variant.start() for candidate in needed)
-        work = self._interpret if self._interprets else self._launch
-        step = Step(Work.ENQUEUE, accesses, function=work, device=planned.device, keep=self._keep)
+    def step(self, may_tune: bool) -> Step:
+        interprets = self._candidates[0].variant.interpreted is not None
+        tunes = may_tune and len(self._candidates) > 1 and not interprets
+        gates = [one.variant.start() for one in self._candidates[: None if tunes else 1]]
+        work = self._interpret if interprets else partial(self._launch, tunes)
+        step = Step(Work.ENQUEUE, (*self._accesses, *gates), function=work, keep=self._keep)
+        step.device, step.weight = self._state.number, 1
         # Both keep the stream's thread, which is better not kept waiting for earlier work.
-        step.weight, step.after_completion = 1, self._interprets or self._tunes
+        step.after_completion = interprets or tunes
         return step
 
-    def _note_pointers(self, command: Launch) -> dict[Path, int]:
-        first, addresses = self._candidates[0], {}
-        rows = first.variant.signature.slots, first.values, command.function.parameters
-        for slot, given, parameter, data in zip(*rows, _arguments(command), strict=False):
-            if slot.is_pointer:
-                addresses[slot.path] = address = int.from_bytes(data, "little")
-                array, mode = unmarked(given)
-                if address and (not parameter.const if mode is None else mode & WRITES):
-                    device = array._view.device if isinstance(array, Array) else HOST
-                    self._written.append(Written(slot.path, address, array.nbytes, device))
-        return addresses
-
-    def _interpret(self, stream: int | None = None) -> None:
+    def _interpret(self, number: int) -> None:
         chosen, engine = self._first(), self._state.context.engine
         assert chosen.variant.interpreted is not None
         require_unchanged(chosen.variant.source.bindings)
@@ -114,10 +147,10 @@ class Deferred:
             reach = Reach(readable, writable, lambda: engine.fault is not None)
             chosen.variant.interpreted.run(command.grid, _arguments(command), reach)
 
-    def _launch(self, number: int) -> None:
+    def _launch(self, tunes: bool, number: int) -> None:
         runtime = self._state.context.runtime
         stream = runtime.streams[number].stream
-        chosen = self._tune(stream) if self._tunes else self._first()
+        chosen = self._tune(stream) if tunes else self._first()
         if command := self._command(chosen):
             runtime.backend.enqueue(stream, command)
 
@@ -141,7 +174,8 @@ class Deferred:
 
     def _fastest(self, candidates: list[Candidate], stream: Any) -> Candidate:
         watch = Stopwatch(self._state, stream, self._written, self._allocate)
-        return min(candidates, key=lambda one: watch.seconds(self._command(one.at(watch.copies))))
+        copies = {path: Address(address) for path, address in watch.copies.items()}
+        return min(candidates, key=lambda one: watch.seconds(self._command(one.having(copies))))
 
     def _command(self, candidate: Candidate) -> Launch | None:
         """Return `None` for an empty grid."""
@@ -158,10 +192,6 @@ class Deferred:
             raise allocator.exhausted(nbytes)
         self._keep.append(block)
         return Address(block.address)
-
-
-def _arrays_of(candidate: Candidate) -> dict[Path, int]:
-    return {path: id(unmarked(value)[0]) for path, value in candidate.pointers().items()}
 
 
 def _arguments(launch: Launch) -> list[bytes]:

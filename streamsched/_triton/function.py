@@ -5,7 +5,7 @@ A launch that repeats an earlier one does not come here, but is found in `_calls
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any, Final
 
@@ -14,12 +14,23 @@ import triton.language as tl
 
 from .._arrays import Array, allocate
 from .._backends import GPU_BACKENDS
-from .._calls import Arguments, Repeat, Specialised, general, overwrite, sizes, unmarked
-from .._engine import WRITES
-from .._runtime import Context, DeviceState, Scope, Task
+from .._calls import (
+    Parameter,
+    Repeat,
+    Specialised,
+    dispatch,
+    general,
+    leaves,
+    name_of,
+    overwrite,
+    sizes,
+)
+from .._mirrors import Mirror
+from .._runtime import Context, DeviceState, Scope, Task, futures_of
 from .compiler import OPTIONS, JITCallable
 from .decorators import Decorators
 from .deferred import Candidate, Deferred, usable
+from .shown import for_grid
 from .signature import Call
 from .source import Source
 from .variant import Variant
@@ -67,29 +78,23 @@ class TritonFunction(Specialised):
         context = self._context
         kwargs = self._keywords(kwargs, given)
         self._source.check()
-        used = Arguments(context, self._fn.__name__, uses)
         found, choice = self._decorators.expand(args, kwargs, scope.state)
         calls = [Call(self._fn, args, keywords) for _, keywords in found]
+        state = self._home(calls[0].values) or self._default_home(scope, calls[0].values, uses)
         candidates = [
-            self._candidate(call, config, given.grid, used.state(scope))
+            self._candidate(state, call, config, given.grid)
             for call, (config, _) in zip(calls, found, strict=True)
         ]
-        first, capturing = candidates[0], scope.capture is not None
-        if capturing and not first.variant.interpreted:
-            # A graph is built when its block ends, so there is no later, and no data to tune on.
-            first = next(usable(candidates))
-        elif first.variant.interpreted or len(candidates) > 1 or not first.variant.launcher:
-            # What it reaches through `uses` could not be swapped for copies.
-            may_tune = not any(one.mode & WRITES for one in used.operands)
-            deferred = Deferred(candidates, choice, may_tune, capturing)
-            values, shape = (*first.values, None, None), sizes.Sizes(1, 1)
-            draft, defer = deferred.draft, deferred.replace
-            return general.launch(context, scope, draft, values, shape, uses, after, name, defer)
-        variant = first.variant
-        values, shape = variant.complete(first.values, first.grid, partial(_scratch, variant.state))
+        if (ready := _ready(candidates, scope)) is None:
+            name, earlier = name_of(name, self._fn.__name__), futures_of(context, after)
+            arguments = tuple(one.grid for one in candidates), uses, *calls[0].values
+            planner = Deferred(candidates, choice).plan
+            return dispatch(context, scope, name, planner, arguments, earlier)
+        variant = ready.variant
+        values, shape = variant.complete(ready.values, ready.grid, partial(_scratch, state))
         task = general.launch(context, scope, variant.build(), values, shape, uses, after, name)
         # With no array, `uses` may choose the device, and is no part of a repeat's key.
-        if len(candidates) == 1 and (len(context.states) == 1 or self._home(first.values)):
+        if len(candidates) == 1 and (len(context.states) == 1 or self._home(ready.values)):
             looked_up = found[0][1] if self._decorators.has_heuristics else kwargs
             self._note(variant, calls[0], args, looked_up, scope.state)
         return task
@@ -108,12 +113,19 @@ class TritonFunction(Specialised):
             raise TypeError(f"{name}: cooperative takes a bool, not {kind}")
         return {**(kwargs or {}), **({_COOPERATIVE: True} if given.cooperative else {})}
 
-    def _home(self, values: list[Any]) -> DeviceState | None:
-        arrays = (one for one, _ in map(unmarked, values) if isinstance(one, Array))
+    def _home(self, values: Iterable[Any]) -> DeviceState | None:
+        """Return the device of the first array."""
+        arrays = (one for one in map(for_grid, values) if isinstance(one, Array))
         return next((one._state for one in arrays if one._state.context is self._context), None)
 
-    def _candidate(self, call: Call, config: Any, grid: Any, default: DeviceState) -> Candidate:
-        key = (state := self._home(call.values) or default), call.signature.key()
+    def _default_home(self, scope: Scope, values: list[Any], uses: Any) -> DeviceState:
+        """Return where any launch goes that has no array for an argument."""
+        found = leaves([uses, *values])
+        follows_uses = not scope.chosen or any(isinstance(one, Mirror) for one in found)
+        return (self._home(found) if follows_uses else None) or scope.state
+
+    def _candidate(self, state: DeviceState, call: Call, config: Any, grid: Any) -> Candidate:
+        key = state, call.signature.key()
         if (variant := self._variants.get(key)) is None:
             variant = self._variants.setdefault(key, Variant(state, self._source, call.signature))
         if variant.interpreted and call.signature.options.get(_COOPERATIVE):
@@ -121,7 +133,8 @@ class TritonFunction(Specialised):
                 f"{variant.name}: Triton's interpreter runs one program after another, so this "
                 f"device cannot launch it with cooperative=True"
             )
-        grid = variant.checked_grid(grid(call.meta) if callable(grid) else grid)
+        grid = grid(call.meta) if callable(grid) else grid
+        grid = grid if _varies(grid) else variant.checked_grid(grid)
         return Candidate(variant, call.values, grid, config)
 
     def _note(
@@ -147,6 +160,22 @@ class TritonFunction(Specialised):
         self.remember(
             args, kwargs, state, Repeat(variant.build(), *shape, picks, rest, implied, keep)
         )
+
+
+def _ready(candidates: list[Candidate], scope: Scope) -> Candidate | None:
+    """Return the one to give the driver now, if the launch need not be deferred."""
+    first = candidates[0]
+    if first.variant.interpreted or any(_varies(one.grid) for one in candidates):
+        return None
+    if scope.capture is not None:
+        # A graph is built when its block ends, so there is no later, and no data to tune on.
+        return next(usable(candidates))
+    return first if len(candidates) == 1 and first.variant.launcher else None
+
+
+def _varies(grid: Any) -> bool:
+    extents = grid if isinstance(grid, tuple | list) else [grid]
+    return any(isinstance(extent, Parameter) for extent in extents)
 
 
 def _scratch(state: DeviceState, nbytes: int) -> Any:

@@ -10,11 +10,24 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 import triton.language as tl
 
-from .._arrays import Array, checked_dtype, tensors
+from .._arrays import Array, checked_dtype
 from .._backends import Parameter
-from .._calls import DIVISIBLE, ONE, UNSIGNED, WIDE, not_an_array, overwrite, read, traits, unmarked
+from .._calls import (
+    DIVISIBLE,
+    ONE,
+    UNSIGNED,
+    WIDE,
+    is_array,
+    not_an_array,
+    overwrite,
+    read,
+    traits,
+    unmarked,
+)
+from .._calls import Parameter as GraphParameter
 from .._engine import READ
 from .compiler import OPTIONS, JITCallable
+from .shown import for_grid
 
 #: A parameter's place, then the place in each tuple on the way to a value.
 Path = tuple[int, ...]
@@ -96,6 +109,8 @@ class Call:
         #: One for each slot, with its mark.
         self.values: list[Any] = []
         self.signature.options = {key: _plain(kwargs[key]) for key in kwargs if key in OPTIONS}
+        for key, value in self.signature.options.items():
+            _require_constant(f"{self._name}: {key}", value)
         named = {key: kwargs[key] for key in kwargs if key in fn.arg_names or key not in OPTIONS}
         try:
             bound = fn.signature.bind(*args, **named)
@@ -103,35 +118,36 @@ class Call:
             raise TypeError(f"{self._name}({', '.join(fn.arg_names)}): {error}") from None
         bound.apply_defaults()
         #: What a grid's function gets.
-        self.meta = kwargs | {name: unmarked(value)[0] for name, value in bound.arguments.items()}
+        self.meta = kwargs | {name: for_grid(value) for name, value in bound.arguments.items()}
         for parameter in fn.params:
             value, path = bound.arguments[parameter.name], (parameter.num,)
             self.signature.types[parameter.name] = self._add(parameter, path, value, None)
 
     def _add(self, parameter: Any, path: Path, value: Any, mode: int | None) -> Any:
-        value, mode = unmarked(value, mode)
-        value, annotation = _plain(value), parameter.annotation_type
+        given, mode = unmarked(value, mode)
+        given, annotation = _plain(given), parameter.annotation_type
         label = f"{self._name}: argument {parameter.name}"
         if parameter.is_constexpr:
-            if isinstance(value, Array | np.ndarray):
-                raise TypeError(f"{label} is a constexpr, and got an array")
-            return self._add_constant(path, value)
-        if isinstance(value, tuple):
-            items = [self._add(parameter, (*path, at), one, mode) for at, one in enumerate(value)]
-            return getattr(value, "_make", tuple)(items)
+            return self._add_constant(label, path, given)
+        if isinstance(given, tuple):
+            items = [self._add(parameter, (*path, at), one, mode) for at, one in enumerate(given)]
+            return getattr(given, "_make", tuple)(items)
+        varies = isinstance(given, GraphParameter)
+        value = _plain(given.default) if varies else given
         known = max(traits(value), 0)
-        if isinstance(value, Array | np.ndarray) or tensors.is_on_host(value):
+        if is_array(value):
             kind = "*" + "k" * parameter.is_const + _element_type(value, label)
             hints = "S" * (isinstance(value, Array) and not known & WIDE)
-            value = value if mode is None else read(value) if mode == READ else overwrite(value)
+            given = given if mode is None else read(given) if mode == READ else overwrite(given)
         elif isinstance(value, int | float):
+            known &= ~(ONE | DIVISIBLE) if varies else known
             if known & ONE and not annotation and not parameter.do_not_specialize:
-                return self._add_constant(path, value)
+                return self._add_constant(label, path, value)
             kind, hints = _number_type(value, known), ""
-        elif value is None and annotation.startswith("*"):
+        elif given is None and annotation.startswith("*"):
             kind, hints = annotation, ""
         elif value is None or isinstance(value, str | tl.constexpr | tl.dtype | JITCallable):
-            return self._add_constant(path, value)
+            return self._add_constant(label, path, given)
         else:
             raise _unfit(label, value)
         kind = annotation or kind
@@ -141,12 +157,20 @@ class Call:
         if known & DIVISIBLE and not vague and kind[0] in "*iu" and kind != "u1":
             hints = "D" + hints
         self.signature.slots.append(Slot(path, parameter.name, kind, hints))
-        self.values.append(value)
+        self.values.append(given)
         return kind
 
-    def _add_constant(self, path: Path, value: Any) -> str:
+    def _add_constant(self, label: str, path: Path, value: Any) -> str:
+        _require_constant(label, value)
         self.signature.constants[path] = value.value if isinstance(value, tl.constexpr) else value
         return "constexpr"
+
+
+def _require_constant(label: str, value: Any) -> None:
+    for one in value if isinstance(value, tuple) else ():
+        _require_constant(label, one)
+    if is_array(value) or isinstance(value, GraphParameter):
+        raise TypeError(f"{label} is compiled in, so it cannot be {type(value).__name__}")
 
 
 def _plain(value: Any) -> Any:
@@ -176,7 +200,7 @@ def _number_type(value: float, known: int) -> str:
     return "u64" if known & UNSIGNED else "i64" if known & WIDE else "i32"
 
 
-def _unfit(label: str, value: object) -> TypeError:
+def _unfit(label: str, value: object) -> Exception:
     kind = type(value).__name__
     if kind == "TensorDescriptor":
         fix = "pass its array, and call tl.make_tensor_descriptor in the kernel"

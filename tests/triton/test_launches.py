@@ -62,6 +62,34 @@ async def test_a_graph_takes_a_kernel_that_is_new_or_untuned(lab, sched):
     assert await lab.values(y) == [12] * N
 
 
+async def test_a_graph_assumes_nothing_of_its_parameters_defaults(lab, sched):
+    x, other, y = await lab.ints(1, N), await lab.ints(2, N), await lab.ints(0, N)
+    source, factor, count, grid = map(ss.Parameter, (x, 1, N, 2))
+    with sched.capture() as graph:
+        sched.launch(axpy, y, source, factor, count, grid=2)
+        sched.launch(tuned(32, 16)(axpy), y, source, 2, 16, grid=(grid,))
+        with pytest.raises(TypeError, match="runs once"):
+            sched.launch(axpy, y, x, 2, count, grid=lambda meta: meta["n"] // 16)
+        with pytest.raises(TypeError, match="BLOCK is compiled in"):
+            sched.launch(axpy, y, x, 2, N, count, grid=2)
+    sched.replay(graph, {source: other, factor: 5, count: N - 1, grid: 0})
+    sched.replay(graph)
+    assert await lab.values(y) == [13] * 16 + [11] * (N - 17) + [1]
+    with pytest.raises(TypeError, match="inside a capture"):
+        sched.launch(axpy, y, x, factor, N, grid=2)
+
+
+@pytest.mark.on("cpu", "cuda", "gpu")
+async def test_a_mirror_goes_where_an_array_does(lab, sched):
+    host = np.ones((2, N + 1), "int32")
+    mirror = sched.mirror(host)
+    await lab.add(mirror, 0)  # Its slices then lie inside one piece, unaligned.
+    for kernel in (tuned(32, 16)(axpy), axpy, axpy):
+        await add(sched, mirror[0, 1:], mirror[1, 1:], kernel)
+    await mirror.flush()
+    assert host.tolist() == [[1] + [7] * N, [1] * (N + 1)]
+
+
 async def test_tuning_leaves_the_arrays_as_one_launch_would(lab, sched):
     kernel = tuned(33, 16, 32, reset_to_zero=["y"])(axpy)  # The first does not compile.
     x, y = await lab.ints(1, N), await lab.ints(5, N)
@@ -190,7 +218,7 @@ async def test_bad_arguments_are_refused_at_the_call(lab, sched):
         (TypeError, "argument x got a NumPy array", (axpy, y, np.ones(N, "int32"), 2, N), {}),
         (TypeError, "argument x takes an array.*not list", (axpy, y, [x], 2, N), {}),
         (TypeError, "complex64", (axpy, y, x.view("complex64"), 2, N), {}),
-        (TypeError, "BLOCK is a constexpr", (axpy, y, x, 2, N, x), {}),
+        (TypeError, "BLOCK is compiled in", (axpy, y, x, 2, N, x), {}),
         (TypeError, "sets BLOCK", (tuned(32)(axpy), y, x, 2, N), {"kwargs": {"BLOCK": 32}}),
         (TypeError, "hook", (hooked, y, x, 2, N), {}),
         (ValueError, "argument x got a strided", (axpy, y, x[::2], 2, N), {}),

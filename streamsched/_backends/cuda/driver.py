@@ -25,6 +25,7 @@ _ENTRY_POINTS = {
     "exchange_capture_mode": "cuThreadExchangeStreamCaptureMode",
     "launch_kernel": "cuLaunchKernel",
     "launch_together": "cuLaunchKernelEx",
+    "graph_update": "cuGraphExecKernelNodeSetParams",
     "graph_launch": "cuGraphLaunch",
     "memset8": "cuMemsetD8Async",
     "memset16": "cuMemsetD16Async",
@@ -54,7 +55,7 @@ class CudaDriver(Driver):
         self.relaxed_mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._exchange = api.cuThreadExchangeStreamCaptureMode
         self.calls = Calls(
-            stream_create=api.cuStreamCreate,
+            stream_create=api.cuStreamCreateWithPriority,
             stream_destroy=api.cuStreamDestroy,
             stream_query=api.cuStreamQuery,
             stream_is_capturing=api.cuStreamIsCapturing,

@@ -27,6 +27,7 @@ _ENTRY_POINTS = {
     "exchange_capture_mode": "hipThreadExchangeStreamCaptureMode",
     "launch_kernel": "hipModuleLaunchKernel",
     "launch_together": "hipModuleLaunchCooperativeKernel",
+    "graph_update": "hipGraphExecKernelNodeSetParams",
     "graph_launch": "hipGraphLaunch",
     "memset8": "hipMemsetD8Async",
     "memset16": "hipMemsetD16Async",
@@ -61,7 +62,7 @@ class HipDriver(Driver):
         exchange = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int))
         self._exchange = exchange(self.table.get("exchange_capture_mode"))
         self.calls = Calls(
-            stream_create=hip.hipStreamCreateWithFlags,
+            stream_create=hip.hipStreamCreateWithPriority,
             stream_destroy=hip.hipStreamDestroy,
             stream_query=hip.hipStreamQuery,
             stream_is_capturing=hip.hipStreamIsCapturing,
