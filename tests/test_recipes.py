@@ -30,17 +30,25 @@ def assert_refused(sched, kernel, title):
     assert f"**{title}.**" in (ROOT / "docs/interop.md").read_text("utf-8")
 
 
-@pytest.mark.on("cuda", "gpu")
-async def test_a_cuda_core_kernel_is_loaded_from_its_code(lab, sched):
+@pytest.fixture
+def code(sched):
     if sched.current_device.backend != "cuda":
         pytest.skip("cuda.core is for CUDA")
     core = require_module("cuda.core")
     program = core.Program(SOURCE, "c++", core.ProgramOptions(arch=sched.current_device.arch))
-    code = program.compile("cubin", name_expressions=["scale<int>"])
-    for theirs in (code, code.get_kernel("scale<int>")):
-        assert_refused(sched, theirs, "cuda.core")
+    return program.compile("cubin", name_expressions=["scale<int>"])
+
+
+@pytest.mark.on("cuda", "gpu")
+async def test_a_cuda_core_kernel_is_loaded_from_its_code(lab, sched, code):
     scale = await recipe("from_cuda_core")(sched, code, "scale<int>")
     x, y = await lab.ints(2), await lab.ints()
     sched.launch(scale, y, ss.read(x), np.int32(3), grid=1, block=4)
     assert await lab.values(y) == [6] * 4
-    del code, theirs  # Its module is no handle of ours to give back.
+
+
+@pytest.mark.on("cuda", "gpu")
+async def test_launch_names_the_recipe_for_a_cuda_core_kernel(lab, sched, code):
+    lab.rig.leaks = True  # cuda.core loads a module of its own.
+    for theirs in (code, code.get_kernel("scale<int>")):
+        assert_refused(sched, theirs, "cuda.core")
