@@ -139,6 +139,10 @@ def pytest_runtest_setup():
         gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Or Triton's bindings would list, at length, what was frozen as leaked.
+
+
 @pytest.fixture(params=LOOPS)
 def anyio_backend(request):
     require_module(request.param)

@@ -65,6 +65,24 @@ async def test_a_repeat_never_gets_a_kernel_that_assumes_too_much(lab, sched):
     assert await lab.values(y) == [6] + [18] * (N - 1) + [0]
 
 
+@triton.jit
+def constant(y, VALUE: tl.constexpr, TYPE: tl.constexpr):
+    tl.store(y, tl.full((), VALUE, TYPE))
+
+
+@pytest.mark.on("cuda", "gpu")
+async def test_a_repeat_never_gets_another_constants_kernel(lab, sched):
+    y = sched.empty(1, "float32")
+    for value, kind in [
+        (0.0, "float32"),
+        (-0.0, "float32"),
+        (0.1, "float32"),
+        (0.1, "float16"),
+    ] * 3:
+        sched.launch(constant, y, value, grid=1, kwargs={"TYPE": getattr(tl, kind)})
+        assert (await sched.to_host(y)).tobytes() == np.array(value, kind).astype("f").tobytes()
+
+
 async def test_a_repeat_runs_no_python_of_ours(lab, sched, monkeypatch):
     x, y, kernel = await lab.ints(1, N), await lab.ints(0, N), tuned(32, 16)(axpy)
     for _ in range(2):

@@ -1,13 +1,16 @@
 """A Triton kernel is a task like any other, on every device."""
 
 import contextlib
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 import streamsched as ss
 from tests.examples.support import load
+from tests.rig import until
 
 from .kernels import MARKS, N, add, axpy, blocks, tl, triton, tuned
 
@@ -182,6 +185,20 @@ async def test_each_device_and_each_thread_finds_its_own_kernel(rig):
         assert results == [[6] * N] * 4
 
 
+@pytest.mark.on("cpu", "cuda")
+async def test_no_launch_keeps_its_arrays_or_its_scheduler(rig):
+    sched = ss.Scheduler(rig.devices[0])
+    kernel = triton.heuristics({"a": lambda args: 2})(tuned(32, 16)(axpy))
+    for _ in range(3):
+        x, y = sched.zeros(N, "int32"), sched.zeros(N, "int32")
+        await sched.launch(kernel, y, x, grid=blocks, kwargs={"n": N})
+        del x, y
+        await until(lambda: not sched.memory_statistics().allocated)
+    context = weakref.ref(sched._context)
+    sched = None
+    await until(lambda: gc.collect() >= 0 and context() is None)
+
+
 FACTOR = tl.constexpr(3)
 
 
@@ -242,6 +259,7 @@ async def test_a_device_with_neither_compiler_nor_interpreter_refuses(lab, sched
         add(sched, await lab.ints(0, N), await lab.ints(0, N))
 
 
+@pytest.mark.on("cpu", "cuda", "gpu")
 async def test_the_attention_example_agrees_with_numpy(sched):
     example = load("attention")
     q, k, v = np.random.default_rng(1).standard_normal((3, 2, 37, example.WIDTH), np.float32)
