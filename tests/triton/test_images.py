@@ -65,22 +65,23 @@ async def test_a_repeat_never_gets_a_kernel_that_assumes_too_much(lab, sched):
     assert await lab.values(y) == [6] + [18] * (N - 1) + [0]
 
 
+@triton.constexpr_function
+def nonzero(value):
+    return value or (-1.0 if "-" in str(value) else 1.0)
+
+
 @triton.jit
 def constant(y, VALUE: tl.constexpr, TYPE: tl.constexpr):
-    tl.store(y, tl.full((), VALUE, TYPE))
+    tl.store(y, tl.full((), nonzero(VALUE), TYPE))
 
 
 @pytest.mark.on("cuda", "gpu")
 async def test_a_repeat_never_gets_another_constants_kernel(lab, sched):
     y = sched.empty(1, "float32")
-    for value, kind in [
-        (0.0, "float32"),
-        (-0.0, "float32"),
-        (0.1, "float32"),
-        (0.1, "float16"),
-    ] * 3:
+    cases = (0.0, "float32"), (-0.0, "float32"), (0.1, "float32"), (0.1, "float16")
+    for value, kind in cases * 3:
         sched.launch(constant, y, value, grid=1, kwargs={"TYPE": getattr(tl, kind)})
-        assert (await sched.to_host(y)).tobytes() == np.array(value, kind).astype("f").tobytes()
+        assert await lab.values(y) == [np.array(nonzero(value), kind).item()]
 
 
 async def test_a_repeat_runs_no_python_of_ours(lab, sched, monkeypatch):
