@@ -56,6 +56,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "not_on(*backends): run on all but these")
     config.addinivalue_line("markers", "one_loop: the event loop makes no difference")
     os.environ["STREAMSCHED_CACHE_DIR"] = str(standin.cache_folder() / "kernels")
+    os.environ["TRITON_CACHE_DIR"] = str(standin.cache_folder() / "triton")
     os.environ.pop("STREAMSCHED_DEVICE", None)
     standin.watch_compilers()
     config.stash[_CHOSEN] = _choose(config)
@@ -136,6 +137,10 @@ def pytest_runtest_setup():
         _modules_frozen = len(sys.modules)
         gc.collect()
         gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # Or Triton's bindings would list, at length, what was frozen as leaked.
 
 
 @pytest.fixture(params=LOOPS)

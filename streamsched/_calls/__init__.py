@@ -1,18 +1,37 @@
 """Turns a launch, a copy or a function into steps."""
 
-from . import downloads, general, uploads, values
+from . import downloads, general, sizes, uploads, values
 from .binder import Launcher, is_container, overwrite, read
 from .capture import Capture, Captured, stand_ins
 from .containers import Spot, transform, unmarked
 from .dispatch import dispatch
+from .globals import Uses
 from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module
-from .operands import copyable, mirrored, operand
+from .operands import Arguments, copyable, mirrored, operand
+from .parameters import Address
 from .placeholders import Parameter, is_array, leaves
+from .recipes import not_a_kernel
 from .recording import Inlet, Recording
+from .refusals import not_an_array
 from .submission import Plan, name_of, submit
-from .submitter import Submitter
+from .submitter import (
+    DIVISIBLE,
+    ONE,
+    UNSIGNED,
+    WIDE,
+    Repeat,
+    Specialised,
+    Submitter,
+    traits,
+)
 
 __all__ = [
+    "DIVISIBLE",
+    "ONE",
+    "UNSIGNED",
+    "WIDE",
+    "Address",
+    "Arguments",
     "Capture",
     "Captured",
     "Inlet",
@@ -23,8 +42,11 @@ __all__ = [
     "Parameter",
     "Plan",
     "Recording",
+    "Repeat",
+    "Specialised",
     "Spot",
     "Submitter",
+    "Uses",
     "compile_module",
     "copyable",
     "dispatch",
@@ -36,11 +58,15 @@ __all__ = [
     "load_module",
     "mirrored",
     "name_of",
+    "not_a_kernel",
+    "not_an_array",
     "operand",
     "overwrite",
     "read",
+    "sizes",
     "stand_ins",
     "submit",
+    "traits",
     "transform",
     "unmarked",
     "uploads",

@@ -165,7 +165,7 @@ cdef class _Rule:
 
     def __init__(self, int place, parameter):
         self.parameter = parameter
-        self.label = f"argument {place + 1} ({parameter.spelling})"
+        self.label = parameter.label or f"argument {place + 1} ({parameter.spelling})"
         self.offset, self.size = parameter.offset, parameter.size
         self.code = ord(parameters.usual_code(parameter) or "\0")
         self.mode = parameters.mode_of(parameter)
@@ -288,6 +288,8 @@ cdef class Launcher(Payload):
             if rule.code and pack(rule.code, value, out):
                 kind = _with_scalar(kind, rule.code, rule.size, out)
                 continue
+            if value is None and rule.takes_arrays:
+                continue  # The buffer starts as zeros.
             mode = rule.mode
             if type(value) is Declared:
                 mode, value = (<Declared>value).mode, (<Declared>value).value
