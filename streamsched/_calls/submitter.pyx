@@ -39,7 +39,7 @@ from streamsched._plan cimport (
 from streamsched._runtime.admission cimport Admission, DeviceState, Scope
 
 from .._arrays import Array, checked_dtype, dlpack
-from .. import _memory
+from .._memory import PIECE as _PIECE
 from .._runtime import futures_of
 from . import downloads, general, uploads
 from .sizes import Sizes
@@ -49,7 +49,6 @@ cnp.import_array()
 cdef int _OVERWRITE = <int>writes | <int>excludes
 #: Moving this much as a task ends takes less time than waking a worker.
 cdef int64_t _SMALL = 32 << 10
-cdef int64_t _PIECE = _memory.PIECE
 cdef dict _NO_VALUES = {}
 #: Checked dtypes, by the names and classes that stand for them.
 cdef dict _dtypes = {}
@@ -257,8 +256,8 @@ cdef inline bint _is_plain(Admission context, Scope scope, object name) except -
     return not context.check and (name is None or type(name) is str) and scope.capturing() is None
 
 
-cdef inline bint _needs_pacing(Scope scope, Py_ssize_t nbytes) noexcept:
-    return nbytes > _PIECE and scope.priority == <int>Priority.low
+cdef inline bint _needs_pacing(Scope scope, Py_ssize_t nbytes) except -1:
+    return scope.priority == <int>Priority.low and nbytes > _PIECE
 
 
 cdef Future _start(

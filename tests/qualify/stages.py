@@ -38,7 +38,7 @@ STAGES = (
         "races",
         "Random programs against NumPy, also on buffers large enough to race",
         150,
-        _checks("races", "tests/properties/test_programs.py"),
+        _checks("races", "tests/properties/test_programs.py", "tests/properties/test_mirrors.py"),
     ),
     Stage(
         "kernels",
