@@ -2,19 +2,32 @@
 
 import ctypes
 import struct
+import sys
 
 import numpy as np
+import pytest
 
 from streamsched._backends.commands import Launch
 from streamsched._backends.cpu import HostLibrary, abi, build
 from streamsched._backends.program import Program
+
+from ..support import require_module
 
 
 def load(source, *names, options=(), link=(), warp_size=32):
     return HostLibrary(build(Program(source, names, options, link), warp_size=warp_size))
 
 
-def launch(function, *args, grid=1, block=1, shared=0, touches=()):
+def load_with(compiler, source, *names):
+    """Load a source as the `"system"` compiler builds it, or as `"ziglang"` does."""
+    with pytest.MonkeyPatch.context() as patch:
+        if compiler == "ziglang":
+            require_module("ziglang")
+            patch.setenv("CXX", f"'{sys.executable}' -m ziglang c++")
+        return load(source, *names)
+
+
+def launch(function, *args, grid=1, block=1, shared=0, touches=(), **together):
     packed = b""
     for parameter, arg in zip(function.parameters, args, strict=True):
         if parameter.kind == "pointer":
@@ -24,7 +37,7 @@ def launch(function, *args, grid=1, block=1, shared=0, touches=()):
                 arg, None if parameter.kind == "struct" else parameter.dtype
             ).tobytes()
         packed = packed.ljust(parameter.offset, b"\0") + data
-    return Launch(function, _extent(grid), _extent(block), shared, packed, touches)
+    return Launch(function, _extent(grid), _extent(block), shared, packed, touches, **together)
 
 
 def run(function, *args, **shape):

@@ -84,6 +84,11 @@ def test_linked_sources_share_functions_globals_and_thread_indices():
         load(main, "k", link=(b"\x7fELF",))
 
 
+def test_a_source_may_have_its_own_use_for_the_name_of_a_rare_built_in():
+    source = "__device__ int y1 = 7; __global__ void norm(int* out) { *out = y1; }"
+    assert result(load(source, "norm"), "norm") == 7
+
+
 def test_each_load_has_its_own_globals():
     image = build(Program("__device__ int n; __global__ void k(int* o) { *o = ++n; }", ("k",)))
     first, second = HostLibrary(image), HostLibrary(image)
@@ -122,8 +127,8 @@ def test_classes_lambdas_and_specialisations_pass_through():
     [
         ('__global__ void k() {\n asm volatile("exit;"); }', "<source>:2: .*no inline PTX"),
         ("__global__ void k(cudaTextureObject_t t) {}", "no textures"),
-        ("__global__ void k() { __activemask(); }", "__ballot_sync"),
-        ("#include <cooperative_groups.h>", "cooperative_groups.h"),
+        ("#include <mma.h>", "no tensor cores"),
+        ("__global__ void __cluster_dims__(2) k() {}", "no clusters"),
         ("#include <vector>", "<source>:1.*vector"),
         ("int f() { return 1; }\n__global__ void k() { f(); }", "f is a host function"),
         ("int n;\n__global__ void k() { n = 1; }", "n is a host variable"),

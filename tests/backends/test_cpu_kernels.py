@@ -1,7 +1,5 @@
 """CUDA C++ gives a GPU's results on the CPU, whichever compiler builds it."""
 
-import sys
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ from streamsched._backends.cpu import abi
 from streamsched._errors import DeviceLostError
 
 from ..support import require_module
-from .host import launch, load, run, view
+from .host import launch, load_with, run, view
 
 SOURCE = r"""
 #include <cuda_fp16.h>
@@ -179,11 +177,7 @@ NAMES = (
 
 @pytest.fixture(scope="module", params=["system", "ziglang"])
 def library(request):
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "ziglang":
-            require_module("ziglang")
-            patch.setenv("CXX", f"'{sys.executable}' -m ziglang c++")
-        library = load(SOURCE, *NAMES)
+    library = load_with(request.param, SOURCE, *NAMES)
     yield library
     library.unload()
 

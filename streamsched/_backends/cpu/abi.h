@@ -33,7 +33,9 @@ enum { STREAMSCHED_MAX_THREADS = 1024, STREAMSCHED_MAX_SHARED = 256 * 1024 };
 typedef struct streamsched_control {
     /* If set, the launch gives up soon after this becomes non-zero, even while it spins. */
     const volatile int* stop;
-    /* Run the blocks in order on the calling thread, and count sleeps instead of taking them. */
+    /* Start all blocks at once, each on a host thread, so that they can meet at a barrier. */
+    int cooperative;
+    /* Run one block at a time, in a fixed order, and count sleeps instead of taking them. */
     int simulated;
     /* If set, a simulated launch that has waited this many times in a row writes a byte to the
      * descriptor `baton`, and goes on when it has read one back. */
@@ -75,7 +77,7 @@ typedef struct streamsched_symbol {
 
 typedef struct streamsched_module {
     unsigned kernel_count;
-    const streamsched_kernel* kernels; /* In the order in which they were asked for. */
+    const streamsched_kernel* kernels; /* As asked for. Another library's have no name. */
     const streamsched_symbol* symbols; /* A list that ends in NULL. */
 } streamsched_module;
 
@@ -90,6 +92,7 @@ typedef struct streamsched_block {
     unsigned grid[3], size[3], index[3];
     const void* parameters;
     void* shared; /* The same for as long as the host thread lives. */
+    int cooperative;
 } streamsched_block;
 
 typedef struct streamsched_code {
@@ -107,15 +110,30 @@ enum streamsched_exchange { STREAMSCHED_SHUFFLE, STREAMSCHED_BALLOT, STREAMSCHED
 int streamsched_launch(streamsched_code* code, const unsigned grid[3], const unsigned block[3],
                        unsigned shared_bytes, const void* parameters, streamsched_control* control);
 
-/* These four may run other threads of the block before they return. The barrier returns how many
- * threads voted yes and, from bit 16 up, how many no. The pause returns the time. Threads that
- * converge go on together, those at the earliest place in the source first. */
+/* These may run other threads of the block before they return. The barrier returns how many
+ * threads voted yes and, from bit 16 up, how many no. The pause returns the time. */
 unsigned long long streamsched_barrier(streamsched_block* block, unsigned thread, int vote);
+void streamsched_grid_barrier(streamsched_block* block, unsigned thread);
+void streamsched_tile_barrier(streamsched_block* block, unsigned thread, unsigned size);
 unsigned long long streamsched_warp(streamsched_block* block, unsigned thread, int exchange,
                                     unsigned long long mask, unsigned long long value,
                                     unsigned source);
 unsigned long long streamsched_pause(streamsched_block* block, unsigned thread, unsigned ns);
-void streamsched_converge(streamsched_block* block, unsigned thread, unsigned place);
+
+/* For code that is built to run in lockstep, which runtime/lockstep.h explains. A poll is a read
+ * that may see another thread's write, as an atomic does. `index` is the library's `threadIdx`. */
+enum streamsched_access { STREAMSCHED_PLAIN, STREAMSCHED_VOLATILE, STREAMSCHED_POLL };
+
+void streamsched_enter_lockstep(streamsched_block* block, unsigned thread, unsigned index[3],
+                                const void* frame);
+void streamsched_access(streamsched_block* block, const void* address, int access);
+void streamsched_lap(streamsched_block* block);
+unsigned long long streamsched_active_lanes(streamsched_block* block);
+unsigned long long streamsched_clock(streamsched_block* block);
+
+/* Faults if a GPU would, at an access to a type of this alignment. */
+void streamsched_check_alignment(streamsched_block* block, const void* address, unsigned alignment,
+                                 const char* file, unsigned line);
 
 __attribute__((noreturn)) void streamsched_fail(streamsched_block* block, int fault,
                                                 const char* format, ...);

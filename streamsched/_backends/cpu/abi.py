@@ -11,6 +11,7 @@ LaunchFunction = ctypes.CFUNCTYPE(c_int, c_char_p, c_char_p, c_uint, c_char_p, c
 class Control(ctypes.Structure):
     _fields_ = (
         ("stop", POINTER(c_int)),
+        ("cooperative", c_int),
         ("simulated", c_int),
         ("patience", c_uint),
         ("baton", c_int),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from ..device import Device, Limits
 from ..native import CpuDriver
 from ..program import Library, Program
 from .build import build
+from .host import cores, model
 from .library import HostLibrary, refuse_image
 from .memory import Heap, total_memory
 
@@ -30,9 +30,9 @@ class CpuPlatform(Platform):
         return CpuBackend(devices)
 
     def _device(self, index: int) -> Device:
-        limits = Limits(multiprocessors=_cores())
+        limits = Limits(multiprocessors=cores())
         machine = platform.machine()
-        return Device("cpu", index, _model(), machine, total_memory(), None, None, limits, self)
+        return Device("cpu", index, model(), machine, total_memory(), None, None, limits, self)
 
 
 class Stream(NamedTuple):
@@ -97,18 +97,3 @@ class CpuBackend(CompiledBackend):
     def close(self) -> None:
         if self._streams:
             self.quiesce()
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _model() -> str:
-    try:
-        with open("/proc/cpuinfo") as lines:
-            line = next((line for line in lines if line.startswith("model name")), "")
-    except OSError:
-        line = ""
-    return line.partition(":")[2].strip() or f"{platform.machine()} CPU"

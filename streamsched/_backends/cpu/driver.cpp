@@ -152,6 +152,7 @@ void CpuDriver::run(const Command& command) {
         const auto entry = reinterpret_cast<decltype(streamsched_kernel::launch)>(kernel.handle);
         streamsched_control control{};
         control.stop = &stop_;
+        control.cooperative = launch->cooperative ? 1 : 0;
         if (entry(launch->grid.data(), launch->block.data(), launch->shared_memory,
                   launch->parameters.begin(), &control) != STREAMSCHED_OK) {
             fail("the kernel " + kernel.name + " faulted: " + control.message);

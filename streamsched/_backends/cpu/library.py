@@ -1,28 +1,35 @@
-"""A library from `build`, loaded into this process."""
+"""An image from `build`, loaded into this process."""
 
 from __future__ import annotations
 
 import _ctypes
 import ctypes
+import math
 import re
 import struct
+from collections.abc import Iterable
 
 from ..._errors import CompileError, DeviceLostError
 from ..commands import Launch
 from ..native import Kernel
-from ..program import CacheConfig, Function, Global, Library, Parameter
+from ..program import CacheConfig, Dim3, Function, Global, Library, Parameter
 from ..signature import decode
 from . import abi
-from .loader import load_runtime, open_image
+from .host import cores
+from .loader import load_runtime, open_library, unpack
 
 _PROBE = re.compile(rb"_Z17streamsched_probeILi(\d+)E[^\0]*")
 _MAX_STATIC_SHARED = 48 * 1024
+# In a cooperative grid each block takes a host thread, and each of its threads a stack.
+_RESIDENT_BLOCKS, _RESIDENT_THREADS = 256, 128 * 1024
 
 _pack_extent = struct.Struct("3I").pack
 
 
 class HostFunction(Function):
     """A kernel built for the host. Immutable."""
+
+    cooperative = True
 
     def __init__(self, kernel: abi.Kernel, signature: str) -> None:
         self.name = kernel.name.decode()
@@ -33,6 +40,8 @@ class HostFunction(Function):
         self.max_threads_per_block = kernel.max_threads
         #: Whether it might wait in a loop for something else to change memory.
         self.may_wait = bool(kernel.may_wait)
+        #: Its row in the table of its library.
+        self.description = kernel
         #: The address of its C entry point, `streamsched_kernel.launch` in abi.h.
         self.entry: int = kernel.launch
         self.native = Kernel(self.entry, self.name, self.parameters)
@@ -43,11 +52,15 @@ class HostFunction(Function):
                 f"and the limit is {_MAX_STATIC_SHARED}; use extern __shared__ for more"
             )
 
+    def resident_blocks(self, block: Dim3, shared_memory: int, cluster: Dim3 | None) -> int:
+        return max(cores(), min(_RESIDENT_BLOCKS, _RESIDENT_THREADS // math.prod(block)))
+
     def set_cache_config(self, config: CacheConfig) -> None:
         """Accept the hint. A CPU's caches are not divided."""
 
     def run(self, command: Launch, control: abi.Control) -> None:
         """Run a grid to its end, without the GIL. A fault raises `DeviceLostError`."""
+        control.cooperative = command.cooperative
         fault = self._launch(
             _pack_extent(*command.grid),
             _pack_extent(*command.block),
@@ -61,39 +74,52 @@ class HostFunction(Function):
 
 
 class HostLibrary(Library):
-    """One load of a library. Any thread may read it; `unload` is the last call."""
+    """One load of an image. Any thread may read it; `unload` is the last call."""
 
     def __init__(self, image: bytes) -> None:
         load_runtime()
-        library = open_image(image)
-        self._handle: int | None = library._handle
-        library.streamsched_describe.restype = ctypes.c_void_p
-        #: The address of its `streamsched_module`, as in abi.h.
-        self.address: int = library.streamsched_describe()
-        module = abi.Module.from_address(self.address)
-        signatures = {int(m[1]): m[0].decode(errors="replace") for m in _PROBE.finditer(image)}
-        #: Each global's address and size.
-        self.symbols: dict[str, tuple[int, int]] = {}
+        self._handles: list[int] = []
         self._copies: list[ctypes.Array[ctypes.c_char]] = []
-        self.functions: dict[str, HostFunction] = {}
+        self._globals: dict[str, Global] = {}
+        found: dict[int, HostFunction] = {}
         try:
-            for index in range(module.kernel_count):
-                function = HostFunction(module.kernels[index], signatures.get(index, ""))
-                self.functions[function.name] = function
+            for library in unpack(image):
+                found |= self._load(library)
         except CompileError:
             self.unload()
             raise
-        address = module.symbols
-        listed = []
+        functions = [found[index] for index in sorted(found)]
+        self.functions: dict[str, HostFunction] = {each.name: each for each in functions}
+        rows = (abi.Kernel * len(functions))(*(each.description for each in functions))
+        self._module = abi.Module(len(rows), rows)
+        #: The address of a `streamsched_module`, as in abi.h, with the kernels of every library.
+        self.address = ctypes.addressof(self._module)
+        #: Each global's address and size.
+        self.symbols = {name: each.place for name, each in self._globals.items() if each.place}
+        unlisted = sorted(_reach(functions) - set(self.symbols))
+        self.globals = [*self._globals.values(), *(Global(name, None, False) for name in unlisted)]
+
+    def _load(self, code: bytes) -> dict[int, HostFunction]:
+        """Load one library, and return its kernels by their place among those asked for."""
+        library = open_library(code)
+        self._handles.append(library._handle)
+        library.streamsched_describe.restype = ctypes.c_void_p
+        module = abi.Module.from_address(library.streamsched_describe())
+        signatures = {int(m[1]): m[0].decode(errors="replace") for m in _PROBE.finditer(code)}
+        functions = {
+            index: HostFunction(kernel, signatures.get(index, ""))
+            for index, kernel in enumerate(module.kernels[: module.kernel_count])
+            if kernel.name
+        }
+        # Every library has every global. The copy that counts is the one whose kernels use it.
+        reached, address = _reach(functions.values()), module.symbols
         while address:
             symbol = abi.Symbol.from_address(address)
-            name, place = symbol.name.decode(), (self._writable(symbol), symbol.size)
-            self.symbols[name] = place
-            listed.append(Global(name, place, bool(symbol.constant)))
-            address = symbol.next
-        reached = {name for function in self.functions.values() for name in function.reach or ()}
-        unlisted = sorted(reached - set(self.symbols))
-        self.globals = [*listed, *(Global(name, None, False) for name in unlisted)]
+            name, address = symbol.name.decode(), symbol.next
+            if name in reached or name not in self._globals:
+                place = self._writable(symbol), symbol.size
+                self._globals[name] = Global(name, place, bool(symbol.constant))
+        return functions
 
     def _writable(self, symbol: abi.Symbol) -> int:
         if symbol.writable:
@@ -113,9 +139,12 @@ class HostLibrary(Library):
             ) from None
 
     def unload(self) -> None:
-        handle, self._handle = self._handle, None
-        if handle is not None:
-            _ctypes.dlclose(handle)
+        while self._handles:
+            _ctypes.dlclose(self._handles.pop())
+
+
+def _reach(functions: Iterable[HostFunction]) -> set[str]:
+    return {name for function in functions for name in function.reach or ()}
 
 
 def refuse_image(device: object) -> CompileError:

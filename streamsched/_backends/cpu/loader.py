@@ -9,6 +9,7 @@ import itertools
 import os
 import tempfile
 import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..._errors import CompileError
@@ -21,11 +22,22 @@ _serials = itertools.count()
 _runtime_lock = threading.Lock()
 
 
-def open_image(image: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
+def pack(libraries: Sequence[bytes]) -> bytes:
+    return b"".join(len(library).to_bytes(8) + library for library in libraries)
+
+
+def unpack(image: bytes) -> Iterator[bytes]:
+    while image:
+        end = 8 + int.from_bytes(image[:8])
+        yield image[8:end]
+        image = image[end:]
+
+
+def open_library(library: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
     """Load a copy of a library that shares nothing with any other load of it."""
     # The loader knows libraries by name, so no name is used twice.
     with tempfile.NamedTemporaryFile(prefix="streamsched-", suffix=f"-{next(_serials)}.so") as file:
-        file.write(image)
+        file.write(library)
         file.flush()
         try:
             return ctypes.CDLL(file.name, mode | os.RTLD_NOW)
@@ -64,4 +76,4 @@ def _runtime() -> ctypes.CDLL:
             return output.read_bytes()
 
     identity = [compiler.version, os.uname().machine, *flags, digest_of("abi.h", "runtime/*")]
-    return open_image(cached(build, (), (), identity), os.RTLD_GLOBAL)
+    return open_library(cached(build, (), (), identity), os.RTLD_GLOBAL)

@@ -9,31 +9,27 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NoReturn
 
-from ..._errors import CompileError
 from ..scan import ATTRIBUTES, Declaration, Tokens, declarations, is_constant, own_words, variables
+from . import phases
+from .loops import add_laps, add_poll
+from .refusals import ASM, HostCode, refuse, refuse_words
 
 #: Goes before each kernel name that is put through the preprocessor with the source.
 REQUEST = "__streamsched_request__"
 
 _SPACES = frozenset({"__device__", "__constant__", "__managed__"})
-_DROPPED = _SPACES | {"__host__", "__grid_constant__"}
-# A member may have been marked in its class.
-_NOT_HOST_CODE = frozenset({"constexpr", "consteval", "typedef", "__shared__", "::", "operator"})
-_NUMBERS = frozenset({"bool", "char", "short", "int", "long", "unsigned", "float", "double"})
-_READS_FRESH = re.compile(r"volatile|atomic[A-Z]\w*|__threadfence\w*|__ldc[gv]")
-_LACKING = {
-    "inline PTX": re.compile(r"asm|__asm|__asm__"),
-    "textures or surfaces": re.compile(r"cuda(Texture|Surface)Object_t"),
-    "__activemask; get the mask from __ballot_sync instead": re.compile(r"__activemask"),
-    "thread_local variables, like a GPU": re.compile(r"thread_local"),
-}
+# A host's compiler takes `__restrict__` to hold across barriers too, where a GPU's does not.
+_DROPPED = _SPACES | {"__host__", "__grid_constant__", "__restrict__", "__restrict"}
+_READS_FRESH = re.compile(r"atomic\w*|__threadfence\w*|__ldc[gv]")
 _SIGNED_INDEX = re.compile(
     r"(?<!unsigned )(?<!unsigned long )\b(int|long|int\d+_t) (const )?\w+ (=|\( \))[^;]*threadIdx"
 )
-_VOLATILE_NAME = re.compile(r"^[\w :*&]*?(\w+) ?[=\[,);]")
-_ASSIGNMENT = re.compile(r"[-+*/%&|^]?=")
+# The end of a type in a cast, or what may hide one.
+_POINTER_CAST = re.compile(
+    r"[*&] (const |volatile |__restrict\w* )*[)>]|\( [*&] \)|\bunion\b"
+    r"|\b(typedef|using)\b[^;]{0,200}[*&]"
+)
 _SHIM_INCLUDE = re.compile(r"^[ \t]*#pragma streamsched (include .*)", re.MULTILINE)
 _GPU_PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(unroll|nounroll|nv_).*", re.MULTILINE)
 
@@ -56,6 +52,11 @@ class Definition:
     may_spin: bool = False
     #: Whether it seems to keep a thread's index in a signed type.
     signed_index: bool = False
+    casts_pointers: bool = False
+    holds_addresses: bool = False
+    #: Whether it is a kernel whose own barriers allow it to be cut into phases.
+    has_phases: bool = False
+    has_body: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,28 +65,49 @@ class Unit:
     definitions: list[Definition]
     #: The requested kernel names, with macros expanded.
     requests: list[str]
+    #: The words that it uses and does not declare.
+    borrowed: set[str]
 
 
-def translate(text: str, numbers: Iterator[int], *, default_device: bool) -> Unit:
+@dataclass(frozen=True)
+class Mode:
+    """How one library is built."""
+
+    lockstep: bool = False
+    #: Whether misaligned accesses fault, and the kernels that are spared the checks even so.
+    check_alignment: bool = False
+    unchecked: frozenset[str] = frozenset()
+    #: The kernels to cut into phases.
+    phased: frozenset[str] = frozenset()
+
+
+PLAIN = Mode()
+
+
+def translate(
+    text: str, numbers: Iterator[int], *, default_device: bool, mode: Mode = PLAIN
+) -> Unit:
     """Translate one source. `numbers` supplies names that are unique across linked sources."""
-    return _Translator(Tokens(text), numbers, default_device).run()
+    return _Translator(Tokens(text), numbers, default_device, mode).run()
 
 
 class _Translator:
     """Collects edits to the tokens. Used once, by one thread."""
 
-    def __init__(self, tokens: Tokens, numbers: Iterator[int], default_device: bool) -> None:
+    def __init__(
+        self, tokens: Tokens, numbers: Iterator[int], default_device: bool, mode: Mode
+    ) -> None:
         self._tokens = tokens
         self._words = tokens.words
         self._edited = list(tokens.words)
         self._numbers = numbers
-        self._default_device = default_device
+        self._mode = mode
         self._vocabulary = set(tokens.words)
         self._reads_fresh = any(map(_READS_FRESH.fullmatch, self._vocabulary))
-        self._device_names: set[str] = set()
+        self._host_code = HostCode(tokens, default_device)
 
     def run(self) -> Unit:
-        self._refuse_what_is_lacking()
+        refuse_words(self._tokens, self._vocabulary)
         tokens, requests, definitions = self._tokens, [], []
         for index, word in enumerate(self._words):
             if word == REQUEST:
@@ -94,6 +116,12 @@ class _Translator:
                 self._erase(index, end + 1)
             elif word in _DROPPED:
                 self._edited[index] = ""
+            elif word == "volatile" and self._words[index - 1] in ASM:
+                self._words[index] = "__volatile__"  # It has nothing to do with memory.
+            elif word == "[" and self._may_leave_first_row(index):
+                self._edited[index + 1] = "::streamsched::first_row()"
+        if self._mode.lockstep:
+            add_laps(tokens, self._edited)
         for declaration in declarations(tokens):
             if self._words[declaration.start] != REQUEST:
                 definitions.append(self._rewrite(declaration))
@@ -104,24 +132,17 @@ class _Translator:
             pieces += (tokens.text[position:start], word.ljust(stop - start))
             position = stop
         text = _SHIM_INCLUDE.sub(r"#\1", _GPU_PRAGMA.sub("", "".join(pieces)))
-        return Unit(text, definitions, requests)
+        declared = {name for each in definitions for name in each.names}
+        return Unit(text, definitions, requests, self._vocabulary - declared)
 
-    def _refuse(self, index: int, reason: str) -> NoReturn:
-        raise CompileError(f"{self._tokens.locate(index)}: error: {reason}")
+    def _may_leave_first_row(self, bracket: int) -> bool:
+        if self._words[bracket + 1 : bracket + 4] != ["0", "]", "["]:
+            return False
+        column, closing, following = self._words[bracket + 4 : bracket + 7]
+        return not (column.isdigit() and closing == "]" and following != "[")
 
     def _erase(self, start: int, stop: int) -> None:
         self._edited[start:stop] = [""] * (stop - start)
-
-    def _refuse_what_is_lacking(self) -> None:
-        for feature, pattern in _LACKING.items():
-            if found := set(filter(pattern.fullmatch, self._vocabulary)):
-                for index, word in enumerate(self._words):
-                    # An empty `asm` is only a barrier to the optimiser.
-                    if word in found and not re.match(r'\w*\(""[:)]', self._after(index)):
-                        self._refuse(index, f"the CPU device has no {feature}")
-
-    def _after(self, index: int) -> str:
-        return "".join(self._words[index + 1 : index + 5])
 
     def _rewrite(self, declaration: Declaration) -> Definition:
         words = self._words
@@ -129,60 +150,45 @@ class _Translator:
         own = {words[index] for index in declaration.outer}
         definition = Definition(declaration.names, frozenset(words[span.start : span.stop]))
         definition.is_template = words[declaration.start] == "template"
-        definition.signed_index = "threadIdx" in definition.mentions and bool(
-            _SIGNED_INDEX.search(" ".join(words[span.start : span.stop]))
-        )
+        text = " ".join(words[span.start : span.stop])
+        definition.signed_index = "threadIdx" in text and bool(_SIGNED_INDEX.search(text))
+        definition.casts_pointers = bool(_POINTER_CAST.search(text))
+        definition.holds_addresses = phases.may_hold_address(self._tokens, span.start, span.stop)
+        definition.has_body = "{" in definition.mentions
         if "__global__" in own:
             self._rewrite_kernel(declaration, definition)
         elif own & _SPACES and not declaration.is_function:
             if not own & {"extern", "__shared__"}:
                 self._export(declaration, definition)
         else:
-            self._refuse_host_code(declaration, own)
-        volatile: set[str] = set()
+            self._host_code.refuse(declaration, own)
         outer = set(declaration.outer)
         shared_end = static_end = 0  # So that no statement is read twice.
         for index in span:
-            if words[index] == "volatile":
-                volatile.update(_VOLATILE_NAME.findall(self._tokens.join(index, index + 12)))
-            elif words[index] in volatile:
-                self._keep_in_step(index)
-            elif words[index] == "__shared__" and index >= shared_end:
-                shared_end = self._rewrite_shared(index, index in outer, definition)
+            if words[index] == "__shared__" and index >= shared_end:
+                shared_end = self._rewrite_shared(index, definition)
             elif words[index] == "static" and index >= static_end and index not in outer:
                 static_end = self._note_static(index, definition)
             elif words[index] == "virtual" or self._declares_function_pointer(index):
                 definition.calls_blindly = True
-            elif words[index] in ("while", "for"):
-                definition.may_spin |= self._add_poll(index)
+            elif words[index] in ("while", "for") and not self._mode.lockstep:
+                definition.may_spin |= add_poll(
+                    self._tokens, self._edited, index, self._reads_fresh
+                )
             elif words[index] == "__nanosleep":
                 definition.may_spin |= self._reads_fresh
         return definition
 
-    def _refuse_host_code(self, declaration: Declaration, own: set[str]) -> None:
-        if "__device__" in own:
-            self._device_names.update(declaration.names)
-        if (
-            self._default_device
-            or own & _NOT_HOST_CODE
-            or not (declaration.names and self._tokens.balanced)
-            or not self._device_names.isdisjoint(declaration.names)
-        ):
-            return
-        name, start = declaration.names[0], declaration.outer[0]
-        refused = "which a GPU's run-time compiler refuses; mark it __device__"
-        if declaration.body is not None:
-            self._refuse(start, f"{name} is a host function, {refused} or __global__")
-        if self._words[start] in _NUMBERS and not (declaration.is_function or "const" in own):
-            self._refuse(start, f"{name} is a host variable, {refused} or __constant__")
-
     def _rewrite_kernel(self, declaration: Declaration, definition: Definition) -> None:
         tokens, words, bounds = self._tokens, self._words, "()"
         instantiates = definition.is_template and words[declaration.start + 1] != "<"
+        attributes = "always_inline"
+        if not self._mode.unchecked.isdisjoint(declaration.names):
+            attributes += ', no_sanitize("alignment")'
         for index in declaration.outer:
             if words[index] == "__global__":
                 self._edited[index] = (
-                    "" if instantiates else "inline __attribute__((always_inline))"
+                    "" if instantiates else f"inline __attribute__(({attributes}))"
                 )
             elif words[index] in ("inline", "__inline__"):
                 self._edited[index] = ""
@@ -193,6 +199,9 @@ class _Translator:
                 self._erase(index, end)
         if declaration.body is not None and declaration.names:
             definition.kernel = declaration.prefix + declaration.names[0]
+            definition.has_phases = bool(phases.barriers(tokens, declaration.body))
+            if declaration.names[0] in self._mode.phased:
+                phases.cut(tokens, self._edited, declaration.body)
             self._edited[declaration.body] += (
                 " struct streamsched_scope; if (::streamsched::describing)"
                 f" return ::streamsched::describe<streamsched_scope>{bounds};"
@@ -233,14 +242,14 @@ class _Translator:
                 f'("{declaration.prefix}{name}", &{name}, {int("__constant__" in own)});'
             )
 
-    def _rewrite_shared(self, marker: int, is_global: bool, definition: Definition) -> int:
+    def _rewrite_shared(self, marker: int, definition: Definition) -> int:
         """Return the declaration's end."""
         tokens, words, edited = self._tokens, self._words, self._edited
         start, end = self._statement_start(marker), tokens.find(";", marker)
         outer = list(tokens.outer(start, end))
         own = [words[index] for index in outer]
         if "=" in own:
-            self._refuse(marker, "a __shared__ variable cannot have an initialiser")
+            refuse(tokens, marker, "a __shared__ variable cannot have an initialiser")
         for index in outer:
             if words[index] in ("__shared__", "static", "extern"):
                 edited[index] = ""
@@ -249,12 +258,8 @@ class _Translator:
             (i for i in outer if edited[i] and words[i] != "(" and words[i] not in ATTRIBUTES), end
         )
         if "extern" in own:
-            for index in outer:
-                if words[index : index + 2] == ["[", "]"]:
-                    edited[index - 1 : index + 2] = [f"(*const {words[index - 1]})", "", ""]
-                elif words[index] == "," and words[index - 1] == "]":
-                    edited[index] = " = ::streamsched::DynamicShared(),"
-            edited[end] = " = ::streamsched::DynamicShared();"
+            self._refer_to_dynamic_shared(outer, end)
+            storage = "static thread_local "
         else:
             number = next(self._numbers)
             definition.shared.append(number)
@@ -265,36 +270,19 @@ class _Translator:
                 f" &::streamsched::SharedIn<streamsched_scope, {number},"
                 f" sizeof(streamsched_layout_{number})>::entry;"
             )
-        if is_global or "extern" not in own:
-            edited[first] = "static thread_local " + edited[first]
+            # Kernels cast these to vector types, and on a GPU they turn out to be aligned.
+            storage = "static thread_local __attribute__((aligned(128))) "
+        edited[first] = storage + edited[first]
         return end
 
-    def _keep_in_step(self, name: int) -> None:
-        """Rewrite the statement `name[...] += value;`, if that is what starts here."""
-        tokens, words = self._tokens, self._words
-        if words[name + 1] != "[" or words[name - 1] not in (";", "{", "}", ")", "else"):
-            return
-        operator = name + 1
-        while words[operator] == "[":
-            operator = tokens.close(operator) + 1
-        end = tokens.find(";", operator)
-        value = {words[index] for index in tokens.outer(operator, end)}
-        if _ASSIGNMENT.fullmatch(words[operator]) and value.isdisjoint(",{)"):
-            self._edited[operator] += f" ::streamsched::in_step({operator},"
-            self._edited[end] = f"), ::streamsched::keep_step({end});"
-
-    def _add_poll(self, keyword: int) -> bool:
-        """Make a loop that might wait on memory give way now and then. Return whether it does."""
-        tokens, words = self._tokens, self._words
-        opening, closing = keyword + 1, tokens.close(keyword + 1)
-        inside = [words[index] for index in tokens.outer(opening + 1, closing)]
-        endless = inside in (["true"], ["1"], [";", ";"])
-        if not (endless or self._reads_fresh) or inside in ([], ["0"], ["false"]):
-            return False
-        if words[keyword] == "for" and inside[-1] == ";":
-            self._edited[closing] = "::streamsched::poll())"
-        elif words[keyword] == "while" and not {"=", "{"}.intersection(inside):
-            self._edited[opening] = "(::streamsched::poll(), "
-        else:
-            return False
-        return True
+    def _refer_to_dynamic_shared(self, outer: list[int], end: int) -> None:
+        """Make each declarator a reference, which keeps the variable's type and address."""
+        words, name, depth = self._words, None, 0
+        for index in [*outer, end]:
+            word = words[index]
+            depth += (word == "<") - (word == ">")
+            if word in (",", ";") and not depth and name is not None:
+                self._edited[name] = f"(&{words[name]})"
+                self._edited[index] = f" = ::streamsched::DynamicShared(){word}"
+            elif word.isidentifier() and word not in ATTRIBUTES:
+                name = index

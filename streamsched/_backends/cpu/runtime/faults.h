@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "shared.h"
 #include "state.h"
 
 static const int SIGNALS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
@@ -15,19 +16,24 @@ static struct sigaction earlier_handlers[NSIG];
 // Unlike a thread_local of a loaded library, a key can be read without allocating.
 static pthread_key_t worker_key;
 
+// Only the first is kept.
+static void record_fault(Job& job, int fault, const char* message) {
+    int none = STREAMSCHED_OK;
+    if (__atomic_compare_exchange_n(&job.fault, &none, fault, false, __ATOMIC_SEQ_CST,
+                                    __ATOMIC_SEQ_CST))
+        snprintf(job.control->message, sizeof job.control->message, "%s", message);
+}
+
 void streamsched_fail(streamsched_block* block, int fault, const char* format, ...) {
     Worker& worker = *static_cast<Worker*>(block);
-    int none = STREAMSCHED_OK;
-    if (__atomic_compare_exchange_n(&worker.job->fault, &none, fault, false, __ATOMIC_SEQ_CST,
-                                    __ATOMIC_SEQ_CST)) {
-        auto& message = worker.job->control->message;
-        int used = snprintf(message, sizeof message, "block (%u, %u, %u): ", block->index[0],
-                            block->index[1], block->index[2]);
-        va_list arguments;
-        va_start(arguments, format);
-        vsnprintf(message + used, sizeof message - used, format, arguments);
-        va_end(arguments);
-    }
+    char message[sizeof worker.job->control->message];
+    int used = snprintf(message, sizeof message, "block (%u, %u, %u): ", block->index[0],
+                        block->index[1], block->index[2]);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + used, sizeof message - used, format, arguments);
+    va_end(arguments);
+    record_fault(*worker.job, fault, message);
     siglongjmp(worker.escape, 1);
 }
 
@@ -39,6 +45,7 @@ static void on_signal(int number, siginfo_t* info, void* context) {
         // What the compiler makes of a trap on x86-64, and on AArch64.
         if (number == SIGILL || number == SIGTRAP)
             streamsched_fail(worker, STREAMSCHED_BAD_INSTRUCTION, "illegal instruction");
+        if (is_near_shared(*worker, info->si_addr)) fail_past_shared(*worker, "read or wrote");
         streamsched_fail(worker, STREAMSCHED_BAD_ADDRESS, "illegal or misaligned address 0x%llx",
                          u64(info->si_addr));
     }

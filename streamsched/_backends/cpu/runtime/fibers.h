@@ -6,10 +6,10 @@
 
 #pragma once
 
-#include <errno.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include "exchanges.h"
+#include "sleep.h"
 #include "state.h"
 #include "switch.h"
 
@@ -39,115 +39,14 @@ static void reserve_stacks(Worker& worker, unsigned count) {
     worker.stack_count = count;
 }
 
-static void make_ready(Worker& worker, unsigned thread, u64 result) {
-    worker.fibers[thread].state = READY;
-    worker.fibers[thread].result = result;
-    worker.queue[worker.queued++] = thread;
-}
-
-static void release_barrier(Worker& worker) {
-    for (unsigned thread = worker.first; thread < worker.job->threads; ++thread)
-        if (worker.fibers[thread].state == AT_BARRIER) make_ready(worker, thread, worker.votes);
-    worker.votes = worker.at_barrier = 0;
-}
-
-#define EACH_LANE(lane, mask)                                                                      \
-    for (u64 rest = (mask), lane; rest && (lane = __builtin_ctzll(rest), true); rest &= rest - 1)
-
-static void exchange(Fiber* lanes, u64 group) {
-    u64 ballot = 0;
-    EACH_LANE(lane, group) ballot |= u64(lanes[lane].value != 0) << lane;
-    EACH_LANE(lane, group) {
-        Fiber& fiber = lanes[lane];
-        if (fiber.exchange == STREAMSCHED_SHUFFLE) {
-            // On a GPU, the value of a lane that takes no part is undefined.
-            fiber.result = group >> fiber.source & 1 ? lanes[fiber.source].value : 0;
-        } else if (fiber.exchange == STREAMSCHED_BALLOT) {
-            fiber.result = ballot;
-        } else {
-            fiber.result = 0;
-            EACH_LANE(other, group) fiber.result |= u64(lanes[other].value == fiber.value) << other;
-        }
-    }
-}
-
-// Completes each exchange of one warp at which all the lanes that it names have arrived.
-static void release_warp(Worker& worker, unsigned base, unsigned width) {
-    Fiber* lanes = worker.fibers + base;
-    u64 live = 0, waiting = 0;
-    for (unsigned lane = 0; lane < width; ++lane) {
-        live |= u64(lanes[lane].state != EXITED) << lane;
-        waiting |= u64(lanes[lane].state == AT_WARP) << lane;
-    }
-    while (waiting) {
-        const Fiber& leader = lanes[__builtin_ctzll(waiting)];
-        u64 group = 0;
-        EACH_LANE(lane, waiting)
-        group |= u64(lanes[lane].mask == leader.mask && lanes[lane].exchange == leader.exchange)
-                 << lane;
-        waiting &= ~group;
-        if (group != (leader.mask & live)) continue;
-        exchange(lanes, group);
-        EACH_LANE(lane, group) make_ready(worker, base + lane, lanes[lane].result);
-        worker.at_warp -= __builtin_popcountll(group);
-    }
-}
-
-static void sleep_for(Worker& worker, u64 ns) {
-    // A block that waits this long may be waiting for a block that nobody has started.
-    if (worker.clock >= 100000 && !worker.has_recruited) {
-        worker.has_recruited = true;
-        recruit(*worker.job, 1);
-    }
-    if (ns <= 2000) return;  // Any real sleep would last far longer.
-    for (u64 now = nanoseconds(), end = now + ns; now < end; now = nanoseconds()) {
-        timespec slice = {0, long(end - now < 20000000 ? end - now : 20000000)};
-        nanosleep(&slice, nullptr);
-        leave_if_stopped(worker);
-    }
-}
-
-// Lets a simulator run something else, which may be what this kernel is waiting for.
-static void pass_baton(Worker& worker) {
-    int baton = worker.job->control->baton;
-    char byte = 0;
-    ssize_t done;
-    do done = write(baton, &byte, 1);
-    while (done < 0 && errno == EINTR);
-    do done = read(baton, &byte, 1);
-    while (done < 0 && errno == EINTR);
-    if (done != 1) streamsched_fail(&worker, STREAMSCHED_STOPPED, "stopped");
-    worker.waits = 0;
-}
-
-// Returns the least value of the threads in a state, or NONE.
-static const u64 NONE = ~0ull;
-static u64 earliest(const Worker& worker, State state) {
-    u64 least = NONE;
-    for (unsigned thread = worker.first; thread < worker.job->threads; ++thread) {
-        const Fiber& fiber = worker.fibers[thread];
-        if (fiber.state == state && fiber.value < least) least = fiber.value;
-    }
-    return least;
-}
-
-static void release(Worker& worker, State state, u64 value, u64 result) {
-    for (unsigned thread = worker.first; thread < worker.job->threads; ++thread) {
-        const Fiber& fiber = worker.fibers[thread];
-        if (fiber.state == state && fiber.value == value) make_ready(worker, thread, result);
-    }
-}
-
-static void wake_sleepers(Worker& worker, u64 time) {
-    leave_if_stopped(worker);
-    const streamsched_control& control = *worker.job->control;
-    u64 interval = time - worker.clock;
-    worker.clock = time;
-    if (!control.simulated)
-        sleep_for(worker, interval);
-    else if (control.patience && ++worker.waits >= control.patience)
-        pass_baton(worker);
-    release(worker, ASLEEP, time, control.simulated ? time : nanoseconds());
+// Whether an address is on the stack of one of the block's threads. Only they may ask.
+static bool is_local(const Worker& worker, const void* address) {
+    auto in_fibers = [&](const void* at) {
+        return u64(at) - u64(worker.stacks) < GUARD_BYTES + worker.stack_count * STACK_BYTES;
+    };
+    const void* here = __builtin_frame_address(0);
+    if (in_fibers(here)) return in_fibers(address);
+    return address >= here && address < worker.outermost_frame;
 }
 
 static __attribute__((noinline)) void start_round(Worker& worker) {
@@ -156,10 +55,12 @@ static __attribute__((noinline)) void start_round(Worker& worker) {
     unsigned threads = worker.job->threads, width = worker.job->code->warp_size;
     for (unsigned base = 0; worker.at_warp && base < threads; base += width)
         release_warp(worker, base, threads - base < width ? threads - base : width);
-    if (worker.queued) return;
-    if (u64 place = earliest(worker, CONVERGING); place != NONE)
-        return release(worker, CONVERGING, place, 0);
-    if (u64 time = earliest(worker, ASLEEP); time != NONE) return wake_sleepers(worker, time);
+    if (worker.at_tile) release_tiles(worker);
+    if (worker.queued || release_converging(worker) || wake_sleepers(worker)) return;
+    if (worker.at_tile)
+        streamsched_fail(&worker, STREAMSCHED_DEADLOCK,
+                         "%u threads wait for others of their tile, which never come",
+                         worker.at_tile);
     streamsched_fail(&worker, STREAMSCHED_DEADLOCK,
                      "%u threads wait in a warp function for lanes that never call it; "
                      "name in its mask only the lanes that do",
@@ -208,9 +109,10 @@ static __attribute__((noinline)) void start_fibers(Worker& worker, unsigned firs
     unsigned threads = worker.job->threads;
     if (worker.stack_count < threads - 1) reserve_stacks(worker, threads - 1);
     worker.has_fibers = true;
-    worker.first = first;
+    worker.first = worker.current = first;
     worker.live = threads - first;
-    worker.at_barrier = worker.at_warp = worker.votes = 0;
+    worker.at_barrier = worker.at_tile = worker.at_warp = worker.votes = 0;
+    worker.meets_grid = false;
     worker.position = worker.queued = 0;
     for (unsigned thread = 0; thread < first; ++thread) worker.fibers[thread].state = EXITED;
     for (unsigned thread = first + 1; thread < threads; ++thread) {
@@ -234,6 +136,21 @@ u64 streamsched_barrier(streamsched_block* block, unsigned thread, int vote) {
     return hand_over(worker, thread);
 }
 
+void streamsched_grid_barrier(streamsched_block* block, unsigned thread) {
+    if (!block->cooperative)
+        streamsched_fail(block, STREAMSCHED_TRAP,
+                         "the grid cannot sync unless it is launched with cooperative=True");
+    suspend(block, thread, AT_BARRIER).meets_grid = true;
+    streamsched_barrier(block, thread, 0);
+}
+
+void streamsched_tile_barrier(streamsched_block* block, unsigned thread, unsigned size) {
+    Worker& worker = suspend(block, thread, AT_TILE);
+    worker.fibers[thread].value = size;
+    ++worker.at_tile;
+    hand_over(worker, thread);
+}
+
 u64 streamsched_warp(streamsched_block* block, unsigned thread, int exchange, u64 mask, u64 value,
                      unsigned source) {
     Worker& worker = suspend(block, thread, AT_WARP);
@@ -253,13 +170,6 @@ u64 streamsched_warp(streamsched_block* block, unsigned thread, int exchange, u6
 
 u64 streamsched_pause(streamsched_block* block, unsigned thread, unsigned ns) {
     Worker& worker = suspend(block, thread, ASLEEP);
-    // Time must pass, or a thread that polls would starve one that sleeps.
-    worker.fibers[thread].value = worker.clock + (ns ? ns : 1);
+    put_to_sleep(worker, thread, ns);
     return hand_over(worker, thread);
-}
-
-void streamsched_converge(streamsched_block* block, unsigned thread, unsigned place) {
-    Worker& worker = suspend(block, thread, CONVERGING);
-    worker.fibers[thread].value = place;
-    hand_over(worker, thread);
 }

@@ -58,8 +58,9 @@ static bool start_helper() {
     return started;
 }
 
-static void recruit(Job& job, unsigned count) {
-    if (!count || __atomic_load_n(&job.next_block, __ATOMIC_RELAXED) >= job.blocks) return;
+// Returns whether there is a thread for every helper that is wanted.
+static bool recruit(Job& job, unsigned count) {
+    if (!count || __atomic_load_n(&job.next_block, __ATOMIC_RELAXED) >= job.blocks) return true;
     pthread_mutex_lock(&pool.lock);
     if (job.recruited < cores + MAX_EXTRA_HELPERS) {
         if (!job.recruited) job.next = pool.jobs, pool.jobs = &job;
@@ -69,7 +70,9 @@ static void recruit(Job& job, unsigned count) {
         while (pool.idle < pool.wanted && start_helper()) ++pool.idle;
         pthread_cond_broadcast(&pool.posted);
     }
+    bool enough = pool.idle >= pool.wanted;
     pthread_mutex_unlock(&pool.lock);
+    return enough;
 }
 
 // Waits for the helpers that have joined a job, and lets no more in.

@@ -5,8 +5,11 @@ namespace streamsched {
 template <class T> inline constexpr bool is_number = !__is_class(T) && !__is_union(T);
 template <bool, class T> struct Enable {};
 template <class T> struct Enable<true, T> { using type = T; };
-// Integers and mixed arguments are computed in double precision.
+// Integers are computed in double precision, unless they are beside a float.
 template <class... T> using Promoted = typename Enable<(is_number<T> && ...), double>::type;
+template <class T, class U, class = Promoted<T, U>> float common(float);
+template <class T, class U, class V, class = Promoted<T, U>> double common(V);
+template <class T, class U> using Common = decltype(common<T, U>(T() + U()));
 
 }  // namespace streamsched
 
@@ -18,12 +21,13 @@ template <class... T> using Promoted = typename Enable<(is_number<T> && ...), do
     template <class T> STREAMSCHED_INLINE streamsched::Promoted<T> name(T x) { \
         return name(double(x));                                                \
     }
-#define STREAMSCHED_BINARY(name, single, twice)                            \
-    STREAMSCHED_INLINE float name##f(float x, float y) { return single; }  \
-    STREAMSCHED_INLINE float name(float x, float y) { return single; }     \
-    STREAMSCHED_INLINE double name(double x, double y) { return twice; }   \
-    template <class T, class U> STREAMSCHED_INLINE streamsched::Promoted<T, U> name(T x, U y) { \
-        return name(double(x), double(y));                                 \
+#define STREAMSCHED_BINARY(name, single, twice)                           \
+    STREAMSCHED_INLINE float name##f(float x, float y) { return single; } \
+    STREAMSCHED_INLINE float name(float x, float y) { return single; }    \
+    STREAMSCHED_INLINE double name(double x, double y) { return twice; }  \
+    template <class T, class U, class C = streamsched::Common<T, U>>      \
+    STREAMSCHED_INLINE C name(T x, U y) {                                 \
+        return name(C(x), C(y));                                          \
     }
 #define STREAMSCHED_LIBM1(name) STREAMSCHED_UNARY(name, __builtin_##name##f(x), __builtin_##name(x))
 #define STREAMSCHED_LIBM2(name) \
@@ -70,19 +74,19 @@ STREAMSCHED_DERIVED(normcdf, 0.5 * erfc(-0.70710678118654752440 * x))
 STREAMSCHED_BINARY(rhypot, 1 / hypot(x, y), 1 / hypot(x, y))
 
 // `s` is the suffix of the name, and `b` that of the compiler's built-in.
-#define STREAMSCHED_MIXED(T, s, b)                                                              \
-    STREAMSCHED_INLINE T fma##s(T x, T y, T z) { return __builtin_fma##b(x, y, z); }            \
-    STREAMSCHED_INLINE T ldexp##s(T x, int n) { return __builtin_ldexp##b(x, n); }              \
-    STREAMSCHED_INLINE T scalbn##s(T x, int n) { return __builtin_scalbn##b(x, n); }            \
-    STREAMSCHED_INLINE T frexp##s(T x, int* n) { return __builtin_frexp##b(x, n); }             \
-    STREAMSCHED_INLINE T modf##s(T x, T* whole) { return __builtin_modf##b(x, whole); }         \
-    STREAMSCHED_INLINE T remquo##s(T x, T y, int* n) { return __builtin_remquo##b(x, y, n); }   \
-    STREAMSCHED_INLINE int ilogb##s(T x) { return __builtin_ilogb##b(x); }                      \
-    STREAMSCHED_INLINE long lrint##s(T x) { return __builtin_lrint##b(x); }                     \
-    STREAMSCHED_INLINE long lround##s(T x) { return __builtin_lround##b(x); }                   \
-    STREAMSCHED_INLINE long long llrint##s(T x) { return __builtin_llrint##b(x); }              \
-    STREAMSCHED_INLINE long long llround##s(T x) { return __builtin_llround##b(x); }            \
-    STREAMSCHED_INLINE void sincos##s(T x, T* y, T* z) { *y = sin(x), *z = cos(x); }            \
+#define STREAMSCHED_MIXED(T, s, b)                                                            \
+    STREAMSCHED_INLINE T fma##s(T x, T y, T z) { return __builtin_fma##b(x, y, z); }          \
+    STREAMSCHED_INLINE T ldexp##s(T x, int n) { return __builtin_ldexp##b(x, n); }            \
+    STREAMSCHED_INLINE T scalbn##s(T x, int n) { return __builtin_scalbn##b(x, n); }          \
+    STREAMSCHED_INLINE T frexp##s(T x, int* n) { return __builtin_frexp##b(x, n); }           \
+    STREAMSCHED_INLINE T modf##s(T x, T* whole) { return __builtin_modf##b(x, whole); }       \
+    STREAMSCHED_INLINE T remquo##s(T x, T y, int* n) { return __builtin_remquo##b(x, y, n); } \
+    STREAMSCHED_INLINE int ilogb##s(T x) { return __builtin_ilogb##b(x); }                    \
+    STREAMSCHED_INLINE long lrint##s(T x) { return __builtin_lrint##b(x); }                   \
+    STREAMSCHED_INLINE long lround##s(T x) { return __builtin_lround##b(x); }                 \
+    STREAMSCHED_INLINE long long llrint##s(T x) { return __builtin_llrint##b(x); }            \
+    STREAMSCHED_INLINE long long llround##s(T x) { return __builtin_llround##b(x); }          \
+    STREAMSCHED_INLINE void sincos##s(T x, T* y, T* z) { *y = sin(x), *z = cos(x); }          \
     STREAMSCHED_INLINE void sincospi##s(T x, T* y, T* z) { *y = sinpi(x), *z = cospi(x); }
 
 STREAMSCHED_MIXED(float, f, f)
@@ -93,16 +97,12 @@ STREAMSCHED_INLINE float pow(float x, int n) { return powf(x, n); }
 STREAMSCHED_INLINE float fdividef(float x, float y) { return x / y; }
 STREAMSCHED_INLINE float nanf(const char*) { return __builtin_nanf(""); }
 STREAMSCHED_INLINE double nan(const char*) { return __builtin_nan(""); }
-STREAMSCHED_INLINE double norm3d(double x, double y, double z) { return hypot(hypot(x, y), z); }
-STREAMSCHED_INLINE float norm3df(float x, float y, float z) { return norm3d(x, y, z); }
-STREAMSCHED_INLINE double rnorm3d(double x, double y, double z) { return 1 / norm3d(x, y, z); }
-STREAMSCHED_INLINE float rnorm3df(float x, float y, float z) { return rnorm3d(x, y, z); }
 
-#define STREAMSCHED_REAL(T)                                                    \
-    STREAMSCHED_INLINE bool isnan(T x) { return __builtin_isnan(x); }          \
-    STREAMSCHED_INLINE bool isinf(T x) { return __builtin_isinf(x); }          \
-    STREAMSCHED_INLINE bool isfinite(T x) { return __builtin_isfinite(x); }    \
-    STREAMSCHED_INLINE bool signbit(T x) { return __builtin_signbit(x); }      \
+#define STREAMSCHED_REAL(T)                                                 \
+    STREAMSCHED_INLINE bool isnan(T x) { return __builtin_isnan(x); }       \
+    STREAMSCHED_INLINE bool isinf(T x) { return __builtin_isinf(x); }       \
+    STREAMSCHED_INLINE bool isfinite(T x) { return __builtin_isfinite(x); } \
+    STREAMSCHED_INLINE bool signbit(T x) { return __builtin_signbit(x); }   \
     STREAMSCHED_INLINE T abs(T x) { return fabs(x); }
 
 STREAMSCHED_REAL(float)
@@ -122,7 +122,7 @@ STREAMSCHED_INLINE long long abs(long long x) { return llabs(x); }
     STREAMSCHED_EXTREMES(unsigned T, unsigned T, unsigned T) \
     STREAMSCHED_EXTREMES(unsigned T, unsigned T, T)          \
     STREAMSCHED_EXTREMES(unsigned T, T, unsigned T)
-#define STREAMSCHED_REAL_EXTREMES(R, T, U)                    \
+#define STREAMSCHED_REAL_EXTREMES(R, T, U)                          \
     STREAMSCHED_INLINE R min(T x, U y) { return fmin(R(x), R(y)); } \
     STREAMSCHED_INLINE R max(T x, U y) { return fmax(R(x), R(y)); }
 
@@ -136,5 +136,7 @@ STREAMSCHED_REAL_EXTREMES(double, double, float)
 
 STREAMSCHED_INLINE unsigned umin(unsigned x, unsigned y) { return min(x, y); }
 STREAMSCHED_INLINE unsigned umax(unsigned x, unsigned y) { return max(x, y); }
+STREAMSCHED_INLINE auto ullmin(streamsched::u64 x, streamsched::u64 y) { return min(x, y); }
+STREAMSCHED_INLINE auto ullmax(streamsched::u64 x, streamsched::u64 y) { return max(x, y); }
 STREAMSCHED_INLINE long long llmin(long long x, long long y) { return min(x, y); }
 STREAMSCHED_INLINE long long llmax(long long x, long long y) { return max(x, y); }

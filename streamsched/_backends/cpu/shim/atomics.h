@@ -4,6 +4,7 @@ namespace streamsched {
 
 template <class T, class Change> STREAMSCHED_INLINE T update(T* address, Change change) {
     T old, changed;
+    note_poll(address);
     __atomic_load(address, &old, __ATOMIC_RELAXED);
     do changed = change(old);
     while (!__atomic_compare_exchange(address, &old, &changed, true, __ATOMIC_RELAXED,
@@ -13,34 +14,36 @@ template <class T, class Change> STREAMSCHED_INLINE T update(T* address, Change 
 
 }  // namespace streamsched
 
-#define STREAMSCHED_SCOPES(name)                                                          \
+#define STREAMSCHED_SCOPES(name)                                                              \
     template <class... A> STREAMSCHED_INLINE auto name##_block(A... a) { return name(a...); } \
     template <class... A> STREAMSCHED_INLINE auto name##_system(A... a) { return name(a...); }
 #define STREAMSCHED_FETCH(T, name, builtin)               \
     STREAMSCHED_INLINE T name(T* address, T value) {      \
+        streamsched::note_poll(address);                  \
         return builtin(address, value, __ATOMIC_RELAXED); \
     }
 // A template, so that it costs nothing to compile unless it is used.
-#define STREAMSCHED_UPDATE(T, name, changed)                                   \
-    template <class = void> STREAMSCHED_INLINE T name(T* address, T value) {   \
+#define STREAMSCHED_UPDATE(T, name, changed)                                      \
+    template <class = void> STREAMSCHED_INLINE T name(T* address, T value) {      \
         return streamsched::update(address, [=](T old) -> T { return changed; }); \
     }
 #define STREAMSCHED_CAS(T)                                                         \
     STREAMSCHED_INLINE T atomicCAS(T* address, T old, T value) {                   \
+        streamsched::note_poll(address);                                           \
         __atomic_compare_exchange_n(address, &old, value, false, __ATOMIC_RELAXED, \
                                     __ATOMIC_RELAXED);                             \
         return old;                                                                \
     }
-#define STREAMSCHED_ORDERED(T)                                 \
-    STREAMSCHED_FETCH(T, atomicAnd, __atomic_fetch_and)        \
-    STREAMSCHED_FETCH(T, atomicOr, __atomic_fetch_or)          \
-    STREAMSCHED_FETCH(T, atomicXor, __atomic_fetch_xor)        \
+#define STREAMSCHED_ORDERED(T)                                  \
+    STREAMSCHED_FETCH(T, atomicAnd, __atomic_fetch_and)         \
+    STREAMSCHED_FETCH(T, atomicOr, __atomic_fetch_or)           \
+    STREAMSCHED_FETCH(T, atomicXor, __atomic_fetch_xor)         \
     STREAMSCHED_UPDATE(T, atomicMin, old < value ? old : value) \
     STREAMSCHED_UPDATE(T, atomicMax, old < value ? value : old)
-#define STREAMSCHED_INTEGER(T)                            \
-    STREAMSCHED_ORDERED(T)                                \
-    STREAMSCHED_CAS(T)                                    \
-    STREAMSCHED_FETCH(T, atomicAdd, __atomic_fetch_add)   \
+#define STREAMSCHED_INTEGER(T)                          \
+    STREAMSCHED_ORDERED(T)                              \
+    STREAMSCHED_CAS(T)                                  \
+    STREAMSCHED_FETCH(T, atomicAdd, __atomic_fetch_add) \
     STREAMSCHED_FETCH(T, atomicExch, __atomic_exchange_n)
 
 STREAMSCHED_INTEGER(int)

@@ -97,6 +97,9 @@ template <unsigned... I> struct Count<0, I...> {
     using type = Indices<I...>;
 };
 
+// How a block's threads run. `loop` is a mere hint, since it turns to fibers if a thread waits.
+enum class Shape { loop, phases, fibers };
+
 template <auto Kernel, class Indices, class... P> struct Entry;
 template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I...>, P...> {
     static constexpr Layout<P...> layout{};
@@ -106,28 +109,37 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
     struct Call : Argument<I, P>... {
         Call(const void* bytes)
             : Argument<I, P>(static_cast<const char*>(bytes) + layout.offsets[I])... {}
-        __attribute__((always_inline)) void operator()() {
+        __attribute__((always_inline, no_sanitize("alignment"))) void operator()() {
             Kernel(static_cast<Argument<I, P>*>(this)->value...);
         }
     };
 
-    STREAMSCHED_INLINE void enter(streamsched_block* running) {
+    STREAMSCHED_INLINE STREAMSCHED_UNWATCHED void enter(streamsched_block* running) {
         block = running;
         gridDim = {running->grid[0], running->grid[1], running->grid[2]};
         blockDim = {running->size[0], running->size[1], running->size[2]};
         blockIdx = {running->index[0], running->index[1], running->index[2]};
     }
 
-    static __attribute__((noinline)) void one_thread(streamsched_block* running, unsigned x,
-                                                     unsigned y, unsigned z,
-                                                     void (*then)(streamsched_block*)) {
+    // Inlined into `one_thread`, the kernel would go unwatched.
+    static void watched(const void* parameters) { Call{parameters}(); }
+
+    static STREAMSCHED_UNWATCHED __attribute__((noinline)) void
+    one_thread(streamsched_block* running, unsigned x, unsigned y, unsigned z,
+               void (*then)(streamsched_block*)) {
         threadIdx.x = x, threadIdx.y = y, threadIdx.z = z;
         waited = describing = false;
+#ifdef STREAMSCHED_LOCKSTEP
+        streamsched_enter_lockstep(running, thread(), &threadIdx.x, __builtin_frame_address(0));
+        watched(running->parameters);
+        waited = true;
+#else
         Call(running->parameters)();
+#endif
         if (then) then(running);
     }
 
-    static void each_thread(streamsched_block* running) {
+    static STREAMSCHED_UNWATCHED void each_thread(streamsched_block* running) {
         enter(running);
         for (unsigned z = 0; z < running->size[2]; ++z)
             for (unsigned y = 0; y < running->size[1]; ++y)
@@ -141,7 +153,8 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
     // kernel gives it, so the kernel's own sum folds into a counter that is known not to wrap. GCC
     // learns that only from the masks, and Clang sees through the thread-local variables only if
     // they are set again on every turn.
-    template <class Counter> static void vectorised(streamsched_block* running) {
+    template <class Counter>
+    static STREAMSCHED_UNWATCHED void vectorised(streamsched_block* running) {
         constexpr unsigned last_index = Counter(-1) < 0 ? ~0u : 0xfffff;
         // A second read, or the test would make the mask redundant and GCC would drop it.
         if (*static_cast<volatile unsigned*>(running->index) > last_index)
@@ -163,21 +176,23 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
                 }
     }
 
-    template <bool Waits, class Counter>
+    template <Shape How, class Counter> static constexpr streamsched_code code_for() {
+        if constexpr (How == Shape::fibers)
+            return {each_thread, one_thread, STREAMSCHED_WARP_SIZE, 0};
+        else if constexpr (How == Shape::phases)
+            return {run_phases<vectorised<Counter>>, refuse_fiber, STREAMSCHED_WARP_SIZE, 0};
+        else
+            return {vectorised<Counter>, one_thread, STREAMSCHED_WARP_SIZE, 0};
+    }
+
+    template <Shape How, class Counter>
     static int launch(const unsigned* grid, const unsigned* size, unsigned shared,
                       const void* parameters, streamsched_control* control) {
-        constexpr auto all_threads = [] {
-            if constexpr (Waits)
-                return &each_thread;
-            else
-                return &vectorised<Counter>;
-        }();
-        static streamsched_code code = {all_threads, one_thread, warpSize, 0};
+        static streamsched_code code = code_for<How, Counter>();
         return streamsched_launch(&code, grid, size, shared, parameters, control);
     }
 
-    // The template's arguments are hints: whatever they are, the results are the same.
-    template <bool Waits, class Counter>
+    template <Shape How, class Counter>
     static streamsched_kernel kernel(const char* name, const unsigned* shared, bool may_wait,
                                      const char* globals, void (*probe)()) {
         const char zeros[layout.offsets[sizeof...(P)] + 1] = {};
@@ -185,7 +200,7 @@ template <auto Kernel, unsigned... I, class... P> struct Entry<Kernel, Indices<I
         describing = true;
         call();
         return {name,
-                launch<Waits, Counter>,
+                launch<How, Counter>,
                 sizeof...(P),
                 layout.offsets,
                 layout.sizes,

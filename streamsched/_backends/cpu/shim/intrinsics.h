@@ -9,10 +9,11 @@ template <class To, class From> STREAMSCHED_INLINE To reinterpret(From from) {
 }
 
 // A GPU clamps what does not fit, where a plain conversion is undefined.
-template <class To> STREAMSCHED_INLINE To saturate(double x) {
+template <class To, class From> STREAMSCHED_INLINE To saturate(From x) {
     constexpr bool is_signed = To(-1) < 0;
     constexpr To high = ~0ull >> (64 - 8 * sizeof(To) + is_signed), low = is_signed ? ~high : 0;
-    return x != x ? 0 : x >= double(high) ? high : x <= double(low) ? low : To(x);
+    constexpr To for_nan = sizeof(To) == 8 || sizeof(From) == 8 ? 1ull << (8 * sizeof(To) - 1) : 0;
+    return x != x ? for_nan : x >= double(high) ? high : x <= double(low) ? low : To(x);
 }
 
 // Keeps a result from being fused into a multiply-add.
@@ -33,14 +34,14 @@ STREAMSCHED_BITS(__uint_as_float, float, unsigned)
 STREAMSCHED_BITS(__double_as_longlong, long long, double)
 STREAMSCHED_BITS(__longlong_as_double, double, long long)
 
-#define STREAMSCHED_TO_INTEGER(name, To, From)                                                \
-    STREAMSCHED_INLINE To name##_rn(From x) { return streamsched::saturate<To>(rint(x)); }    \
-    STREAMSCHED_INLINE To name##_rz(From x) { return streamsched::saturate<To>(trunc(x)); }   \
-    STREAMSCHED_INLINE To name##_ru(From x) { return streamsched::saturate<To>(ceil(x)); }    \
+#define STREAMSCHED_TO_INTEGER(name, To, From)                                              \
+    STREAMSCHED_INLINE To name##_rn(From x) { return streamsched::saturate<To>(rint(x)); }  \
+    STREAMSCHED_INLINE To name##_rz(From x) { return streamsched::saturate<To>(trunc(x)); } \
+    STREAMSCHED_INLINE To name##_ru(From x) { return streamsched::saturate<To>(ceil(x)); }  \
     STREAMSCHED_INLINE To name##_rd(From x) { return streamsched::saturate<To>(floor(x)); }
-#define STREAMSCHED_CONVERSIONS(T, name)                        \
-    STREAMSCHED_TO_INTEGER(__float2##name, T, float)            \
-    STREAMSCHED_TO_INTEGER(__double2##name, T, double)          \
+#define STREAMSCHED_CONVERSIONS(T, name)                            \
+    STREAMSCHED_TO_INTEGER(__float2##name, T, float)                \
+    STREAMSCHED_TO_INTEGER(__double2##name, T, double)              \
     STREAMSCHED_INLINE float __##name##2float_rn(T x) { return x; } \
     STREAMSCHED_INLINE double __##name##2double_rn(T x) { return x; }
 
@@ -109,6 +110,10 @@ STREAMSCHED_INLINE unsigned __umul24(unsigned x, unsigned y) {
 STREAMSCHED_INLINE int __mul24(int x, int y) {
     return unsigned(int(unsigned(x) << 8) >> 8) * unsigned(int(unsigned(y) << 8) >> 8);
 }
+STREAMSCHED_INLINE int __hadd(int x, int y) { return (0ll + x + y) >> 1; }
+STREAMSCHED_INLINE int __rhadd(int x, int y) { return (1ll + x + y) >> 1; }
+STREAMSCHED_INLINE unsigned __uhadd(unsigned x, unsigned y) { return (0ll + x + y) >> 1; }
+STREAMSCHED_INLINE unsigned __urhadd(unsigned x, unsigned y) { return (1ll + x + y) >> 1; }
 STREAMSCHED_INLINE unsigned __usad(unsigned x, unsigned y, unsigned z) {
     return max(x, y) - min(x, y) + z;
 }
@@ -118,6 +123,18 @@ STREAMSCHED_INLINE unsigned __funnelshift_l(unsigned low, unsigned high, unsigne
 }
 STREAMSCHED_INLINE unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
     return (streamsched::u64(high) << 32 | low) >> (shift & 31);
+}
+STREAMSCHED_INLINE unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+    return shift < 32 ? __funnelshift_l(low, high, shift) : low;
+}
+STREAMSCHED_INLINE unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
+    return shift < 32 ? __funnelshift_r(low, high, shift) : high;
+}
+STREAMSCHED_INLINE unsigned __fns(unsigned mask, unsigned base, int offset) {
+    if (!offset) return mask >> base & 1 ? base : ~0u;
+    for (int step = offset < 0 ? -1 : 1; base < 32; base += step)
+        if (mask >> base & 1 && !(offset -= step)) return base;
+    return ~0u;
 }
 STREAMSCHED_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
     streamsched::u64 bytes = streamsched::u64(high) << 32 | low;
@@ -131,7 +148,7 @@ STREAMSCHED_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned se
 // These bypass a GPU's first cache, so they are used to see other blocks' writes.
 #define STREAMSCHED_FRESH_LOAD(name)                                 \
     template <class T> STREAMSCHED_INLINE T name(const T* address) { \
-        __threadfence_block();                                       \
+        streamsched::note_poll(address), __threadfence_block();      \
         return *address;                                             \
     }
 #define STREAMSCHED_STORE(name)                                                     \
@@ -141,5 +158,6 @@ STREAMSCHED_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned se
 
 STREAMSCHED_LOAD(__ldg)
 STREAMSCHED_LOAD(__ldca) STREAMSCHED_LOAD(__ldcs) STREAMSCHED_LOAD(__ldlu)
-    STREAMSCHED_FRESH_LOAD(__ldcg) STREAMSCHED_FRESH_LOAD(__ldcv) STREAMSCHED_STORE(__stwb)
-        STREAMSCHED_STORE(__stcg) STREAMSCHED_STORE(__stcs) STREAMSCHED_STORE(__stwt)
+STREAMSCHED_FRESH_LOAD(__ldcg) STREAMSCHED_FRESH_LOAD(__ldcv)
+STREAMSCHED_STORE(__stwb) STREAMSCHED_STORE(__stcg) STREAMSCHED_STORE(__stcs)
+STREAMSCHED_STORE(__stwt)

@@ -9,7 +9,12 @@
 
 STREAMSCHED_STATE thread_local uint3 threadIdx, blockIdx;
 STREAMSCHED_STATE thread_local dim3 blockDim{0, 0, 0}, gridDim{0, 0, 0};
-static constexpr int warpSize = STREAMSCHED_WARP_SIZE;
+#if STREAMSCHED_WARP_SIZE == 64
+static constexpr int warpSize = 64;
+#else
+// In CUDA it is no constant expression. The optimiser still sees that it never changes.
+static int warpSize = 32;
+#endif
 
 namespace streamsched {
 
@@ -18,7 +23,6 @@ using u64 = unsigned long long;
 STREAMSCHED_STATE thread_local streamsched_block* block;
 // Whether the running thread has waited, which leaves the threads after it to the runtime.
 STREAMSCHED_STATE thread_local bool waited;
-STREAMSCHED_STATE thread_local unsigned iterations;
 
 STREAMSCHED_INLINE unsigned thread() {
     return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
@@ -43,25 +47,9 @@ STREAMSCHED_INLINE u64 pause(unsigned ns) {
     return streamsched_pause(block, thread(), ns);
 }
 
-// Put into each loop that might spin, so that what it waits for can run, and a fault can end it.
-STREAMSCHED_INLINE constexpr void poll() {
-    if (!__builtin_is_constant_evaluated() && __builtin_expect(++iterations % 1024 == 0, 0))
-        pause(1000);
-}
-
-// Put around each store to a volatile array, so that all threads read before any writes, and all
-// write before any goes on. Older code counts on a warp doing that.
-STREAMSCHED_INLINE void keep_step(unsigned place) {
-    Waiting waiting;
-    streamsched_converge(block, thread(), place);
-}
-template <class T> STREAMSCHED_INLINE T in_step(unsigned place, T value) {
-    return keep_step(place), value;
-}
-
-// What an `extern __shared__` array becomes a pointer to.
+// What an `extern __shared__` variable becomes a reference to.
 struct DynamicShared {
-    template <class T> operator T*() const { return static_cast<T*>(block->shared); }
+    template <class T> operator T&() const { return *static_cast<T*>(block->shared); }
 };
 
 [[noreturn]] static inline void failed(const char* condition, const char* file, int line) {
@@ -82,9 +70,6 @@ STREAMSCHED_INLINE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST
 STREAMSCHED_INLINE void __threadfence_system() { __threadfence(); }
 
 STREAMSCHED_INLINE void __nanosleep(unsigned ns) { streamsched::pause(ns); }
-// One tick is a nanosecond. Reading it lets the other threads run, since it is often polled.
-STREAMSCHED_INLINE long long clock64() { return streamsched::pause(1000); }
-STREAMSCHED_INLINE long clock() { return clock64(); }
 
 [[noreturn]] static inline void __trap() {
     streamsched_fail(streamsched::block, STREAMSCHED_TRAP, "thread (%u, %u, %u) called __trap()",
