@@ -77,6 +77,8 @@ class Backend(ABC):
     audits: bool = False
     #: Whether work advances only inside `step`.
     stepped: bool = False
+    #: Whether `run_on_stream` works: a function can enqueue work, or do it on the host.
+    lends_streams: bool = True
     #: DLPack's `DLDeviceType` for device memory: 1 for the CPU, 2 for CUDA, 10 for ROCm.
     dlpack_type: int | None = None
 
@@ -194,6 +196,10 @@ class Backend(ABC):
     def now(self) -> float:
         """Return the host's time, in seconds, on the clock that `elapsed` runs by."""
         return time.perf_counter()
+
+    def progressed(self) -> None:
+        """For a back end's own thread to call when events complete. The runtime replaces it."""
+        return
 
     def step(self) -> bool:
         """Run a stepped device until an event completes. Return `False` if none can."""

@@ -26,6 +26,8 @@ class Launch:
     cooperative: bool = False
     #: The blocks in a cluster. Each size divides the grid's.
     cluster: Dim3 | None = None
+    #: For each argument, the bytes in its `Array`, or 0.
+    lengths: tuple[int, ...] = ()
 
     @property
     def fits_graph(self) -> bool:

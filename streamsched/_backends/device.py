@@ -23,6 +23,11 @@ class Limits:
     max_pitch: int = 2**31 - 1
     warp_size: int = 32
     multiprocessors: int = 1
+    #: Bounds on one array, and on one that a kernel takes, where memory is not the only one.
+    max_array_bytes: int | None = None
+    max_argument_bytes: int | None = None
+    #: If not, all streams share one queue, and a long task delays whatever is issued after it.
+    independent_streams: bool = True
 
 
 @dataclass(frozen=True)

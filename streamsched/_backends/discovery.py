@@ -16,7 +16,8 @@ from .base import Platform
 from .device import Device
 
 GPU_BACKENDS: Final = ("cuda", "hip")
-BACKENDS: Final = (*GPU_BACKENDS, "cpu")
+#: WebGPU takes other kernels, so it comes last, and `"auto"` never chooses it.
+BACKENDS: Final = (*GPU_BACKENDS, "cpu", "webgpu")
 
 
 @functools.cache
@@ -27,7 +28,7 @@ def platform(backend: str) -> Platform:
 
 
 def devices() -> list[Device]:
-    """List the usable devices: CUDA, then HIP, then `cpu:0`. The first call loads drivers."""
+    """List the usable devices: CUDA, HIP, `cpu:0`, then WebGPU. The first call loads drivers."""
     found = []
     for backend in BACKENDS:
         with contextlib.suppress(DeviceUnavailableError):
@@ -80,7 +81,7 @@ def _device(wanted: object) -> Device:
         raise TypeError(f"a device is a name or a Device, not {type(wanted).__name__}")
     match = re.fullmatch(r"([a-z]+)(?::([0-9]+))?", wanted)
     if match is None or match[1] not in BACKENDS:
-        raise ValueError(f"{wanted!r} is no device; names look like 'cpu', 'cuda:1' or 'hip:0'")
+        raise ValueError(f"{wanted!r} is no device; names look like 'cpu', 'cuda:1' or 'webgpu'")
     device = platform(match[1]).device(int(match[2] or 0))
     if device is None:
         present = ", ".join(map(str, platform(match[1]).devices()))

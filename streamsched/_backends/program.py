@@ -6,7 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from .commands import Launch
 
 CacheConfig = Literal["none", "shared", "l1", "equal"]
 Dim3 = tuple[int, int, int]
@@ -93,6 +96,13 @@ class Function(ABC):
         Asked only for a cooperative launch or one in clusters, where the device takes that.
         """
         raise NotImplementedError
+
+    def check(self, launch: Launch) -> None:
+        """Raise `ValueError` for a launch that breaks a rule of this back end's own.
+
+        A native driver's usual launches do not come this way.
+        """
+        return
 
     @abstractmethod
     def set_cache_config(self, config: CacheConfig) -> None: ...

@@ -303,11 +303,12 @@ cdef class Launcher(Payload):
         cdef _Rule rule
         self.bind(args, given.grid, given.block, given.shared_memory, state, bound, True)
         cdef _Target target = <_Target>self._targets[bound.device]
-        operands = []
+        operands, lengths = [], []
         for rule, value in zip(self._rules, args):
             mode = rule.mode
             if type(value) is Declared:
                 mode, value = value.mode, value.value
+            lengths.append(value._view.nbytes if isinstance(value, ArrayBase) else 0)
             if isinstance(value, ArrayBase):
                 padded = value._allocation is not None
                 operands.append(Operand(value._view, mode, rule.label, padded))
@@ -322,6 +323,8 @@ cdef class Launcher(Payload):
             launch.parameters.begin()[: self._size],
         )
         sizes.together(self.name, command, given.cooperative, given.cluster)
+        command.lengths = tuple(lengths)
+        target.function.check(command)
         commands, keep = [command] if all(command.grid) else [], (self.module, self)
         step = Step(accesses=tuple(accesses), commands=commands, device=bound.device, keep=keep)
         return step, operands + target.watched

@@ -70,6 +70,11 @@ def host_function(context: Context, args: Call) -> Step:
 def stream_function(context: Context, scope: Scope, name: str, args: Call) -> Step:
     device = args.state(scope).number
     backend = context.runtime.backend
+    if not backend.lends_streams:
+        raise TypeError(
+            f"run_on_stream: no other library can use the streams of {backend.devices[device]}; "
+            "launch a kernel, or download the arrays for run_on_host"
+        )
     enqueues = backend.dlpack_type in (dlpack.CUDA, dlpack.ROCM)
     keep: list[object] = []
 

@@ -174,6 +174,8 @@ class CachingAllocator(BlockCache):
         if self.device == HOST:
             return OutOfMemoryError(f"{asked} of pinned host memory: {used}")
         device = self.engine.backend.devices[self.device]
+        if nbytes > (most := device.limits.max_array_bytes or nbytes):
+            return OutOfMemoryError(f"{asked} on {device}, whose max_array_bytes is {most}")
         limit = "the device has" if self.limit is None else "memory_limit is"
         if self.allocated + nbytes <= self.capacity and not self._shed.is_set():
             return OutOfMemoryError(

@@ -1,0 +1,246 @@
+"""Gathers commands into submits, each of which costs several launches, and follows those.
+
+WebGPU tells only when a whole submit has ended. So behind the end of a task, a batch takes no more
+than what is certain to be brief, and nobody who awaits that task is kept waiting for later work.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..program import Dim3
+from .memory import Memory, Place, aligned
+from .recipe import Recipe
+
+if TYPE_CHECKING:
+    from .driver import Encoder, Pipeline, Window
+    from .queue import Queue
+
+#: The most bytes that one batch stages, and reads back.
+PIECE: Final = 4 << 20
+#: The most bytes in the uniforms of one launch.
+MAX_UNIFORMS: Final = 64 << 10
+#: What may follow the end of a task in its batch: threads that have no loops, and commands.
+_BRIEF: Final = 1 << 20
+_BRIEF_IN_SOFTWARE: Final = 1 << 17
+_MAX_COMMANDS: Final = 64
+_MAX_TIMED: Final = 2 * _MAX_COMMANDS
+#: Metal takes no time at the end of an empty pass.
+_NOTHING: Final = Recipe("@compute @workgroup_size(1) fn main() {}", "main")
+
+Landing = Callable[[NDArray[np.uint8]], None]
+
+
+class Event:
+    __slots__ = ("complete", "queue", "time")
+
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+        self.complete = False
+        #: Of a timed one, in seconds.
+        self.time = 0.0
+
+
+class _Batch:
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        #: From `Gpu.submit`.
+        self.number = 0
+        self.events: list[Event] = []
+        self.timed: list[Event] = []
+        #: What follows the first event.
+        self.threads = self.commands = 0
+        self.uniforms, self.staged = bytearray(), bytearray()
+        #: Where each uniform's bytes are. Launches that share them can share a bind group.
+        self.offsets: dict[bytes, int] = {}
+        self.readback: Any = None
+        self.read = 0
+        self.landings: list[tuple[int, Landing]] = []
+        #: The bounds of the host memory that those write.
+        self.targets: list[tuple[int, int]] = []
+
+
+class Batcher:
+    """Belongs to a queue's thread. One batch may run, and one be queued, while a third is built.
+
+    A command calls `make_room` first, and whatever it then adds goes into one batch.
+    """
+
+    def __init__(self, memory: Memory, completed: Callable[[], None]) -> None:
+        self.gpu = gpu = memory.gpu
+        self._memory = memory
+        self._completed = completed
+        self._brief = _BRIEF_IN_SOFTWARE if gpu.is_software else _BRIEF
+        self._open: _Batch | None = None
+        self._submitted: deque[_Batch] = deque()
+        # Writes are ordered with submits, so every batch can use the same two.
+        self._uniforms = gpu.buffer(4 * MAX_UNIFORMS, "uniform")
+        self._staging = gpu.buffer(PIECE)
+        self._last_uniforms = bytearray()
+        self._readbacks: list[Any] = []
+
+    @property
+    def is_idle(self) -> bool:
+        return self._open is None and not self._submitted
+
+    @property
+    def encoder(self) -> Encoder:
+        return self._batch.encoder
+
+    @cached_property
+    def packing(self) -> Place:
+        """Room for a piece on its way to `read_back`."""
+        return Place(self.gpu.buffer(PIECE), 0)
+
+    def make_room(self, threads: float, staged: int = 0, read: int = 0) -> None:
+        """Begin a command, whose `threads` are infinite if they loop."""
+        batch = self._open
+        if batch is not None and (
+            (batch.events and batch.threads + threads > self._brief)
+            or batch.commands >= _MAX_COMMANDS
+            or len(batch.uniforms) > MAX_UNIFORMS
+            or len(batch.staged) + staged > PIECE
+            or batch.read + read > PIECE
+        ):
+            self.submit()
+        batch = self._batch
+        batch.commands += 1
+        if batch.events:
+            batch.threads += int(threads)
+
+    def dispatch(
+        self, pipeline: Pipeline, arrays: tuple[Window, ...], uniforms: Sequence[bytes], grid: Dim3
+    ) -> None:
+        batch, offsets = self._batch, []
+        for value in uniforms:
+            offset = batch.offsets.get(value)
+            if offset is None:
+                offset = batch.offsets[value] = len(batch.uniforms)
+                batch.uniforms += value.ljust(aligned(len(value)), b"\0")
+            offsets.append(offset)
+        key = pipeline, arrays, *offsets
+        group = self._memory.cache.get(key)
+        if group is None:
+            sizes = [aligned(len(value), 16) for value in uniforms]
+            windows = [(self._uniforms, *one) for one in zip(offsets, sizes, strict=True)]
+            group = self._memory.remember(key, self.gpu.bind(pipeline, [*arrays, *windows]))
+        batch.encoder.dispatch(pipeline, group, grid)
+
+    def stage(self, data: bytes) -> Place:
+        """Return where some bytes will be while this batch runs."""
+        staged = self._batch.staged
+        place = Place(self._staging, len(staged))
+        staged += data.ljust(aligned(len(data), 4), b"\0")
+        return place
+
+    def write(self, place: Place, data: memoryview) -> None:
+        """A whole command. It takes effect ahead of its batch, so it has to be the first."""
+        self.submit()
+        self.make_room(0)
+        self.gpu.write(*place, data)
+
+    def read_back(self, place: Place, nbytes: int, land: Landing, target: tuple[int, int]) -> None:
+        """Have `land` called with some words, which it writes to the host within `target`."""
+        batch = self._batch
+        if batch.readback is None:
+            size = PIECE + 8 * (_MAX_TIMED + 2)
+            spare = self._readbacks
+            batch.readback = spare.pop() if spare else self.gpu.buffer(size, "readback")
+        batch.encoder.copy(batch.readback, batch.read, *place, nbytes)
+        batch.landings.append((batch.read, land))
+        batch.targets.append(target)
+        batch.read += nbytes
+
+    def settle(self, start: int, stop: int) -> None:
+        """Wait until no download has yet to write this host memory."""
+        batches = [*self._submitted, *filter(None, [self._open])]
+        if any(low < stop and start < high for one in batches for low, high in one.targets):
+            self.drain()
+
+    def mark(self, event: Event, timed: bool) -> None:
+        """Complete an event after all that has been added."""
+        if timed and not self.gpu.has_timestamps:
+            self.drain()
+            event.time = time.perf_counter()
+        elif timed:
+            self._take_time(event)
+        if batch := self._open or (self._submitted and self._submitted[-1]):
+            batch.events.append(event)
+        else:
+            event.complete = True
+            self._completed()
+
+    def submit(self) -> None:
+        batch, gpu = self._open, self.gpu
+        if batch is None:
+            return
+        if batch.timed:
+            timestamps, resolved = self._clock
+            batch.encoder.resolve(timestamps, len(batch.timed), resolved)
+            land = partial(_land_times, batch.timed, gpu.seconds_a_tick)
+            self.read_back(Place(resolved, 0), 8 * len(batch.timed), land, (0, 0))
+        if batch.uniforms and batch.uniforms != self._last_uniforms:
+            gpu.write(self._uniforms, 0, batch.uniforms)
+            self._last_uniforms = batch.uniforms
+        if batch.staged:
+            gpu.write(self._staging, 0, batch.staged)
+        batch.number = gpu.submit(batch.encoder)
+        self._open = None
+        self._submitted.append(batch)
+        if len(self._submitted) > 1:
+            self._retire()
+
+    def advance(self) -> None:
+        """With nothing to add: submit what is open, or else wait for what is submitted."""
+        if self._open is None:
+            self._retire()
+        else:
+            self.submit()
+
+    def drain(self) -> None:
+        while not self.is_idle:
+            self.advance()
+
+    @property
+    def _batch(self) -> _Batch:
+        if self._open is None:
+            self._open = _Batch(self.gpu.encoder())
+        return self._open
+
+    @cached_property
+    def _clock(self) -> tuple[Any, Any]:
+        return self.gpu.timestamps(_MAX_TIMED), self.gpu.buffer(8 * _MAX_TIMED, "timestamps")
+
+    def _take_time(self, event: Event) -> None:
+        if len(self._batch.timed) == _MAX_TIMED:
+            self.submit()
+        batch = self._batch
+        batch.encoder.begin_timed_pass(self._clock[0], len(batch.timed))
+        self.dispatch(self.gpu.builtin(_NOTHING), (), (), (1, 1, 1))
+        batch.encoder.end_pass()
+        batch.timed.append(event)
+
+    def _retire(self) -> None:
+        batch = self._submitted.popleft()
+        self.gpu.wait(batch.number)
+        if batch.landings:
+            with self.gpu.mapped(batch.readback, batch.read) as data:
+                for offset, land in batch.landings:
+                    land(data[offset:])
+            self._readbacks.append(batch.readback)
+        for event in batch.events:
+            event.complete = True
+        if batch.events:
+            self._completed()
+
+
+def _land_times(events: list[Event], seconds_a_tick: float, data: NDArray[np.uint8]) -> None:
+    for event, ticks in zip(events, data[: 8 * len(events)].view(np.uint64).tolist(), strict=True):
+        event.time = ticks * seconds_a_tick

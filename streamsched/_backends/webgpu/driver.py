@@ -1,0 +1,248 @@
+"""Every call into wgpu.
+
+What runs for each task goes to the C functions under wgpu's classes, which cannot wait for one
+submit among several. Their handles are private to wgpu, so the extra names the versions tested.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+import wgpu
+from numpy.typing import NDArray
+from wgpu.backends.wgpu_native import ffi, lib
+from wgpu.backends.wgpu_native._api import libf as checked
+
+from ..._errors import (
+    CompileError,
+    DeviceError,
+    DeviceLostError,
+    DeviceUnavailableError,
+    OutOfMemoryError,
+)
+from ..program import Dim3
+from .recipe import Recipe
+
+#: A buffer, an offset and a size.
+Window = tuple[Any, int, int]
+
+#: OpenGL lists the same hardware again, with less.
+_APIS: Final = ("Metal", "Vulkan", "D3D12")
+_KINDS: Final = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
+_FEATURES: Final = frozenset({
+    "shader-f16", "shader-f64", "shader-float32-atomic", "shader-int64",
+    "shader-int64-atomic-all-ops", "shader-int64-atomic-min-max", "subgroup", "subgroup-barrier",
+    "timestamp-query",
+})  # fmt: skip
+_USAGES: Final = {
+    "storage": "STORAGE|COPY_SRC|COPY_DST",
+    "uniform": "UNIFORM|COPY_DST",
+    "readback": "MAP_READ|COPY_DST",
+    "timestamps": "QUERY_RESOLVE|COPY_SRC",
+}
+_NULL: Final = ffi.NULL
+_PROCESS: Final = os.getpid()
+
+
+class Pipeline(NamedTuple):
+    handle: Any
+    layout: Any
+    #: Those of the storage bindings, and then those of the uniforms.
+    numbers: tuple[int, ...]
+
+
+def find_gpus() -> list[Gpu]:
+    """List the adapters, the fastest kind first."""
+    found = [one for one in wgpu.gpu.enumerate_adapters_sync() if one.info["backend_type"] in _APIS]
+    found.sort(key=lambda one: _KINDS.get(one.info["adapter_type"], 2))
+    return [Gpu(adapter, index) for index, adapter in enumerate(found)]
+
+
+class Gpu:
+    """An adapter, and its one device in this process. Any thread may call.
+
+    The device is never closed, since using a closed one aborts the process.
+    """
+
+    def __init__(self, adapter: Any, index: int) -> None:
+        self.index = index
+        self.info: dict[str, Any] = dict(adapter.info)
+        self.limits: dict[str, int] = adapter.limits
+        self.is_software: bool = self.info["adapter_type"] == "CPU"
+        self.has_timestamps = "timestamp-query" in adapter.features
+        self.device: Any = None
+        self._adapter = adapter
+        self._opening = threading.Lock()
+        self._builtins: dict[Recipe, Pipeline] = {}
+
+    def open(self) -> None:
+        if os.getpid() != _PROCESS:
+            raise DeviceUnavailableError("WebGPU does not survive a fork; use the spawn method")
+        with self._opening:
+            if self.device is not None:
+                return
+            features = sorted(_FEATURES & self._adapter.features)
+            try:
+                device = self._adapter.request_device_sync(required_features=features)
+            except RuntimeError as error:
+                raise DeviceUnavailableError(f"{self.info['device']}: {error}") from error
+            # Even at exit: releasing it waits for its kernels.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+            self._handle, self._queue = device._internal, device.queue._internal
+            self.seconds_a_tick: float = lib.wgpuQueueGetTimestampPeriod(self._queue) * 1e-9
+            self.device = device
+
+    def buffer(self, size: int, usage: str = "storage") -> Any:
+        if size > self.limits["max-buffer-size"]:
+            raise OutOfMemoryError(f"{self.info['device']} has no buffers of {size} bytes")
+        try:
+            return self.device.create_buffer(size=size, usage=_USAGES[usage])
+        except wgpu.GPUError as error:
+            kind = OutOfMemoryError if "memory" in error.message.lower() else DeviceError
+            raise kind(f"cannot allocate {size} bytes: {error.message}") from None
+
+    def timestamps(self, count: int) -> Any:
+        return self.device.create_query_set(type="timestamp", count=count)
+
+    def build(self, recipe: Recipe) -> Pipeline | None:
+        device, kinds = self.device, {"storage": recipe.storage, "uniform": recipe.uniform}
+        entries = [
+            {"binding": number, "visibility": "COMPUTE", "buffer": {"type": kind}}
+            for kind, numbers in kinds.items()
+            for number in numbers
+        ]
+        try:
+            # wgpu takes text for GLSL unless it sees this word.
+            module = device.create_shader_module(code=recipe.text + "// @compute")
+            if recipe.entry is None:
+                return None
+            layout = device.create_bind_group_layout(entries=entries)
+            stage = {"module": module, "entry_point": recipe.entry}
+            handle = device.create_compute_pipeline(
+                layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute=stage | {"constants": dict(recipe.overrides)},
+            )
+        except wgpu.GPUError as error:
+            raise CompileError(error.message) from None
+        return Pipeline(handle, layout, recipe.storage + recipe.uniform)
+
+    def builtin(self, recipe: Recipe) -> Pipeline:
+        """Build one of our own kernels, once."""
+        if recipe not in self._builtins:
+            pipeline = self.build(recipe)
+            assert pipeline is not None
+            self._builtins[recipe] = pipeline
+        return self._builtins[recipe]
+
+    def bind(self, pipeline: Pipeline, windows: Sequence[Window]) -> Any:
+        entries = [
+            {"binding": number, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            for number, (buffer, offset, size) in zip(pipeline.numbers, windows, strict=True)
+        ]
+        return self.device.create_bind_group(layout=pipeline.layout, entries=entries)
+
+    # These may wait for the device.
+
+    def write(self, buffer: Any, offset: int, data: bytearray | memoryview) -> None:
+        """Take some bytes now, and put them in place just ahead of the next submit."""
+        raw = ffi.from_buffer(data)
+        checked.wgpuQueueWriteBuffer(self._queue, buffer._internal, offset, raw, len(raw))
+
+    def encoder(self) -> Encoder:
+        return Encoder(checked.wgpuDeviceCreateCommandEncoder(self._handle, _NULL))
+
+    def submit(self, encoder: Encoder) -> int:
+        """Return a number for `wait`. Invalid commands raise here, before they could abort."""
+        commands = encoder.finish()
+        number: int = lib.wgpuQueueSubmitForIndex(self._queue, 1, [commands])
+        lib.wgpuCommandBufferRelease(commands)
+        return number
+
+    def wait(self, submit: int) -> None:
+        lib.wgpuDevicePoll(self._handle, True, [submit])
+
+    @contextmanager
+    def mapped(self, buffer: Any, nbytes: int) -> Iterator[NDArray[np.uint8]]:
+        """Read the start of a readback buffer that no unfinished submit uses."""
+        statuses: list[int] = []
+        handle, token = buffer._internal, ffi.new_handle(statuses)
+        news = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _on_mapped}
+        lib.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, nbytes, news | {"userdata1": token})
+        while not statuses:
+            lib.wgpuDevicePoll(self._handle, False, _NULL)
+        if statuses != [lib.WGPUMapAsyncStatus_Success]:
+            raise DeviceLostError(f"a download failed with wgpu's status {statuses[0]}")
+        try:
+            data = ffi.buffer(lib.wgpuBufferGetConstMappedRange(handle, 0, nbytes), nbytes)
+            yield np.frombuffer(data, np.uint8)
+        finally:
+            lib.wgpuBufferUnmap(handle)
+
+
+@ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)")  # type: ignore[untyped-decorator]
+def _on_mapped(status: int, message: Any, statuses: Any, unused: Any) -> None:
+    ffi.from_handle(statuses).append(status)
+
+
+class Encoder:
+    """The commands of one submit. It belongs to one thread."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        #: The compute pass that is open, and what is set in it.
+        self._pass: Any = None
+        self._pipeline: Pipeline | None = None
+        self._group: Any = None
+
+    def dispatch(self, pipeline: Pipeline, group: Any, grid: Dim3) -> None:
+        if self._pass is None:
+            self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, _NULL)
+        if pipeline is not self._pipeline:
+            lib.wgpuComputePassEncoderSetPipeline(self._pass, pipeline.handle._internal)
+        if group is not self._group:
+            lib.wgpuComputePassEncoderSetBindGroup(self._pass, 0, group._internal, 0, _NULL)
+        self._pipeline, self._group = pipeline, group
+        lib.wgpuComputePassEncoderDispatchWorkgroups(self._pass, *grid)
+
+    def copy(self, dst: Any, to: int, src: Any, of: int, nbytes: int) -> None:
+        self.end_pass()
+        sides = src._internal, of, dst._internal, to
+        lib.wgpuCommandEncoderCopyBufferToBuffer(self._handle, *sides, nbytes)
+
+    def clear(self, buffer: Any, offset: int, nbytes: int) -> None:
+        self.end_pass()
+        lib.wgpuCommandEncoderClearBuffer(self._handle, buffer._internal, offset, nbytes)
+
+    def begin_timed_pass(self, timestamps: Any, index: int) -> None:
+        """The time is taken as it ends."""
+        self.end_pass()
+        writes = ffi.new("WGPUPassTimestampWrites *")
+        writes.querySet, writes.endOfPassWriteIndex = timestamps._internal, index
+        writes.beginningOfPassWriteIndex = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
+        descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+        self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, descriptor)
+
+    def resolve(self, timestamps: Any, count: int, buffer: Any) -> None:
+        self.end_pass()
+        sides = timestamps._internal, 0, count, buffer._internal, 0
+        lib.wgpuCommandEncoderResolveQuerySet(self._handle, *sides)
+
+    def end_pass(self) -> None:
+        if self._pass is not None:
+            lib.wgpuComputePassEncoderEnd(self._pass)
+            lib.wgpuComputePassEncoderRelease(self._pass)
+            self._pass = self._pipeline = self._group = None
+
+    def finish(self) -> Any:
+        """Any mistake in an earlier call is raised here."""
+        self.end_pass()
+        try:
+            return checked.wgpuCommandEncoderFinish(self._handle, _NULL)
+        finally:
+            lib.wgpuCommandEncoderRelease(self._handle)
