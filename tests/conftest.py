@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, settings
 import streamsched as ss
 from streamsched._backends import resolve
 from tests import standin
-from tests.rig import BACKENDS, Rig
+from tests.rig import BACKENDS, CAPABILITIES, Rig, lacks
 from tests.support import MISSING, require_module
 
 LOOPS = {"asyncio": "asyncio", "uvloop": ("asyncio", {"use_uvloop": True}), "trio": "trio"}
@@ -54,6 +54,7 @@ def pytest_terminal_summary(terminalreporter, config):
 def pytest_configure(config):
     config.addinivalue_line("markers", "on(*backends): run only on these; hardware counts as gpu")
     config.addinivalue_line("markers", "not_on(*backends): run on all but these")
+    config.addinivalue_line("markers", "needs(*capabilities): of those in tests/rig.py")
     config.addinivalue_line("markers", "one_loop: the event loop makes no difference")
     os.environ["STREAMSCHED_CACHE_DIR"] = str(standin.cache_folder() / "kernels")
     os.environ.pop("STREAMSCHED_DEVICE", None)
@@ -89,9 +90,12 @@ def pytest_generate_tests(metafunc):
         excluded = marker("not_on").args if marker("not_on") else ()
         kinds = dict(zip(BACKENDS, BACKENDS, strict=True))
         if chosen:
-            kinds = {"cpu" if chosen == "cpu" else "gpu": chosen}
+            kind = chosen.partition(":")[0]
+            kinds = {kind if kind in ("cpu", "webgpu") else "gpu": chosen}
+        needs = {need for mark in metafunc.definition.iter_markers("needs") for need in mark.args}
+        assert needs <= CAPABILITIES.keys(), f"{needs} are not all in tests.rig.CAPABILITIES"
         names = [name for kind, name in kinds.items() if kind in only and kind not in excluded]
-        metafunc.parametrize("backend", names)
+        metafunc.parametrize("backend", [name for name in names if not needs & lacks(name)])
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,4 +1,4 @@
-"""The kernels that the suites for every back end share. `tests/opencl` has their twins."""
+"""The kernels that the suites for every back end share. `opencl` and `webgpu` have their twins."""
 
 SOURCE = """
 #define INDEX (blockIdx.x * blockDim.x + threadIdx.x)

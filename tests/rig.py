@@ -10,10 +10,30 @@ import pytest
 
 import streamsched as ss
 from streamsched.testing import Simulator
-from tests import kernels, opencl, standin
+from tests import kernels, opencl, standin, webgpu
 
 #: `cuda` and `hip` are the real back ends over stand-in drivers.
-BACKENDS = ("cpu", "sim", "cuda", "hip", "opencl")
+BACKENDS = ("cpu", "sim", "cuda", "hip", "opencl", "webgpu")
+
+#: What a test can say that it `needs`.
+CAPABILITIES = {
+    "independent_streams": "a held task delays only what depends on it",
+    "cuda_source": "it compiles any CUDA C++",
+    "dlpack": "its arrays can be exported, and others wrapped",
+    "lends_streams": "`run_on_stream`",
+    "host_arguments": "its kernels reach host memory",
+    "raw_pointers": "its kernels can write out of bounds",
+    "two_devices": "the rig has two",
+}
+_LACKS = {
+    "sim": {"independent_streams"},  # A gate holds the whole simulator.
+    "opencl": {"cuda_source", "dlpack", "host_arguments", "two_devices"},
+    "webgpu": set(CAPABILITIES) - {"two_devices"},
+}
+
+
+def lacks(backend):
+    return _LACKS.get(backend.partition(":")[0], set())
 
 
 class Rig:
@@ -32,6 +52,8 @@ class Rig:
             self.devices = list(self.sim.devices)
         elif name == "opencl":
             self.devices = [opencl.device()]
+        elif name.startswith("webgpu"):
+            self.devices = webgpu.devices(name)
         elif ":" in name:
             self.devices = name.split(",")
             if not standin.rehearsed():

@@ -14,7 +14,7 @@ import streamsched as ss
 from tests.indirect import Kernels, pair
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
-compiles = pytest.mark.not_on("opencl")
+compiles = pytest.mark.needs("cuda_source")
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -158,7 +158,7 @@ async def test_a_graph_keeps_the_arrays_behind_its_addresses(lab, sched, kernels
 
 
 @compiles
-@pytest.mark.not_on("sim", "opencl")
+@pytest.mark.needs("independent_streams")
 async def test_a_table_of_const_pointers_only_reads(lab, sched, kernels):
     x, held, free, gate = await lab.ints(2), await lab.ints(), await lab.ints(), lab.gate()
     gate.hold(held)

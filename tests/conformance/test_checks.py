@@ -72,7 +72,7 @@ async def test_a_hazard_fails_the_tasks_that_depend_on_it(lab, sched):
     assert await lab.values(y) == [3] * 4
 
 
-@pytest.mark.not_on("opencl")
+@pytest.mark.needs("cuda_source")
 async def test_a_global_that_is_named_late_follows_a_checked_launch(lab, sched):
     source = "__device__ int total;\n__global__ void bump(int* x) { total = 41 + x[0]; }"
     module, x, gate = await sched.compile_module(source, ["bump"]), await lab.ints(), lab.gate()

@@ -120,7 +120,7 @@ async def test_the_array_interface_names_a_stream_that_follows_them(lab, sched):
     assert x.__cuda_array_interface__["stream"] == sched.streams[1].handle
 
 
-@pytest.mark.not_on("opencl")
+@pytest.mark.needs("dlpack")
 async def test_an_export_that_cannot_follow_a_reader_is_read_only(lab, sched):
     x, release = await lab.ints(), threading.Event()
     reader = sched.run_on_host(lambda _: release.wait(60), ss.read(x))

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import streamsched as ss
 
-pytestmark = [pytest.mark.anyio, pytest.mark.not_on("opencl")]
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("two_devices")]
 
 
 @pytest.fixture(params=[True, False], ids=["peers", "no peer access"])

@@ -90,7 +90,8 @@ async def test_bfloat16_crosses_to_torch_and_back(sched):
     assert doubled.tolist() == [3, -4]
 
 
-@pytest.mark.not_on("opencl", "gpu")
+@pytest.mark.needs("dlpack")
+@pytest.mark.not_on("gpu")
 async def test_an_export_outlives_its_scheduler(rig):
     async with ss.Scheduler(rig.devices[0]) as sched:
         x, lost = sched.to_device(np.int32([4, 5])), sched.empty(3 << 20, "uint8")

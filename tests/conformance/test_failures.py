@@ -168,7 +168,8 @@ async def test_awaiting_a_failure_again_does_not_grow_its_traceback(sched):
     assert caught.traceback[-1].name == "boom"
 
 
-@pytest.mark.not_on("opencl", "gpu")  # A real GPU would be lost to the whole process.
+@pytest.mark.needs("cuda_source")
+@pytest.mark.not_on("gpu")  # A real GPU would be lost to the whole process.
 async def test_a_fault_fails_every_task_and_closing_returns(rig):
     rig.leaks = True
     async with rig.open() as lab:

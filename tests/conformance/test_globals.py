@@ -8,7 +8,7 @@ import pytest
 import streamsched as ss
 from tests.backends.gpu_support import build
 
-pytestmark = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.not_on("opencl")]
+pytestmark = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.needs("cuda_source")]
 
 USERS = """
 __global__ void bump(const int* after) { state() += 1; }
@@ -114,7 +114,7 @@ async def test_constants_are_only_read(lab, mixed):
     assert await overtakes(lab, mixed["constants"], mixed["constants"])
 
 
-@pytest.mark.not_on("hip", "opencl", "gpu")  # hiprtc does not tell.
+@pytest.mark.not_on("hip", "gpu")  # hiprtc does not tell.
 async def test_a_kernel_uses_only_the_globals_that_it_can_reach(lab, mixed):
     assert await overtakes(lab, mixed["change"], mixed["apart"])
     assert not await overtakes(lab, mixed["change"], mixed["lookup"])

@@ -10,7 +10,7 @@ import streamsched as ss
 from tests.rig import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
-compiles = pytest.mark.not_on("opencl")
+compiles = pytest.mark.needs("cuda_source")
 
 TYPES = """
 #include <cuda_fp16.h>

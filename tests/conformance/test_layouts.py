@@ -10,7 +10,7 @@ import pytest
 from streamsched._arrays import dlpack
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
-compiles = pytest.mark.not_on("opencl")
+compiles = pytest.mark.needs("cuda_source")
 
 STRUCTS = """
 struct Point { float x, y; };
@@ -202,7 +202,7 @@ class Offer:
         raise BufferError("no such dtype")
 
 
-@compiles
+@pytest.mark.needs("dlpack")
 async def test_a_wrap_falls_back_on_the_array_interface_and_keeps_the_dtype(sched):
     x, padded = sched.to_device(np.int64([1, 2])), aligned("u1", "i4")
     await sched.join()
@@ -213,7 +213,7 @@ async def test_a_wrap_falls_back_on_the_array_interface_and_keeps_the_dtype(sche
         assert sched.wrap(Offer(x, dtype, typestr=dtype.str)).dtype == dtype
 
 
-@compiles
+@pytest.mark.needs("dlpack")
 async def test_an_odd_description_is_refused(lab, sched):
     x = await lab.ints()
     for changes in [
@@ -225,7 +225,7 @@ async def test_an_odd_description_is_refused(lab, sched):
             sched.wrap(Offer(x, **changes))
 
 
-@compiles
+@pytest.mark.needs("dlpack")
 async def test_a_stride_that_was_divided_as_unsigned_is_tracked_as_the_negative_one(lab, sched):
     x, gate = sched.to_device(np.arange(4, dtype="int32")), lab.gate()
     await sched.join()

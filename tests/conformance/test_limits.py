@@ -98,7 +98,7 @@ async def test_too_many_dimensions_streams_or_items_are_refused_by_their_limits(
             call()
 
 
-@pytest.mark.not_on("opencl")
+@pytest.mark.needs("cuda_source")
 async def test_so_is_too_much_source(sched, tmp_path):
     path = tmp_path / "huge.cu"
     with path.open("wb") as file:

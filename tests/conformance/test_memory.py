@@ -92,7 +92,7 @@ async def test_a_fraction_limits_memory(rig):
             sched.empty(sched.current_device.total_memory // 999, "uint8")
 
 
-@pytest.mark.not_on("opencl")  # Its kernels take no host memory.
+@pytest.mark.needs("host_arguments")
 async def test_host_fallback_gives_arrays_that_work_like_any_other(rig):
     async with rig.open(memory_limit=MIB, host_fallback=True) as lab:
         sched = lab.sched

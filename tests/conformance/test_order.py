@@ -72,7 +72,7 @@ async def test_a_chain_makes_no_wait_and_a_join_of_two_makes_one(lab, sched):
     assert sched.statistics().stream_waits == before + 1
 
 
-@pytest.mark.not_on("sim")
+@pytest.mark.needs("independent_streams")
 async def test_each_stream_runs_a_task_of_its_own_at_once(rig):
     async with rig.open(streams=4) as lab:
         arrays = [await lab.ints() for _ in range(4)]
@@ -84,7 +84,7 @@ async def test_each_stream_runs_a_task_of_its_own_at_once(rig):
             assert not any(task.done() for task in tasks)
 
 
-@pytest.mark.not_on("sim")
+@pytest.mark.needs("independent_streams")
 async def test_a_stalled_chain_ties_up_one_stream(rig):
     async with rig.open(streams=2) as lab:
         sched, x, y = lab.sched, await lab.ints(), await lab.ints()
@@ -100,7 +100,7 @@ async def test_a_stalled_chain_ties_up_one_stream(rig):
         assert not held.done()
 
 
-@pytest.mark.not_on("sim")
+@pytest.mark.needs("independent_streams")
 async def test_a_task_takes_whichever_stream_frees_first(rig):
     async with rig.open(streams=2) as lab:
         a, b, c = [await lab.ints() for _ in range(3)]
@@ -113,7 +113,7 @@ async def test_a_task_takes_whichever_stream_frees_first(rig):
 
 
 @pytest.mark.one_loop
-@pytest.mark.not_on("sim")
+@pytest.mark.needs("independent_streams")
 @pytest.mark.parametrize("stalled", [0, 1])
 async def test_a_backlog_drains_past_a_stalled_stream(rig, stalled):
     async with rig.open(streams=2) as lab:
@@ -129,7 +129,7 @@ async def test_a_backlog_drains_past_a_stalled_stream(rig, stalled):
         assert not held[stalled].done()
 
 
-@pytest.mark.not_on("sim")
+@pytest.mark.needs("independent_streams")
 async def test_waiting_copies_block_no_unrelated_copy(lab, sched):
     x, y, z = await lab.ints(), await lab.ints(7), await lab.ints()
     hosts = [await sched.pinned(4, "int32") for _ in range(8)]
@@ -141,7 +141,7 @@ async def test_waiting_copies_block_no_unrelated_copy(lab, sched):
     assert not any(task.done() for task in waiting)
 
 
-@pytest.mark.not_on("sim")
+@pytest.mark.needs("independent_streams")
 async def test_readers_and_disjoint_slices_are_independent(lab, sched):
     x, out = await lab.ints(2, (4, 8)), await lab.ints(0, 8)
     gate = lab.gate()

@@ -11,7 +11,7 @@ import pytest
 import streamsched as ss
 from tests.rig import until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.not_on("opencl")]
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("dlpack")]
 
 
 def values(rig, arrays):

@@ -135,7 +135,7 @@ async def test_a_device_without_clusters_refuses_them(lab):
         lab.add(await lab.ints(), 1, cluster=1)
 
 
-@pytest.mark.on("opencl")
+@pytest.mark.on("opencl", "webgpu")
 async def test_a_device_without_grid_barriers_refuses_a_cooperative_launch(lab):
     with pytest.raises(ValueError, match="cooperative=True"):
         lab.add(await lab.ints(), 1, cooperative=True)

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "examples"
 
 #: For tests that take `rig`.
-ON_DEVICES = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.not_on("opencl")]
+ON_DEVICES = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.needs("cuda_source")]
 
 
 def load(name, *needs):

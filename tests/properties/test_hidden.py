@@ -133,7 +133,7 @@ async def run_hidden(rig, seeds, check=False):
                 raise
 
 
-@pytest.mark.not_on("opencl")
+@pytest.mark.needs("cuda_source")
 @pytest.mark.parametrize("check", [False, True])
 async def test_indirect_accesses_and_lagging_consumers_equal_serial_numpy(rig, check):
     await run_hidden(rig, range(20, 25) if check else range(20), check)

@@ -44,7 +44,7 @@ async def test_so_do_those_whose_copies_are_staged_in_chunks(lab):
     await run(lab, [30], LARGE, 12, without("pipeline", "replace"))
 
 
-@pytest.mark.not_on("opencl")
+@pytest.mark.needs("two_devices")
 async def test_so_do_those_on_two_devices(rig):
     if len(rig.devices) < 2:
         pytest.skip("needs two devices")

@@ -28,12 +28,14 @@ def array_parameter(spelling: str, end: int, layout: Layout, is_writable: bool) 
         alike = len({member.dtype for member in members}) == 1 and members[0].dtype
         lane, size, members = (members[0], members[0].size, ()) if alike else (None, 1, ())
     dtype, members = (lane.dtype, ()) if lane else (None, members)
-    return Parameter("pointer", spelling, aligned(end, 8), 8, dtype, not is_writable, size, 1, members)
+    return Parameter(
+        "pointer", spelling, aligned(end, 8), 8, dtype, not is_writable, size, 1, members
+    )
 
 
 def uniform_parameter(spelling: str, end: int, layout: Layout) -> Parameter:
     offset, lane = aligned(end, min(layout.alignment, 8)), layout.lane
     dtype = lane.dtype if lane else None
-    if lane and lane.length == 1 and not layout.is_struct:
+    if lane and lane.length == 1 and not layout.fields:
         return Parameter("scalar", spelling, offset, layout.size, dtype)
     return Parameter("struct", spelling, offset, layout.size, dtype, members=layout.members)

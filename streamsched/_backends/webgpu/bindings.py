@@ -104,7 +104,9 @@ def _clusters(given: list[_Given], alignment: int) -> Iterator[list[_Given]]:
     for one in sorted(given, key=lambda one: one.start):
         joined = [one]
         for cluster in clusters.copy():
-            tied = [at for at in cluster if at.stop > one.start and (at.is_written or one.is_written)]
+            tied = [
+                at for at in cluster if at.stop > one.start and (at.is_written or one.is_written)
+            ]
             if tied and (one.start - tied[0].start) % alignment:
                 raise ValueError(
                     f"{one.argument.label} overlaps {tied[0].argument.parameter.spelling}, and one "

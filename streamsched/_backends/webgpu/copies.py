@@ -84,7 +84,13 @@ def _pieces(command: Copy) -> Iterator[tuple[int, int, int, int]]:
 
 
 def _move(
-    batcher: Batcher, dst: Place, dst_pitch: int, src: Place, src_pitch: int, width: int, height: int
+    batcher: Batcher,
+    dst: Place,
+    dst_pitch: int,
+    src: Place,
+    src_pitch: int,
+    width: int,
+    height: int,
 ) -> None:
     if height == 1 and dst.buffer is not src.buffer and not (dst.offset | src.offset | width) % 4:
         batcher.encoder.copy(*dst, *src, width)

@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -46,6 +47,12 @@ _USAGES: Final = {
     "readback": "MAP_READ|COPY_DST",
     "timestamps": "QUERY_RESOLVE|COPY_SRC",
 }
+_COUNT: Final = Recipe(
+    """@group(0) @binding(0) var<storage, read_write> n: atomic<u32>;
+    @compute @workgroup_size(1) fn main() { while atomicAdd(&n, 1) < 1u << 17 {} }""",
+    "main",
+    storage=(0,),
+)
 _NULL: Final = ffi.NULL
 _PROCESS: Final = os.getpid()
 
@@ -73,6 +80,8 @@ class Gpu:
     def __init__(self, adapter: Any, index: int) -> None:
         self.index = index
         self.info: dict[str, Any] = dict(adapter.info)
+        #: Of all that takes part in a build.
+        self.identity = f"wgpu {wgpu.__version__} on {self.info}"
         self.limits: dict[str, int] = adapter.limits
         self.is_software: bool = self.info["adapter_type"] == "CPU"
         self.has_timestamps = "timestamp-query" in adapter.features
@@ -110,34 +119,31 @@ class Gpu:
     def timestamps(self, count: int) -> Any:
         return self.device.create_query_set(type="timestamp", count=count)
 
-    def build(self, recipe: Recipe) -> Pipeline | None:
+    def module(self, text: str) -> Any:
+        with _compiling():
+            # wgpu may take text for GLSL unless it sees this word.
+            return self.device.create_shader_module(code=text + "// @compute")
+
+    def build(self, recipe: Recipe) -> Pipeline:
         device, kinds = self.device, {"storage": recipe.storage, "uniform": recipe.uniform}
         entries = [
             {"binding": number, "visibility": "COMPUTE", "buffer": {"type": kind}}
             for kind, numbers in kinds.items()
             for number in numbers
         ]
-        try:
-            # wgpu takes text for GLSL unless it sees this word.
-            module = device.create_shader_module(code=recipe.text + "// @compute")
-            if recipe.entry is None:
-                return None
+        stage = {"module": self.module(recipe.text), "entry_point": recipe.entry}
+        with _compiling():
             layout = device.create_bind_group_layout(entries=entries)
-            stage = {"module": module, "entry_point": recipe.entry}
             handle = device.create_compute_pipeline(
                 layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
                 compute=stage | {"constants": dict(recipe.overrides)},
             )
-        except wgpu.GPUError as error:
-            raise CompileError(error.message) from None
         return Pipeline(handle, layout, recipe.storage + recipe.uniform)
 
     def builtin(self, recipe: Recipe) -> Pipeline:
         """Build one of our own kernels, once."""
         if recipe not in self._builtins:
-            pipeline = self.build(recipe)
-            assert pipeline is not None
-            self._builtins[recipe] = pipeline
+            self._builtins[recipe] = self.build(recipe)
         return self._builtins[recipe]
 
     def bind(self, pipeline: Pipeline, windows: Sequence[Window]) -> Any:
@@ -148,6 +154,17 @@ class Gpu:
         return self.device.create_bind_group(layout=pipeline.layout, entries=entries)
 
     # These may wait for the device.
+
+    @cached_property
+    def cuts_loops_short(self) -> bool:
+        """Older versions of lavapipe do, as a guard against endless ones."""
+        if not self.is_software:
+            return False
+        pipeline, count, encoder = self.build(_COUNT), self.buffer(4), self.encoder()
+        group = self.bind(pipeline, [(count, 0, 4)])
+        encoder.dispatch(pipeline, group, (1, 1, 1))
+        self.submit(encoder)
+        return int.from_bytes(self.device.queue.read_buffer(count), "little") < 1 << 17
 
     def write(self, buffer: Any, offset: int, data: bytearray | memoryview) -> None:
         """Take some bytes now, and put them in place just ahead of the next submit."""
@@ -183,6 +200,14 @@ class Gpu:
             yield np.frombuffer(data, np.uint8)
         finally:
             lib.wgpuBufferUnmap(handle)
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    try:
+        yield
+    except wgpu.GPUError as error:
+        raise CompileError(error.message) from None
 
 
 @ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)")  # type: ignore[untyped-decorator]

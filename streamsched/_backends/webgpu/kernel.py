@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import struct
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Final
 from ..._errors import CompileError
 from ..commands import Launch
 from ..program import CacheConfig, Dim3, Function
-from . import copies, overrides
+from . import copies, overrides, rewrite
 from .arguments import Argument
 from .batches import Batcher
 from .bindings import Bindings, bind
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 #: By their number, the sizes that a kernel is first built with if its overrides have no default.
 _TRIAL_SIZES: Final = {1: 64, 2: 16, 3: 4}
 
+_logger: Final = logging.getLogger("streamsched")
+
 
 class WebgpuFunction(Function):
     """Any thread may call it. A block that is new gets its pipeline on the queue's thread."""
@@ -36,7 +39,7 @@ class WebgpuFunction(Function):
         memory: Memory,
         shader: Shader,
         entry: Declaration,
-        text: str,
+        edits: Sequence[rewrite.Edit],
         arguments: Sequence[Argument],
         values: Mapping[str, float],
     ) -> None:
@@ -54,10 +57,16 @@ class WebgpuFunction(Function):
         uniforms = [one for one in used if one.parameter.kind != "pointer"]
         self._places = [arguments.index(one) for one in self._arrays]
         self._addresses, self._uniforms = _unpacker(self._arrays), _unpacker(uniforms)
-        self._recipe = Recipe(text, self.name, _numbers(self._arrays), _numbers(uniforms))
+        self._edits, self._numbers = edits, (_numbers(self._arrays), _numbers(uniforms))
         self._recipes: dict[Dim3, Recipe] = {}
         self._pipelines: dict[Dim3, Pipeline] = {}
         self._build_first()
+        if self.has_loops and memory.gpu.cuts_loops_short:
+            _logger.warning(
+                "%s has loops, and %s stops a thread's loops after 65,535 rounds in all, with no "
+                "error; use a newer Mesa, such as conda-forge's mesa-lavapipe",
+                *(self.name, memory.device.driver_version),
+            )
 
     def set_cache_config(self, config: CacheConfig) -> None:
         """A hint, for which WebGPU has no counterpart."""
@@ -85,7 +94,9 @@ class WebgpuFunction(Function):
         found: Bindings | None = self._memory.cache.get(key)
         if found is None:
             lengths = [launch.lengths[place] for place in self._places]
-            found = bind(self._memory, self._arrays, addresses, lengths, "arrayLength" in self._reach)
+            found = bind(
+                self._memory, self._arrays, addresses, lengths, "arrayLength" in self._reach
+            )
             self._memory.remember(key, found)
         return found
 
@@ -126,15 +137,20 @@ class WebgpuFunction(Function):
         constants = Constants(shader, values)
         if (size := overrides.workgroup_size(constants, entry)) != block:
             raise shader.error(entry.name, f"block must equal @workgroup_size, which is {size}")
-        variables = [shader.declarations.get(name) for name in self._reach]
-        shared = [one for one in variables if one and one.space == "workgroup"]
-        nbytes = sum(aligned(layout_of(constants, one).size, 16) for one in shared)
+        shared = {
+            name: layout_of(constants, one)
+            for name, one in shader.declarations.items()
+            if one.space == "workgroup" and name in self._reach
+        }
+        nbytes = sum(aligned(layout.size, 16) for layout in shared.values())
         if nbytes > (most := self._memory.device.limits.max_shared_memory):
             raise shader.error(
                 entry.name,
                 f"{nbytes} bytes of var<workgroup> are past the limit, max_shared_memory={most}",
             )
-        self._recipes[block] = self._recipe._replace(overrides=overrides.by_key(shader, values))
+        edits = [*self._edits, *rewrite.clear_workgroup(shader, entry, shared, math.prod(block))]
+        text, keyed = rewrite.apply(shader.source.text, edits), overrides.by_key(shader, values)
+        self._recipes[block] = Recipe(text, self.name, *self._numbers, keyed)
         return nbytes
 
     def _build(self, block: Dim3) -> None:

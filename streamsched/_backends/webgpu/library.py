@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from ..._errors import CompileError
 from ..program import Library, Program
 from ..source import Source, read_source
-from . import overrides
+from . import overrides, rewrite
 from .arguments import Argument, array_parameter, uniform_parameter
 from .batches import MAX_UNIFORMS
 from .compiler import check
 from .kernel import WebgpuFunction
 from .memory import Memory
 from .wgsl import Constants, Declaration, Shader, layout_of
-from .wgsl.tokens import Token, closer
 
 
 class WebgpuLibrary(Library):
@@ -27,9 +26,9 @@ class WebgpuLibrary(Library):
         check(memory.gpu, source)  # As it was written, so that `read` is enforced.
         module = _Module(Shader(source))
         values = overrides.from_options(module.shader, program.options)
-        text = module.runnable()
+        shader, edits = module.shader, module.edits()
         self.functions = {
-            name: WebgpuFunction(memory, module.shader, entry, text, module.arguments(entry), values)
+            name: WebgpuFunction(memory, shader, entry, edits, module.arguments(entry), values)
             for name, entry in zip(program.names, map(module.entry, program.names), strict=True)
         }
 
@@ -91,17 +90,8 @@ class _Module:
             found.append(Argument(parameter, label, number, layout))
         return found
 
-    def runnable(self) -> str:
-        """Return the text with one bind group and all storage writable, on the same lines.
-
-        Arrays of one pool share a buffer, which WebGPU will not bind both ways at once.
-        """
-        edits = [*self._renumberings(), *self._permissions()]
-        text, parts, at = self.shader.source.text, [], 0
-        for start, stop, new in sorted(edits):
-            parts += [text[at:start], new, "\n" * text.count("\n", start, stop)]
-            at = stop
-        return "".join([*parts, text[at:]])
+    def edits(self) -> list[rewrite.Edit]:
+        return [*rewrite.renumber(self._numbers), *rewrite.make_writable(self.shader)]
 
     def _variables(self, entry: Declaration) -> Iterator[tuple[Declaration, bool]]:
         """A kernel takes the bindings that it uses, and those that no entry point does."""
@@ -114,21 +104,3 @@ class _Module:
             if name in reach or (is_buffer and name not in self._used and number not in taken):
                 taken.add(number)
                 yield variable, name in reach
-
-    def _renumberings(self) -> Iterator[tuple[int, int, str]]:
-        for variable, number in self._numbers.items():
-            for name, value in (("group", 0), ("binding", number)):
-                tokens = variable.attributes[name]
-                yield tokens[0].start, tokens[-1].stop, str(value)
-
-    def _permissions(self) -> Iterator[tuple[int, int, str]]:
-        """For `var<storage>`, and for the `ptr<storage, T>` that must agree with it."""
-        tokens = self.shader.tokens
-        for at in range(2, len(tokens)):
-            if tokens[at].text == "storage" and tokens[at - 2].text in ("var", "ptr"):
-                end = closer(tokens, at - 1)
-                last: Token = tokens[end - 1 - (tokens[end - 1].text == ",")]
-                if last.text == "read":
-                    yield last.start, last.stop, "read_write"
-                elif last.text != "read_write":
-                    yield last.stop, last.stop, ", read_write"

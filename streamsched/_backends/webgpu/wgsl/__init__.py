@@ -3,5 +3,6 @@
 from .constants import Constants
 from .declarations import Declaration, Shader
 from .layouts import Layout, layout_of
+from .tokens import closer
 
-__all__ = ["Constants", "Declaration", "Layout", "Shader", "layout_of"]
+__all__ = ["Constants", "Declaration", "Layout", "Shader", "closer", "layout_of"]

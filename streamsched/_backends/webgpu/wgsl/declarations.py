@@ -17,7 +17,7 @@ _LOOPS: Final = frozenset({"for", "loop", "while"})
 
 @dataclass(eq=False)
 class Declaration:
-    """One at module scope, or a `member` of a struct."""
+    """One at module scope, or a `member`: a struct's field or a function's parameter."""
 
     keyword: str
     name: Token
@@ -25,6 +25,7 @@ class Declaration:
     attributes: dict[str, Tokens]
     #: Of a `var`: its `<`, the address space, any access mode, and its `>`.
     qualifiers: Tokens = ()
+    #: For a function these are its header, its body and its parameters.
     type: Tokens = ()
     value: Tokens = ()
     members: list[Declaration] = field(default_factory=list)
@@ -76,11 +77,11 @@ def _declarations(tokens: Tokens) -> Iterator[Declaration]:
         if keyword in ("fn", "struct"):
             opener = _find(tokens, at, "{")
             end = closer(tokens, opener)
-            found = Declaration(keyword, tokens[at + 1], attributes)
+            header, body = tokens[at + 2 : opener], tokens[opener:end]
+            members = list(_members(header[1 : closer(header, 0)] if header else body[1:]))
+            found = Declaration(keyword, tokens[at + 1], attributes, (), header, body, members)
             if keyword == "fn":
-                found.words = frozenset(_free_words(tokens[at + 2 : opener], tokens[opener:end]))
-            else:
-                found.members = list(_members(tokens[opener + 1 : end]))
+                found.words = frozenset(_free_words(members, body))
             yield found
         else:
             end = _find(tokens, at, ";")
@@ -121,8 +122,8 @@ def _members(tokens: Tokens) -> Iterator[Declaration]:
         at = following
 
 
-def _free_words(header: Tokens, body: Tokens) -> Iterator[str]:
-    scopes = [{header[at - 1].text for at, token in enumerate(header) if token.text == ":"}]
+def _free_words(parameters: list[Declaration], body: Tokens) -> Iterator[str]:
+    scopes = [{one.name.text for one in parameters}]
     #: The numbers of scopes at which a `for` has opened one, which ends with its body.
     loops: list[int] = []
     declared, at = None, 0

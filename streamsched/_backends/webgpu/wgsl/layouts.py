@@ -34,7 +34,10 @@ class Layout(NamedTuple):
     element: Layout | None = None
     #: Whether it is, or ends in, an array of open length.
     is_open: bool = False
-    is_struct: bool = False
+    #: Of a struct.
+    fields: tuple[tuple[str, Layout], ...] = ()
+    #: Of anything but an array or a struct: `atomic`, or how WGSL spells it.
+    name: str = ""
 
     @property
     def stride(self) -> int:
@@ -75,7 +78,7 @@ class _Reader:
         if name in _SCALARS:
             return _scalar(name)
         if name == "atomic":
-            return self._type(args[0], where)
+            return self._type(args[0], where)._replace(name=name)
         if name == "array":
             length = self._constants.integer(args[1], where) if args[1:] else None
             if length is not None and length < 1:
@@ -88,23 +91,25 @@ class _Reader:
             alignment = lane.size * (2 if lanes == 2 else 4)
             found = _array(lane, lanes)._replace(alignment=alignment)
             found = _array(found, int(shaped["columns"])) if shaped["columns"] else found
-            return found._replace(element=None)
+            return found._replace(element=None, name=f"{name.rstrip('fhiu')}<{lane.name}>")
         raise self._constants.too_hard(where)
 
     def _struct(self, struct: Declaration) -> Layout:
         members: list[Member] = []
-        end, widest = 0, 1
+        fields, end, widest = [], 0, 1
         for member in struct.members:
             inner = self.read(member.type)
+            fields.append((member.name.text, inner))
             alignment = self._attribute(member, "align") or inner.alignment
             offset = _round_up(end, alignment)
             members += [one._replace(offset=offset + one.offset) for one in inner.members]
             end = offset + (self._attribute(member, "size") or inner.size)
             widest = max(widest, alignment)
-        if len(struct.members) == 1 and inner.is_open:
+        if len(fields) == 1 and inner.is_open:
             return inner
-        element = inner.element if len(struct.members) == 1 else None
-        return Layout(_round_up(end, widest), widest, tuple(members), element, inner.is_open, True)
+        size = _round_up(end, widest)
+        element = inner.element if len(fields) == 1 and inner.size == size else None
+        return Layout(size, widest, tuple(members), element, inner.is_open, tuple(fields))
 
     def _attribute(self, member: Declaration, name: str) -> int | None:
         tokens = member.attributes.get(name)
@@ -113,7 +118,7 @@ class _Reader:
 
 def _scalar(name: str) -> Layout:
     dtype, size = _SCALARS[name]
-    return Layout(size, size, (Member(0, size, 1, dtype),))
+    return Layout(size, size, (Member(0, size, 1, dtype),), name=name)
 
 
 def _array(element: Layout, length: int | None) -> Layout:
