@@ -61,6 +61,66 @@ __global__ void sobel(unsigned char* out, const float* image, int width, int hei
 }
 """
 
+# The same kernels for WebGPU. Arguments follow the binding numbers that each one uses.
+WGSL = """
+const TILE = 16;
+const RADIUS = 2;
+const SIDE = TILE + 2 * RADIUS;
+
+@group(0) @binding(0) var<storage, read_write> blurred: array<f32>;
+@group(0) @binding(0) var<storage, read_write> edges: array<u32>;
+@group(0) @binding(1) var<storage, read> image: array<f32>;
+@group(0) @binding(2) var<uniform> width: i32;
+@group(0) @binding(3) var<uniform> height: i32;
+var<workgroup> tile: array<array<f32, SIDE>, SIDE>;
+
+fn pixel(x: i32, y: i32) -> f32 {
+    return image[clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1)];
+}
+
+@compute @workgroup_size(TILE, TILE)
+fn blur(@builtin(workgroup_id) block: vec3u, @builtin(local_invocation_id) thread: vec3u) {
+    let corner = vec2i(block.xy) * TILE;
+    let own = vec2i(thread.xy);
+    for (var row = own.y; row < SIDE; row += TILE) {
+        for (var col = own.x; col < SIDE; col += TILE) {
+            tile[row][col] = pixel(corner.x + col - RADIUS, corner.y + row - RADIUS);
+        }
+    }
+    workgroupBarrier();
+
+    let taps = array(1.0, 4.0, 6.0, 4.0, 1.0);
+    var sum = 0.0;
+    for (var row = 0; row <= 2 * RADIUS; row++) {
+        for (var col = 0; col <= 2 * RADIUS; col++) {
+            sum += taps[row] * taps[col] * tile[own.y + row][own.x + col];
+        }
+    }
+    let at = corner + own;
+    if at.x < width && at.y < height { blurred[at.y * width + at.x] = sum / 256; }
+}
+
+fn gradient(index: i32) -> f32 {
+    let x = index % width;
+    let y = index / width;
+    let rising = pixel(x + 1, y - 1) - pixel(x - 1, y + 1);
+    let falling = pixel(x + 1, y + 1) - pixel(x - 1, y - 1);
+    let across = falling + rising + 2 * (pixel(x + 1, y) - pixel(x - 1, y));
+    let down = falling - rising + 2 * (pixel(x, y + 1) - pixel(x, y - 1));
+    return length(vec2(across, down));
+}
+
+// WGSL cannot store a byte, so every fourth thread makes a word of four pixels.
+@compute @workgroup_size(TILE, TILE)
+fn sobel(@builtin(global_invocation_id) id: vec3u) {
+    let i = i32(id.y) * width + i32(id.x);
+    if i32(id.x) < width && i32(id.y) < height && i % 4 == 0 {
+        let four = vec4(gradient(i), gradient(i + 1), gradient(i + 2), gradient(i + 3));
+        edges[i / 4] = pack4x8unorm(four);
+    }
+}
+"""
+
 
 class Job(NamedTuple):
     source: Path
@@ -71,7 +131,8 @@ async def find_edges(
     sched: ss.Scheduler, jobs: Sequence[Job], on_saved: Callable[[], object] = lambda: None
 ) -> list[str]:
     """Write each job's PNG. Return a complaint for each image that could not be read."""
-    kernels = await sched.compile_module(SOURCE, ["blur", "sobel"])
+    webgpu = sched.current_device.backend == "webgpu"
+    kernels = await sched.compile_module(WGSL if webgpu else SOURCE, ["blur", "sobel"])
     complaints = []
 
     def decoded() -> Iterator[tuple[NDArray[np.float32], Path]]:
@@ -88,9 +149,12 @@ async def find_edges(
     def step(image: ss.Array, target: Path) -> tuple[ss.Array, Path]:
         height, width = image.shape
         grid, block = (-(-width // TILE), -(-height // TILE)), (TILE, TILE)
-        smooth, edges = sched.empty(image.shape, "float32"), sched.empty(image.shape, "uint8")
+        smooth = sched.empty(image.shape, "float32")
+        words = sched.empty(-(-image.size // 4), "uint32")
+        edges = words.view("uint8")[: image.size].reshape(image.shape)
+        out = words if webgpu else edges
         sched.launch(kernels["blur"], smooth, image, width, height, grid=grid, block=block)
-        sched.launch(kernels["sobel"], edges, smooth, width, height, grid=grid, block=block)
+        sched.launch(kernels["sobel"], out, smooth, width, height, grid=grid, block=block)
         return edges, target
 
     async with sched.pipeline(step, decoded(), depth=4) as results:
@@ -165,13 +229,14 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 
 async def main() -> int:
     parser = make_parser(__doc__)
+    parser.add_argument("--device", default="auto", help="such as cuda:1, cpu or webgpu")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="a timeline, .svg or .json")
     args = parser.parse_args()
     if args.trace and args.trace.suffix.lower() not in (".json", ".svg"):
         parser.error(f"--trace takes a .svg or .json file, not {args.trace}")
     try:
         jobs = plan(args.folder, args.out)
-        async with ss.Scheduler(trace=bool(args.trace)) as sched:
+        async with ss.Scheduler(args.device, trace=bool(args.trace)) as sched:
             with tqdm(total=len(jobs), unit="image", disable=None) as bar:
                 complaints = await find_edges(sched, jobs, bar.update)
         if args.trace:

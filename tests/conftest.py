@@ -92,10 +92,8 @@ def pytest_generate_tests(metafunc):
         if chosen:
             kind = chosen.partition(":")[0]
             kinds = {kind if kind in ("cpu", "webgpu") else "gpu": chosen}
-        needs = {need for mark in metafunc.definition.iter_markers("needs") for need in mark.args}
-        assert needs <= CAPABILITIES.keys(), f"{needs} are not all in tests.rig.CAPABILITIES"
         names = [name for kind, name in kinds.items() if kind in only and kind not in excluded]
-        metafunc.parametrize("backend", [name for name in names if not needs & lacks(name)])
+        metafunc.parametrize("backend", names)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -111,6 +109,10 @@ def pytest_collection_modifyitems(config, items):
             item.get_closest_marker("one_loop")
             and params.get("anyio_backend", "asyncio") != "asyncio"
         ):
+            return False
+        needs = {need for mark in item.iter_markers("needs") for need in mark.args}
+        assert needs <= CAPABILITIES.keys(), f"{item.nodeid} needs what tests/rig.py does not list"
+        if needs & lacks(params.get("backend", "")):
             return False
         if chosen:  # A stand-in cannot share a process with the real driver.
             return params.get("backend") == chosen

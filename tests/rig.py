@@ -31,6 +31,11 @@ _LACKS = {
     "webgpu": set(CAPABILITIES) - {"two_devices"},
 }
 
+FUNCTION_CALLS = (
+    "run_on_host",
+    pytest.param("run_on_stream", marks=pytest.mark.needs("lends_streams")),
+)
+
 
 def lacks(backend):
     return _LACKS.get(backend.partition(":")[0], set())

@@ -95,6 +95,8 @@ class Bench:
                 self.standin.execute(False)
 
     def _switch(self, mode: int, slow: bool = False) -> None:
+        if self.device.backend == "webgpu":
+            raise Skip(f"its kernels are CUDA C++, and {self.device} takes WGSL")
         if self.standin is not None:
             self.standin.set("mode", mode)
             self.standin.set("command_seconds", 2e-6 * slow)

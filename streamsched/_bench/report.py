@@ -13,6 +13,7 @@ from .._backends import discovery
 from .bench import Bench
 from .measure import Figures, Skip
 from .rows import Row
+from .webgpu import is_software
 
 _COLUMNS: Final = {
     "Row": 18, "Ours": 15, "Peer": 15, "Ratio": 7, "Target": 16, "Result": 7, "Source": 9,
@@ -22,7 +23,7 @@ _COLUMNS: Final = {
 @dataclass(frozen=True)
 class Result:
     row: Row
-    #: `hardware`, `stand-in` or `simulator`.
+    #: `hardware`, `software`, `stand-in` or `simulator`.
     source: str
     figures: Figures | None
     skipped: str | None
@@ -73,6 +74,8 @@ async def run(bench: Bench, row: Row) -> Result:
     source = "simulator" if row.runs_on == "simulator" else "hardware"
     if row.runs_on == "device" and bench.standin is not None:
         source = "stand-in"
+    elif row.runs_on == "device" and is_software(bench.device):
+        source = "software"
     gc.collect()  # No row pays for the garbage of another.
     try:
         figures = await row.measure(bench)
@@ -105,6 +108,8 @@ def heading(bench: Bench) -> str:
     lines = [line.format_map(setting(bench)) for line in lines]
     if bench.standin is not None:
         lines.append("The driver is a stand-in: no figure here comes from a GPU.")
+    if is_software(bench.device):
+        lines.append("The driver runs in software: no figure here comes from a GPU.")
     if bench.quick:
         lines.append("A quick run, with small sizes and few rounds: the figures are rough.")
     rule = _line(*["-" * width for width in _COLUMNS.values()])

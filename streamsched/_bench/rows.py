@@ -18,6 +18,7 @@ from . import (
     scripts,
     stream_choice,
     waking,
+    webgpu,
 )
 from .bench import Bench
 from .host_cost import operation
@@ -148,6 +149,12 @@ ROWS: Final = (
         Target("at most", 1.2), functions.model_request, "cpu"),
     Row("model-torch", _MODEL, _EXECUTOR,
         Target("at most", 1.2), partial(functions.model_request, on_gpu=True)),
+    Row("webgpu-burst", "Host cost of a WGSL launch in a burst", "wgpu: one submit each",
+        Target("at most", 0.7), webgpu.launches),
+    Row("webgpu-loops", "The same for a kernel that has a loop", "wgpu: one submit each",
+        Target("at most", 0.7), partial(webgpu.launches, loops=True)),
+    Row("webgpu-await", "An awaited WGSL launch", "wgpu: a submit and its own async wait",
+        Target("at most", 1.0), partial(webgpu.launches, awaited=True)),
     *[
         Row(f"{name}-{framework}", what, against.format(title),
             None, partial(measure, framework=framework))

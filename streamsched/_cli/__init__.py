@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
 
     bench = command("bench", "measure the scheduler against hand-written code")
     bench.add_argument("--json", action="store_true", help="print JSON instead of a table")
-    bench.add_argument("--device", default="auto", help="such as cuda:1 or cpu (default: auto)")
+    bench.add_argument("--device", default="auto", help="such as cuda:1 or webgpu (default: auto)")
     bench.add_argument("--quick", action="store_true", help="use small sizes and few rounds")
     bench.add_argument("--only", metavar="ROW,...", help="run only these rows, such as launch,wake")
     return parser

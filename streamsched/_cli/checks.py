@@ -17,6 +17,12 @@ __global__ void accumulate(int* total, const int* x) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     total[i] += x[i];
 }"""
+_WGSL: Final = """
+@group(0) @binding(0) var<storage, read_write> total: array<i32>;
+@group(0) @binding(1) var<storage, read> x: array<i32>;
+
+@compute @workgroup_size(256)
+fn accumulate(@builtin(global_invocation_id) id: vec3u) { total[id.x] += x[id.x]; }"""
 _VALUES: Final = np.arange(_N, dtype="int32")
 
 
@@ -65,7 +71,8 @@ CHECKS: Final[dict[str, Callable[[Scheduler], Awaitable[bool]]]] = {
 
 
 async def _prepare(sched: Scheduler) -> tuple[Kernel, Array, Array]:
-    accumulate = await sched.compile(_SOURCE, "accumulate")
+    source = _WGSL if sched.current_device.backend == "webgpu" else _SOURCE
+    accumulate = await sched.compile(source, "accumulate")
     return accumulate, sched.to_device(_VALUES), sched.zeros(_N, "int32")
 
 

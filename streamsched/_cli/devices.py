@@ -16,7 +16,7 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps([_fields(device) for device in devices()], indent=2))
     else:
         for device in devices():
-            print(f"{device!s:8}{describe(device)}")
+            print(f"{device!s:7} {describe(device)}")
     return 0
 
 

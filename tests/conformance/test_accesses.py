@@ -12,6 +12,7 @@ import pytest
 
 import streamsched as ss
 from tests.indirect import Kernels, pair
+from tests.rig import FUNCTION_CALLS
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
 compiles = pytest.mark.needs("cuda_source")
@@ -103,7 +104,7 @@ async def test_an_error_gives_the_path_and_a_foreign_array_in_a_mapping_passes(s
     assert await sched.run_on_host(len, {"theirs": [foreign]}) == 1
 
 
-@pytest.mark.parametrize("call", ["run_on_host", "run_on_stream"])
+@pytest.mark.parametrize("call", FUNCTION_CALLS)
 async def test_uses_declares_what_a_function_reaches_through_a_closure(lab, sched, call):
     x, host, gate = await lab.ints(5), np.zeros(4, "int32"), lab.gate()
     gate.hold(x)

@@ -35,6 +35,7 @@ async def test_writing_what_was_declared_read_only_is_caught(lab, sched):
 
 
 @pytest.mark.parametrize("size", [4, 64, 8])
+@pytest.mark.needs("raw_pointers")
 async def test_writing_just_past_the_end_is_caught(lab, sched, size):
     x = await lab.ints(1, size)
     part = x[:4] if size == 8 else x
@@ -54,6 +55,7 @@ async def test_changing_a_borrowed_host_array_is_caught(lab, sched, upload):
         await copy
 
 
+@pytest.mark.needs("raw_pointers")
 async def test_a_hazard_fails_the_tasks_that_depend_on_it(lab, sched):
     x, y, zeros, calls = await lab.ints(1), await lab.ints(), await lab.ints(0, 128), []
     culprit = sched.launch(lab.module["assign"], x, zeros, 5, grid=1, block=128)

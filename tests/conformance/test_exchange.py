@@ -217,6 +217,7 @@ async def test_cuda_core_streams_and_buffers_work_with_ours(rig, lab, sched):
             resource.close()
 
 
+@pytest.mark.needs("lends_streams")
 async def test_a_function_on_a_stream_gets_it_after_its_dependencies(rig, lab, sched):
     x = await lab.ints()
     stream, array = await sched.run_on_stream(lambda *args: args, ss.read(x))

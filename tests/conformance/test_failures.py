@@ -89,6 +89,7 @@ async def test_a_new_host_array_at_a_spoiled_address_is_clean(sched):
     assert await sched.run_on_host(len, np.frombuffer(storage)) == 8
 
 
+@pytest.mark.needs("lends_streams")
 async def test_a_function_that_fails_on_a_stream_spoils_its_arrays(lab, sched):
     x = await lab.ints()
     failed, reader = sched.run_on_stream(boom, x), lab.add(x, 1)

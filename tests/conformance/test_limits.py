@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 import streamsched as ss
+from tests.rig import FUNCTION_CALLS
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
 
 MIB = 1 << 20
 
 
-@pytest.mark.parametrize("call", ["run_on_stream", "run_on_host"])
+@pytest.mark.parametrize("call", FUNCTION_CALLS)
 async def test_capacity_counts_the_temporaries_that_functions_keep(rig, call):
     async with rig.open(memory_limit=16 * MIB) as lab:
         sched, gate = lab.sched, lab.gate()

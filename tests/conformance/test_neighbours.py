@@ -184,6 +184,7 @@ async def test_a_function_that_leaves_its_stream_capturing_fails_alone(lab, neig
         assert await lab.values(await lab.ints(4)) == [4] * 4
 
 
+@pytest.mark.needs("lends_streams")
 async def test_each_streams_functions_run_on_one_thread_which_ends_with_the_scheduler(rig):
     async with rig.open() as lab:
         note = lambda stream: (stream.id, threading.current_thread())  # noqa: E731

@@ -124,6 +124,7 @@ async def test_every_task_ends_when_no_more_threads_can_be_started(rig, monkeypa
             assert [await task for task in tasks] == list(range(8))
 
 
+@pytest.mark.needs("lends_streams")
 async def test_a_checked_task_keeps_its_place_on_a_named_stream(rig):
     async with rig.open(check=True, close_timeout=1) as lab:
         sched, gate, calls = lab.sched, threading.Event(), []

@@ -10,6 +10,8 @@ import functools
 import time
 from pathlib import Path
 
+import pytest
+
 import streamsched as ss
 from streamsched._backends import platform, resolve
 from streamsched._backends.webgpu import WebgpuPlatform
@@ -18,6 +20,7 @@ from tests import kernels
 from tests.support import require, require_module
 
 TWINS = Path(__file__).with_name("kernels.wgsl")
+MARKS = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.on("webgpu")]
 _GATE_SECONDS = 30
 
 
@@ -46,6 +49,8 @@ class _Platform(WebgpuPlatform):
 
 
 class _Backend(WebgpuBackend):
+    default_streams = 4  # As tests that name streams, or count edges, expect.
+
     def compile(self, device, program):
         if program.source != kernels.SOURCE:
             return super().compile(device, program)

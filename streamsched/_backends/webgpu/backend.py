@@ -44,9 +44,8 @@ class _Stream:
 class WebgpuBackend(Backend):
     """`_lock` guards the queues, which run while there is a stream."""
 
-    # More streams than these would only add waits, on one queue.
-    default_streams = 2
-    hardware_queues = 1
+    # With more, unrelated tasks would wait on the host for one to fall idle, and miss their batch.
+    default_streams = 1
     copies_pageable = True
     lends_streams = False
 

@@ -1,13 +1,14 @@
 """Gathers commands into submits, each of which costs several launches, and follows those.
 
 WebGPU tells only when a whole submit has ended. So behind the end of a task, a batch takes no more
-than what is certain to be brief, and nobody who awaits that task is kept waiting for later work.
+than what is known to be brief, and nobody who awaits that task is kept waiting for later work.
 """
 
 from __future__ import annotations
 
+import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Final
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
 PIECE: Final = 4 << 20
 #: The most bytes in the uniforms of one launch.
 MAX_UNIFORMS: Final = 64 << 10
-#: What may follow the end of a task in its batch: threads that have no loops, and commands.
-_BRIEF: Final = 1 << 20
-_BRIEF_IN_SOFTWARE: Final = 1 << 17
+#: The seconds of work that may follow the end of a task in its batch.
+_BRIEF: Final = 1e-3
+#: A guess at the seconds that a thread adds to a launch, if it has no loops.
+_THREAD: Final = 1e-9
+_THREAD_IN_SOFTWARE: Final = 1e-8
 _MAX_COMMANDS: Final = 64
 _MAX_TIMED: Final = 2 * _MAX_COMMANDS
 #: Metal takes no time at the end of an empty pass.
@@ -48,15 +51,26 @@ class Event:
         self.time = 0.0
 
 
+class Timing:
+    """A bound on the seconds of a launch that always does the same. Its batches tighten it."""
+
+    __slots__ = ("seconds",)
+
+    def __init__(self) -> None:
+        self.seconds = math.inf
+
+
 class _Batch:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
-        #: From `Gpu.submit`.
-        self.number = 0
+        #: From `Gpu.submit`, and the time of that.
+        self.number, self.start = 0, 0.0
         self.events: list[Event] = []
         self.timed: list[Event] = []
-        #: What follows the first event.
-        self.threads = self.commands = 0
+        self.commands = 0
+        #: Of what follows the first event.
+        self.seconds = 0.0
+        self.timings: list[Timing] = []
         self.uniforms, self.staged = bytearray(), bytearray()
         #: Where each uniform's bytes are. Launches that share them can share a bind group.
         self.offsets: dict[bytes, int] = {}
@@ -77,7 +91,7 @@ class Batcher:
         self.gpu = gpu = memory.gpu
         self._memory = memory
         self._completed = completed
-        self._brief = _BRIEF_IN_SOFTWARE if gpu.is_software else _BRIEF
+        self._thread = _THREAD_IN_SOFTWARE if gpu.is_software else _THREAD
         self._open: _Batch | None = None
         self._submitted: deque[_Batch] = deque()
         # Writes are ordered with submits, so every batch can use the same two.
@@ -99,11 +113,12 @@ class Batcher:
         """Room for a piece on its way to `read_back`."""
         return Place(self.gpu.buffer(PIECE), 0)
 
-    def make_room(self, threads: float, staged: int = 0, read: int = 0) -> None:
-        """Begin a command, whose `threads` are infinite if they loop."""
+    def make_room(self, cost: int | Timing, staged: int = 0, read: int = 0) -> None:
+        """Begin a command. One that has no loops gives its threads as its `cost`."""
+        seconds = cost.seconds if isinstance(cost, Timing) else cost * self._thread
         batch = self._open
         if batch is not None and (
-            (batch.events and batch.threads + threads > self._brief)
+            (batch.events and batch.seconds + seconds > _BRIEF)
             or batch.commands >= _MAX_COMMANDS
             or len(batch.uniforms) > MAX_UNIFORMS
             or len(batch.staged) + staged > PIECE
@@ -113,7 +128,9 @@ class Batcher:
         batch = self._batch
         batch.commands += 1
         if batch.events:
-            batch.threads += int(threads)
+            batch.seconds += seconds
+        if isinstance(cost, Timing):
+            batch.timings.append(cost)
 
     def dispatch(
         self, pipeline: Pipeline, arrays: tuple[Window, ...], uniforms: Sequence[bytes], grid: Dim3
@@ -191,6 +208,7 @@ class Batcher:
             self._last_uniforms = batch.uniforms
         if batch.staged:
             gpu.write(self._staging, 0, batch.staged)
+        batch.start = time.perf_counter()
         batch.number = gpu.submit(batch.encoder)
         self._open = None
         self._submitted.append(batch)
@@ -223,13 +241,17 @@ class Batcher:
             self.submit()
         batch = self._batch
         batch.encoder.begin_timed_pass(self._clock[0], len(batch.timed))
-        self.dispatch(self.gpu.builtin(_NOTHING), (), (), (1, 1, 1))
+        self.dispatch(self.gpu.build(_NOTHING), (), (), (1, 1, 1))
         batch.encoder.end_pass()
         batch.timed.append(event)
 
     def _retire(self) -> None:
         batch = self._submitted.popleft()
         self.gpu.wait(batch.number)
+        if batch.timings:
+            seconds = time.perf_counter() - batch.start
+            for timing, count in Counter(batch.timings).items():
+                timing.seconds = min(timing.seconds, seconds / count)
         if batch.landings:
             with self.gpu.mapped(batch.readback, batch.read) as data:
                 for offset, land in batch.landings:

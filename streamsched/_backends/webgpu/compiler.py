@@ -6,8 +6,8 @@ gets through: a sum of thousands of terms, or a huge local array.
 
 from __future__ import annotations
 
+import ast
 import atexit
-import json
 import os
 import re
 import subprocess
@@ -42,7 +42,7 @@ def build(gpu: Gpu, source: Source, recipe: Recipe) -> Pipeline:
 
 def _try(gpu: Gpu, source: Source, recipe: Recipe) -> None:
     try:
-        cached(partial(_helper.build, gpu, recipe), [], [], [gpu.identity, json.dumps(recipe)])
+        cached(partial(_helper.build, gpu, recipe), [], [], [gpu.identity, ascii(recipe)])
     except CompileError as error:
         raise CompileError(_located(str(error), source)) from None
 
@@ -68,9 +68,9 @@ class _Helper:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._start()
-            if self._ask(json.dumps([gpu.index, PATIENCE, None])) is None:
+            if self._ask(gpu, None) is None:
                 raise DeviceError(f"the process that tries WGSL first failed: {self._last_words()}")
-            answer = self._ask(json.dumps([gpu.index, PATIENCE, recipe]))
+            answer = self._ask(gpu, tuple(recipe))
             if answer is None:
                 words = self._last_words()
                 what = f"took over {PATIENCE} s" if "Timeout" in words else f"crashed ({words})"
@@ -101,15 +101,15 @@ class _Helper:
         self._ends.enter_context(self._process)
         self._ends.callback(self._process.kill)
 
-    def _ask(self, request: str) -> str | None:
+    def _ask(self, gpu: Gpu, fields: tuple[object, ...] | None) -> str | None:
         """Return the complaint, which may be empty, or `None` if the process has died."""
         process = self._process
         assert process and process.stdin and process.stdout
         with suppress(OSError):
-            process.stdin.write(request.encode() + b"\n")
+            process.stdin.write(f"{(gpu.index, PATIENCE, fields)!a}\n".encode())
             process.stdin.flush()
         line = process.stdout.readline()
-        return str(json.loads(line)) if line else None
+        return str(ast.literal_eval(line.decode())) if line else None
 
     def _last_words(self) -> str:
         assert self._process is not None

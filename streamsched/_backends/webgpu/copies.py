@@ -111,7 +111,7 @@ def _run_kernel(
     sides = dst.offset % _SPAN, dst_pitch, src.offset % _SPAN, src_pitch
     rows = _ROWS.pack(*sides, width, height, pattern is not None, pattern or 0)
     grid = -(-_threads(width, height) // _THREADS), 1, 1
-    batcher.dispatch(batcher.gpu.builtin(_KERNEL), (_window(dst), _window(src)), (rows,), grid)
+    batcher.dispatch(batcher.gpu.build(_KERNEL), (_window(dst), _window(src)), (rows,), grid)
 
 
 def _threads(width: int, height: int) -> int:

@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -88,7 +88,8 @@ class Gpu:
         self.device: Any = None
         self._adapter = adapter
         self._opening = threading.Lock()
-        self._builtins: dict[Recipe, Pipeline] = {}
+        #: Schedulers share what it returns.
+        self.build = lru_cache(256)(self._build)
 
     def open(self) -> None:
         if os.getpid() != _PROCESS:
@@ -124,7 +125,7 @@ class Gpu:
             # wgpu may take text for GLSL unless it sees this word.
             return self.device.create_shader_module(code=text + "// @compute")
 
-    def build(self, recipe: Recipe) -> Pipeline:
+    def _build(self, recipe: Recipe) -> Pipeline:
         device, kinds = self.device, {"storage": recipe.storage, "uniform": recipe.uniform}
         entries = [
             {"binding": number, "visibility": "COMPUTE", "buffer": {"type": kind}}
@@ -139,12 +140,6 @@ class Gpu:
                 compute=stage | {"constants": dict(recipe.overrides)},
             )
         return Pipeline(handle, layout, recipe.storage + recipe.uniform)
-
-    def builtin(self, recipe: Recipe) -> Pipeline:
-        """Build one of our own kernels, once."""
-        if recipe not in self._builtins:
-            self._builtins[recipe] = self.build(recipe)
-        return self._builtins[recipe]
 
     def bind(self, pipeline: Pipeline, windows: Sequence[Window]) -> Any:
         entries = [

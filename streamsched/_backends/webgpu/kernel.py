@@ -14,13 +14,13 @@ from ..commands import Launch
 from ..program import CacheConfig, Dim3, Function
 from . import copies, overrides, rewrite
 from .arguments import Argument
-from .batches import Batcher
+from .batches import Batcher, Timing
 from .bindings import Bindings, bind
 from .compiler import build
 from .memory import Memory, aligned
 from .queue import Action
 from .recipe import Recipe
-from .wgsl import Constants, Declaration, Shader, layout_of
+from .wgsl import Constants, Declaration, Shader, branches_on_memory, has_loops, layout_of
 
 if TYPE_CHECKING:
     from .driver import Pipeline
@@ -47,7 +47,8 @@ class WebgpuFunction(Function):
         self.parameters = tuple(one.parameter for one in arguments)
         self.registers = 0
         self.max_threads_per_block = memory.device.limits.max_threads_per_block
-        self.has_loops = shader.has_loops(entry)
+        self._has_loops = has_loops(shader, entry)
+        self._is_erratic = self._has_loops and branches_on_memory(shader, entry)
         self._memory, self._shader, self._entry, self._values = memory, shader, entry, values
         self._reach = shader.reach(entry)
         self._settable = overrides.settable(shader, entry)
@@ -61,7 +62,7 @@ class WebgpuFunction(Function):
         self._recipes: dict[Dim3, Recipe] = {}
         self._pipelines: dict[Dim3, Pipeline] = {}
         self._build_first()
-        if self.has_loops and memory.gpu.cuts_loops_short:
+        if self._has_loops and memory.gpu.cuts_loops_short:
             _logger.warning(
                 "%s has loops, and %s stops a thread's loops after 65,535 rounds in all, with no "
                 "error; use a newer Mesa, such as conda-forge's mesa-lavapipe",
@@ -104,15 +105,27 @@ class WebgpuFunction(Function):
         grid, block = launch.grid, launch.block
         if block not in self._pipelines:
             batcher.drain()  # Nobody should wait for the compiler to hear of earlier work.
-            self._build(block)
+            try:
+                self._build(block)
+            except CompileError as error:
+                raise CompileError(f"{self.name} with block={block}: {error}") from None
         for detour in bindings.detours:
             copies.on_device(detour.scratch, detour.home, detour.copy, batcher)
-        batcher.make_room(math.inf if self.has_loops else math.prod(grid + block))
         uniforms = self._uniforms.unpack_from(launch.parameters)
+        batcher.make_room(self._cost(launch, uniforms))
         batcher.dispatch(self._pipelines[block], bindings.windows, uniforms, grid)
         for detour in bindings.detours:
             if detour.is_written:
                 copies.on_device(detour.home, detour.scratch, detour.copy, batcher)
+
+    def _cost(self, launch: Launch, uniforms: tuple[bytes, ...]) -> int | Timing:
+        if not self._has_loops:
+            return math.prod(launch.grid + launch.block)
+        if self._is_erratic:
+            return Timing()
+        key = self, launch.grid, launch.block, launch.lengths, uniforms
+        timing: Timing = self._memory.cache.get(key) or self._memory.remember(key, Timing())
+        return timing
 
     def _build_first(self) -> None:
         """Build it for its default block, so that `compile` is what reports a mistake."""

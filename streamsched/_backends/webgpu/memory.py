@@ -37,7 +37,7 @@ class Memory:
         self.gpu = gpu
         self.device = device
         self.used = 0
-        #: For whatever is worked out from buffers, and holds them. Freeing one empties it.
+        #: For what launches can work out again. That may hold buffers, so freeing one empties it.
         self.cache: dict[object, Any] = {}
         self._lock = threading.Lock()
         self._next = (number + 1) * _ADDRESSES

@@ -1,9 +1,9 @@
-"""The process that `compiler` starts. It answers each line of JSON with a complaint, or with none."""
+"""The process that `compiler` starts. It answers each line with a complaint, or with none."""
 
 from __future__ import annotations
 
+import ast
 import faulthandler
-import json
 import os
 import sys
 
@@ -18,7 +18,7 @@ def main() -> None:
     os.dup2(2, 1)
     gpus = find_gpus()
     for line in sys.stdin:
-        index, patience, fields = json.loads(line)
+        index, patience, fields = ast.literal_eval(line)
         faulthandler.dump_traceback_later(patience, exit=True)
         gpus[index].open()
         complaint = ""
@@ -29,7 +29,7 @@ def main() -> None:
         except CompileError as error:
             complaint = str(error)
         faulthandler.cancel_dump_traceback_later()
-        print(json.dumps(complaint), file=answers, flush=True)
+        print(ascii(complaint), file=answers, flush=True)
 
 
 if __name__ == "__main__":

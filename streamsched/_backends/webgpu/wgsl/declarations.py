@@ -12,7 +12,6 @@ from ...source import Source
 from .tokens import Token, Tokens, closer, tokenize
 
 _NAMED: Final = ("alias", "const", "fn", "override", "struct", "var")
-_LOOPS: Final = frozenset({"for", "loop", "while"})
 
 
 @dataclass(eq=False)
@@ -57,9 +56,6 @@ class Shader:
     def reach(self, *functions: Declaration) -> frozenset[str]:
         """Return the words in some functions and in all that they call."""
         return frozenset(closure([one.name.text for one in functions], self._words))
-
-    def has_loops(self, function: Declaration) -> bool:
-        return not _LOOPS.isdisjoint(self.reach(function))
 
     def spelling(self, tokens: Tokens) -> str:
         return "".join(token.text for token in tokens).replace(",", ", ")
