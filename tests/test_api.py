@@ -127,7 +127,7 @@ def test_importing_loads_no_driver_and_the_pytest_plugin_next_to_nothing():
     import streamsched._pytest_plugin
     print("numpy" in sys.modules)
     from streamsched import *
-    print([name for name in ("cuda", "hip", "rocm", "torch") if name in sys.modules])
+    print([name for name in ("cuda", "hip", "rocm", "torch", "wgpu") if name in sys.modules])
     """
     assert run_python(code) == "False\n[]\n"
 

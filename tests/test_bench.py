@@ -26,6 +26,7 @@ NEED_CUDA_CORE = {
     *("request-64", "request-2us", "run-on-stream", "block", "block-long"),
 }
 NEED_A_GPU = [name for name in NAMES if name.endswith(("-torch", "-cupy"))]
+NEED_WEBGPU = [name for name in NAMES if name.startswith("webgpu")]
 
 
 def bench(*words, **options):
@@ -44,6 +45,7 @@ def test_every_row_is_measured_over_the_stand_in_and_says_so():
     assert report["host_cpu"]
     assert list(rows) == NAMES
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
+    assert all("--device webgpu" in rows.pop(name)["skipped"] for name in NEED_WEBGPU)
     sources = dict.fromkeys(SIMULATED, "simulator")
     sources |= dict.fromkeys(["saxpy", "stencil", "model"], "hardware")
     for name, row in rows.items():
@@ -60,6 +62,7 @@ def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
     assert (report["device"], report["stand_in"]) == ("cpu:0", False)
     assert list(rows) == NAMES
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
+    assert all("--device webgpu" in rows.pop(name)["skipped"] for name in NEED_WEBGPU)
     assert "stand-in" in rows.pop("launch-2us")["skipped"]
     assert "torch, is not installed" in rows.pop("model")["skipped"]
     assert "pip install pyopencl" in rows.pop("stencil")["skipped"]

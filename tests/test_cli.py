@@ -22,6 +22,8 @@ def command(*words, over=None, before=None, **environment):
     launcher = ["-m", "streamsched"]
     if before is not None:
         launcher = ["-c", f"{before}\nfrom streamsched._cli import main\nraise SystemExit(main())"]
+    path = [str(ROOT / "tests/webgpu/hidden"), os.environ.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     if over is None:
         environment |= {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
     else:
@@ -84,6 +86,7 @@ def test_doctor_names_the_missing_packages_and_passes_without_a_gpu():
     assert done.returncode == 0
     assert "pip install 'streamsched[cuda]'" in done.stdout
     assert "pip install 'streamsched[hip]'" in done.stdout
+    assert "pip install 'streamsched[webgpu]'" in done.stdout
 
 
 def test_doctor_fails_and_names_the_fix_without_a_compiler(tmp_path):

@@ -63,7 +63,7 @@ class _Bare:
 
 
 async def launches(bench: Bench, awaited: bool = False, loops: bool = False) -> Figures:
-    """Time a burst on the processor's clock, or else launches that are each awaited on the wall's."""
+    """A burst is timed on the processor's clock, and awaited launches on the wall's."""
     platform = bench.device._platform
     if not isinstance(platform, WebgpuPlatform):
         raise Skip("it needs --device webgpu")

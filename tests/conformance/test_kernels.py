@@ -51,17 +51,13 @@ __global__ void count() { atomicAdd(&counter, 1); }
 async def test_wrong_arguments_are_refused_by_name_and_the_next_launch_works(lab, sched):
     saxpy = lab.module["saxpy"]
     x, y = sched.to_device(np.ones(4, "float32")), sched.zeros(4, "float32")
-    doubles = sched.empty(4, "float64")
+    doubles, floats = sched.empty(4, "float64"), r"(const float\*|x: array<f32>)"
     await sched.launch(saxpy, 2, x, y, np.int64(4), grid=1, block=4)
     for kind, words, args in [
         (ValueError, r"argument 4 \((int|n: i32)\) cannot hold", (2.0, x, y, 2**31)),
         (ValueError, "argument 1 .* cannot hold", (1e300, x, y, 4)),
         (TypeError, "argument 4 .* integer", (2.0, x, y, 4.0)),
-        (
-            TypeError,
-            r"argument 2 \((const float\*|x: array<f32>)\) got a float64",
-            (2.0, doubles, y, 4),
-        ),
+        (TypeError, rf"argument 2 \({floats}\) got a float64", (2.0, doubles, y, 4)),
         (TypeError, "argument 4 .* missing", (2.0, x, y)),
         (TypeError, "takes 4 arguments", (2.0, x, y, 4, 4)),
         (TypeError, "to_device", (2.0, np.ones(4, "float32"), y, 4)),

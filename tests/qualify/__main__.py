@@ -31,7 +31,7 @@ def seconds(text):
 def parse(words):
     parser = argparse.ArgumentParser(prog="python -m tests.qualify", description=__doc__)
     add, names = parser.add_argument, [stage.name for stage in STAGES]
-    add("--device", default="cuda:0", help="such as hip:0, cuda:0,cuda:1 or cpu (default: cuda:0)")
+    add("--device", default="cuda:0", help="such as hip:0, webgpu, cpu or a list (default: cuda:0)")
     add("--budget", type=seconds, default=540, help="seconds for the whole run (default: 540)")
     add("--out", type=Path, default=Path("out/qualify"), metavar="DIR", help="for the report")
     add("--stages", metavar="NAME,...", help=f"run only these, of {', '.join(names)}")

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import streamsched as ss
 from streamsched._backends import resolve
-from streamsched._bench import standin
+from streamsched._bench import standin, webgpu
 
 _PACKAGES = (
     "anyio", "cuda-bindings", "cuda-core", "cuda-pathfinder", "cupy", "hip-python", "numpy",
-    "nvidia-cuda-nvrtc", "pytest", "torch", "trio", "triton", "uvloop",
+    "nvidia-cuda-nvrtc", "pytest", "torch", "trio", "triton", "uvloop", "wgpu",
 )  # fmt: skip
 #: These change what the stages see.
 _SETTINGS = (
@@ -47,6 +47,7 @@ def main(names):
         "arch": first.arch,
         "total_memory": first.total_memory,
         "stand_in": standin.find(first.backend) is not None,
+        "software": webgpu.is_software(first),
         "host_cpu": resolve("cpu")[0].name,
         "host_cores": os.cpu_count(),
         "settings": {name: os.environ[name] for name in _SETTINGS if name in os.environ},

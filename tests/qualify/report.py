@@ -48,6 +48,8 @@ class Report:
         what = f"{device['device']} ({device['name']})" if "name" in device else device["device"]
         if device.get("stand_in"):
             return f"REHEARSAL over a stand-in driver, not a GPU: {what} {self.verdict}"
+        if device.get("software"):
+            what += ", a driver in software and not a GPU"
         return f"{what}: {self.verdict}"
 
     def write(self):

@@ -23,6 +23,7 @@ def _beside(name, title):
 
 _CONFORMANCE = (
     "tests/conformance",
+    "tests/webgpu",
     "tests/test_trace.py",
     "tests/test_processes.py",
     "tests/properties/test_corners.py",

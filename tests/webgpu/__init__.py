@@ -27,10 +27,17 @@ _GATE_SECONDS = 30
 def device():
     """Return `webgpu:0`, or skip the test (in CI, fail it) if there is none."""
     require_module("wgpu")
+    found = _search()
+    require(isinstance(found, ss.Device), str(found))
+    return found
+
+
+@functools.cache
+def _search():
     try:
         return platform("webgpu").devices()[0]
     except ss.DeviceUnavailableError as error:
-        require(False, str(error))
+        return str(error)
 
 
 def devices(names="webgpu"):

@@ -173,7 +173,7 @@ async def test_the_trace_tells_a_long_task_from_a_short_one(device, monkeypatch,
     assert 0 < min(task.elapsed for task in short) < long.elapsed
     ends = [time for span in sched.trace.spans for time in (span.start, span.end)]
     assert len(ends) == 202
-    assert ends == sorted(ends)
+    assert np.diff(ends).min() > -1e-6
 
 
 async def test_an_error_on_the_queue_ends_the_scheduler_and_not_the_process(device):

@@ -82,6 +82,7 @@ def test_only_a_real_use_counts(body, uses):
         ("let a = x[0]; var b = vec2u(); b.y = a; while b.y > 0 { b.y--; }", True),
         ("loop { continuing { break if first() > 0; } }", True),
         ("spin(x[0]);", True),
+        ("let a = 1.; let b = x[0]; spin(b);", True),
         ("var i = 0u; let p = &i; *p = x[0]; spin(i);", True),
         ("if x[0] > 0 { spin(n); }", True),
         ("let done = x[0] > 0 || same(n) > 0;", True),

@@ -125,7 +125,7 @@ def _window(place: Place) -> tuple[Any, int, int]:
 
 def _host_rows(address: int, width: int, height: int, pitch: int) -> NDArray[np.uint8]:
     pitch = pitch if height > 1 else width
-    memory = (ctypes.c_uint8 * _SPAN).from_address(address)
+    memory = memoryview((ctypes.c_uint8 * _SPAN).from_address(address))
     return np.ndarray((height, width), np.uint8, memory, 0, (pitch, 1))
 
 

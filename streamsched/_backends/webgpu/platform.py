@@ -24,8 +24,6 @@ _NO_DRIVER: Final = (
 class WebgpuPlatform(Platform):
     """Any thread may call, and `_lock` guards the first search."""
 
-    backend_type = WebgpuBackend
-
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._gpus: list[Gpu] = []
@@ -38,7 +36,7 @@ class WebgpuPlatform(Platform):
         return list(self._devices)
 
     def open(self, devices: Sequence[Device]) -> Backend:
-        return self.backend_type(devices, [self.gpu(device) for device in devices])
+        return WebgpuBackend(devices, [self.gpu(device) for device in devices])
 
     def gpu(self, device: Device) -> Gpu:
         gpu = self._gpus[device.index]

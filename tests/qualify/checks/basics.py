@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.examples import images
 from tests.examples.support import load
 
@@ -14,6 +16,7 @@ def test_the_doctor_finds_nothing_wrong(backend):
         assert re.search(rf"^{name}(:0)?: .*\n(  ok .*\n){{4}}", output, re.M), output
 
 
+@pytest.mark.needs("cuda_source")
 def test_the_quickstart_prints_its_sums(backend):
     numbers = python("examples/quickstart.py", device=backend).strip("[]\n").replace("...", "")
     assert [float(word) for word in numbers.split()] == [0, 2, 4, 2097146, 2097148, 2097150]

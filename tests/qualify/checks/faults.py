@@ -43,6 +43,7 @@ async def fault(backend, name):
     print(json.dumps({"suspects": sched.fault.suspects, "cause": str(sched.fault.__cause__)}))
 
 
+@pytest.mark.needs("cuda_source")
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_fails_every_task_and_the_process_ends_cleanly(backend, name, record_property):
     if name == "misaligned address" and (not backend.startswith("cuda") or standin.rehearsed()):

@@ -34,6 +34,7 @@ async def test_programs_equal_serial_numpy(rig, nbytes, streams, seconds, record
         record_property(*item)
 
 
+@pytest.mark.needs("independent_streams")
 async def test_without_their_edges_they_go_wrong(rig, monkeypatch):
     cut_waits(monkeypatch, rig.name)
     # The scheduler takes tasks for ended too soon, so nothing may be freed while they run.

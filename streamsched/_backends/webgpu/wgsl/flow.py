@@ -11,8 +11,8 @@ from ...reach import closure
 from .declarations import Declaration, Shader
 
 _LOOPS: Final = frozenset({"for", "loop", "while"})
-_NO_TARGETS: Final = frozenset({"const", "function", "let", "var"})
-_HARMLESS: Final = re.compile(r"arrayLength \( & \S+|\. \S+")
+_NO_TARGETS: Final = frozenset({"const", "for", "function", "let", "var"})
+_HARMLESS: Final = re.compile(r"arrayLength \( & \S+| \. \S+")
 _POINTER: Final = re.compile(r"[(,=*] &[ (]+(\S+)")
 
 
