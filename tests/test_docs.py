@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import webgpu
 from tests.backends.gpu_support import run_python
 from tests.support import require_module
 
@@ -34,6 +35,8 @@ def test_the_code_runs(page, tmp_path):
     imported = re.findall(r"^\s*(?:import|from) (\w+)", source, re.M)
     for module in sorted({*imported, *re.findall(r"with_(torch)", source)}):
         require_module(module)
+    if '"webgpu"' in source:
+        webgpu.device()
     code = RUNNER.format(folder=str(tmp_path), source=source, name=page.name)
     assert run_python(code, STREAMSCHED_DEVICE="cpu", PYTHONPATH=str(ROOT)).endswith("the end\n")
 
