@@ -112,7 +112,7 @@ def pytest_collection_modifyitems(config, items):
             return False
         needs = {need for mark in item.iter_markers("needs") for need in mark.args}
         assert needs <= CAPABILITIES.keys(), f"{item.nodeid} needs what tests/rig.py does not list"
-        if needs & lacks(params.get("backend", "")):
+        if needs & lacks(str(params.get("backend"))):
             return False
         if chosen:  # A stand-in cannot share a process with the real driver.
             return params.get("backend") == chosen

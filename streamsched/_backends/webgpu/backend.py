@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import CompileError, OutOfMemoryError
+from ..._errors import CompileError, DeviceLostError, OutOfMemoryError
 from ..base import Backend
 from ..commands import HOST, Copy, Fill, Launch
 from ..device import Device
@@ -154,7 +154,8 @@ class WebgpuBackend(Backend):
         _stop(self._queues)
 
     def close(self) -> None:
-        self._memories = []
+        for memory in self._memories:
+            memory.cache.clear()
 
     def _new_stream(self, device: int, is_urgent: bool) -> _Stream:
         with self._lock:
@@ -179,4 +180,7 @@ def _stop(queues: Sequence[Queue], patience: float | None = None) -> None:
 @atexit.register
 def _at_exit() -> None:
     """A driver's threads can crash if the process tears its libraries down under them."""
-    _stop(list(_running), patience=1)
+    queues = list(_running)
+    _stop(queues, patience=1)
+    for queue in queues:  # So that a later exit handler does not wait for ever.
+        queue.fault = DeviceLostError("the interpreter is exiting")

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 #: The most bytes that one batch stages, and reads back.
 PIECE: Final = 4 << 20
-#: The most bytes in the uniforms of one launch.
+#: The most bytes in the uniforms of one launch, each of them aligned.
 MAX_UNIFORMS: Final = 64 << 10
 #: The seconds of work that may follow the end of a task in its batch.
 _BRIEF: Final = 1e-3
@@ -35,7 +35,7 @@ _THREAD: Final = 1e-9
 _THREAD_IN_SOFTWARE: Final = 1e-8
 _MAX_COMMANDS: Final = 64
 _MAX_TIMED: Final = 2 * _MAX_COMMANDS
-#: Metal takes no time at the end of an empty pass.
+#: For a timed pass to run. A driver may leave out an empty one, with its timestamp.
 _NOTHING: Final = Recipe("@compute @workgroup_size(1) fn main() {}", "main")
 
 Landing = Callable[[NDArray[np.uint8]], None]

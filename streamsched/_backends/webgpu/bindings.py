@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..._errors import DeviceError
@@ -98,8 +98,8 @@ def _bound_bytes(
     return nbytes
 
 
-def _clusters(given: list[_Given], alignment: int) -> Iterator[list[_Given]]:
-    """Yield arrays that must stay together, since the kernel may see its writes through any."""
+def _clusters(given: list[_Given], alignment: int) -> list[list[_Given]]:
+    """Group the arrays that must stay together, since the kernel may see its writes through any."""
     clusters: list[list[_Given]] = []
     for one in sorted(given, key=lambda one: one.start):
         joined = [one]
@@ -117,4 +117,4 @@ def _clusters(given: list[_Given], alignment: int) -> Iterator[list[_Given]]:
                 clusters.remove(cluster)
                 joined += cluster
         clusters.append(sorted(joined, key=lambda one: one.start))
-    return iter(clusters)
+    return clusters

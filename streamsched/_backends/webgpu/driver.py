@@ -143,10 +143,14 @@ class Gpu:
 
     def bind(self, pipeline: Pipeline, windows: Sequence[Window]) -> Any:
         entries = [
-            {"binding": number, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            {"binding": number, "buffer": buffer._internal, "offset": offset, "size": size}
             for number, (buffer, offset, size) in zip(pipeline.numbers, windows, strict=True)
         ]
-        return self.device.create_bind_group(layout=pipeline.layout, entries=entries)
+        array = ffi.new("WGPUBindGroupEntry[]", entries)
+        fields = {"layout": pipeline.layout._internal, "entryCount": len(array), "entries": array}
+        descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
+        group = checked.wgpuDeviceCreateBindGroup(self._handle, descriptor)
+        return ffi.gc(group, lib.wgpuBindGroupRelease)
 
     # These may wait for the device.
 
@@ -226,7 +230,7 @@ class Encoder:
         if pipeline is not self._pipeline:
             lib.wgpuComputePassEncoderSetPipeline(self._pass, pipeline.handle._internal)
         if group is not self._group:
-            lib.wgpuComputePassEncoderSetBindGroup(self._pass, 0, group._internal, 0, _NULL)
+            lib.wgpuComputePassEncoderSetBindGroup(self._pass, 0, group, 0, _NULL)
         self._pipeline, self._group = pipeline, group
         lib.wgpuComputePassEncoderDispatchWorkgroups(self._pass, *grid)
 

@@ -13,7 +13,7 @@ from .arguments import Argument, array_parameter, uniform_parameter
 from .batches import MAX_UNIFORMS
 from .compiler import check
 from .kernel import WebgpuFunction
-from .memory import Memory
+from .memory import Memory, aligned
 from .wgsl import Constants, Declaration, Shader, layout_of
 
 
@@ -73,7 +73,7 @@ class _Module:
 
     def arguments(self, entry: Declaration) -> list[Argument]:
         found: list[Argument] = []
-        shader, end = self.shader, 0
+        shader, end, uniforms = self.shader, 0, 0
         for variable, is_used in self._variables(entry):
             layout = layout_of(self._constants, variable)
             spelling = f"{variable.name.text}: {shader.spelling(variable.type)}"
@@ -81,8 +81,9 @@ class _Module:
                 parameter = array_parameter(spelling, end, layout, variable.is_writable)
             else:
                 parameter = uniform_parameter(spelling, end, layout)
+                uniforms += aligned(layout.size)
             end = parameter.offset + parameter.size
-            if end > MAX_UNIFORMS:
+            if uniforms > MAX_UNIFORMS:
                 limit = f"{MAX_UNIFORMS >> 10} KiB"
                 raise shader.error(variable.name, f"the uniforms pass {limit}; use var<storage>")
             label = f"{entry.name.text}: argument {len(found) + 1} ({spelling})"
