@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -197,8 +197,11 @@ class Backend(ABC):
         """Return the host's time, in seconds, on the clock that `elapsed` runs by."""
         return time.perf_counter()
 
-    def progressed(self) -> None:
-        """For a back end's own thread to call when events complete. The runtime replaces it."""
+    def report_to(self, progressed: Callable[[], None]) -> None:
+        """Take what a thread of the back end's own may call when events complete or fail.
+
+        That wakes waiters sooner than polling does, and it may call any method here.
+        """
         return
 
     def step(self) -> bool:

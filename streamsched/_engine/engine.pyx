@@ -382,6 +382,10 @@ cdef class Engine(Books):
         """Note that a worker that was asked for could not be started."""
         self.native.get().excuse()
 
+    def advance(self):
+        """Like `poll`, for a back end's own thread, on which no finalizer should run."""
+        self.native.get().poll()
+
     def attend(self):
         with nogil:
             self.native.get().attend()

@@ -36,6 +36,7 @@ class Core:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.engine = Engine(backend)
+        backend.report_to(self.engine.advance)
         self.external = External(self.engine)
         attend = Stepper(self.engine).attend if backend.stepped else self.engine.attend
         self._monitor = start_thread("progress", partial(self._watch_over, attend))

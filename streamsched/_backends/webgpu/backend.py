@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
@@ -52,12 +52,16 @@ class WebgpuBackend(Backend):
     def __init__(self, devices: Sequence[Device], gpus: Sequence[Gpu]) -> None:
         self.devices = devices
         self._memories = [Memory(gpus[at], device, at) for at, device in enumerate(devices)]
+        self._progressed: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
         self._queues: list[Queue] = []
         self._streams: set[_Stream] = set()
         self._host: dict[int, NDArray[np.uint8]] = {}
 
     # Streams and events
+
+    def report_to(self, progressed: Callable[[], None]) -> None:
+        self._progressed = progressed
 
     def create_stream(self, device: int) -> _Stream:
         return self._new_stream(device, is_urgent=False)
@@ -154,13 +158,14 @@ class WebgpuBackend(Backend):
         _stop(self._queues)
 
     def close(self) -> None:
+        del self._progressed  # It holds the engine, which holds this.
         for memory in self._memories:
             memory.cache.clear()
 
     def _new_stream(self, device: int, is_urgent: bool) -> _Stream:
         with self._lock:
             for memory in self._memories[len(self._queues) :]:
-                self._queues.append(Queue(memory, lambda: self.progressed()))
+                self._queues.append(Queue(memory, self._progressed))
                 _running.add(self._queues[-1])
             stream = _Stream(self._queues[device], self._memories[device], is_urgent)
             self._streams.add(stream)
