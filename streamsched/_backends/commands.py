@@ -26,7 +26,7 @@ class Launch:
     cooperative: bool = False
     #: The blocks in a cluster. Each size divides the grid's.
     cluster: Dim3 | None = None
-    #: For each argument, the bytes in its `Array`, or 0.
+    #: For each argument, its bytes if it is an `Array` in device memory, or 0.
     lengths: tuple[int, ...] = ()
 
     @property

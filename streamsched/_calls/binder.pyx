@@ -20,7 +20,7 @@ from streamsched._engine.row cimport Access, new_access
 from streamsched._plan cimport add_access, excludes, reads, writes
 
 from .._arrays import Operand, tensors
-from .._backends import Launch
+from .._backends import HOST, Launch
 from .._engine import Step
 from . import parameters, sizes
 from .refusals import not_an_array, refuse_array
@@ -308,7 +308,8 @@ cdef class Launcher(Payload):
             mode = rule.mode
             if type(value) is Declared:
                 mode, value = value.mode, value.value
-            lengths.append(value._view.nbytes if isinstance(value, ArrayBase) else 0)
+            on_device = isinstance(value, ArrayBase) and value._view.device != HOST
+            lengths.append(value._view.nbytes if on_device else 0)
             if isinstance(value, ArrayBase):
                 padded = value._allocation is not None
                 operands.append(Operand(value._view, mode, rule.label, padded))

@@ -134,6 +134,13 @@ async def test_a_launch_that_webgpu_would_not_take_is_refused(sched, odds):
     assert await values(sched, x) == [0] * 64
 
 
+async def test_an_array_that_fell_back_on_the_host_is_refused(device):
+    async with ss.Scheduler(device, memory_limit=256, host_fallback=True) as sched:
+        add, far = await sched.compile(TWINS, "add"), sched.zeros(100, "int32")
+        with pytest.raises(ValueError, match="host memory"):
+            sched.launch(add, far, 1, 100, grid=2, block=64)
+
+
 async def test_sizes_past_the_devices_limits_are_refused(sched, odds):
     limits = sched.current_device.limits
     with pytest.raises(ss.OutOfMemoryError, match=f"max_array_bytes is {limits.max_array_bytes}"):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..._errors import DeviceError
 from ..commands import Copy
 from .arguments import Argument
 from .memory import Memory, Place, aligned
@@ -37,24 +36,36 @@ class _Given(NamedTuple):
         return not self.argument.parameter.const
 
 
-def bind(
+class Arrangement(NamedTuple):
+    given: list[_Given]
+    clusters: list[list[_Given]]
+
+
+def arrange(
     memory: Memory,
     arguments: Sequence[Argument],
     addresses: Sequence[int],
     lengths: Sequence[int],
     measures: bool,
-) -> Bindings:
-    """Raise `ValueError` for what cannot be bound. A kernel `measures` by `arrayLength`."""
-    alignment = memory.gpu.limits["min-storage-buffer-offset-alignment"]
+) -> Arrangement:
+    """Raise `ValueError` for what cannot be bound. A kernel `measures` by `arrayLength`.
+
+    It looks up no address, since in a capture some only stand for arrays to come.
+    """
     given = [
         _Given(address, address + _bound_bytes(memory, one, address, nbytes, measures), one)
         for one, address, nbytes in zip(arguments, addresses, lengths, strict=True)
     ]
+    return Arrangement(given, _clusters([one for one in given if one.start], memory.alignment))
+
+
+def bind(memory: Memory, arrangement: Arrangement) -> Bindings:
+    given, clusters = arrangement
     # An empty array is never read, by a kernel that is right.
     room = aligned(max((one.argument.layout.size for one in given if not one.start), default=0))
     moved: list[tuple[int, list[_Given]]] = []
-    for cluster in _clusters([one for one in given if one.start], alignment):
-        if cluster[0].start % alignment:
+    for cluster in clusters:
+        if cluster[0].start % memory.alignment:
             moved.append((room, cluster))
             room += aligned(max(one.stop for one in cluster) - cluster[0].start)
     scratch = Place(memory.scratch(room) if room else None, 0)
@@ -76,13 +87,10 @@ def _bound_bytes(
         if measures:
             raise ValueError(f"{label} got no elements, and arrayLength in WGSL is never 0")
         return aligned(layout.size, 4)
-    try:
-        if address:
-            memory.locate(address)
-    except DeviceError:
+    if address and not nbytes:
         raise ValueError(
             f"{label} got host memory, which WGSL cannot reach; upload it with sched.to_device"
-        ) from None
+        )
     if nbytes < layout.size:
         raise ValueError(f"{label} needs at least {layout.size} bytes, and got {nbytes}")
     if not layout.is_open:

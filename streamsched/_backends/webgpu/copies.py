@@ -26,6 +26,9 @@ _SPAN: Final = 64 << 20
 #: A smaller upload rides with its batch. A larger one is worth a submit, to spare two copies.
 _SMALL: Final = 64 << 10
 
+#: The start of the first row, and the pitch.
+_Side = tuple[Place, int]
+
 
 def fill(dst: Place, command: Fill, batcher: Batcher) -> None:
     size = command.element_size
@@ -38,13 +41,13 @@ def fill(dst: Place, command: Fill, batcher: Batcher) -> None:
     for start in range(0, nbytes, PIECE):
         width = min(nbytes - start, PIECE)
         batcher.make_room(width // 4)
-        _run_kernel(batcher, dst.plus(start), 0, dst, 0, width, 1, pattern)
+        _run_kernel(batcher, (dst.plus(start), 0), (dst, 0), width, 1, pattern)
 
 
 def on_device(dst: Place, src: Place, command: Copy, batcher: Batcher) -> None:
     for to, of, width, height in _pieces(command):
         batcher.make_room(_threads(width, height))
-        sides = dst.plus(to), command.dst_pitch, src.plus(of), command.src_pitch
+        sides = (dst.plus(to), command.dst_pitch), (src.plus(of), command.src_pitch)
         _move(batcher, *sides, width, height)
 
 
@@ -57,7 +60,7 @@ def upload(dst: Place, command: Copy, batcher: Batcher) -> None:
         else:
             batcher.make_room(_threads(width, height), staged=rows.nbytes)
             staged = batcher.stage(rows.tobytes())
-            _move(batcher, dst.plus(to), command.dst_pitch, staged, width, width, height)
+            _move(batcher, (dst.plus(to), command.dst_pitch), (staged, width), width, height)
 
 
 def download(src: Place, command: Copy, batcher: Batcher) -> None:
@@ -66,7 +69,7 @@ def download(src: Place, command: Copy, batcher: Batcher) -> None:
         batcher.make_room(_threads(width, height), read=rows.nbytes)
         if height > 1:
             packed, apart = batcher.packing, packed
-            _move(batcher, packed, width, apart, command.src_pitch, width, height)
+            _move(batcher, (packed, width), (apart, command.src_pitch), width, height)
         lead = packed.offset % 4
         land = partial(_land, rows, lead)
         batcher.read_back(packed.plus(-lead), aligned(lead + rows.nbytes, 4), land, _bounds(rows))
@@ -83,35 +86,22 @@ def _pieces(command: Copy) -> Iterator[tuple[int, int, int, int]]:
             yield to + at, of + at, min(width - at, PIECE), min(height - row, rows)
 
 
-def _move(
-    batcher: Batcher,
-    dst: Place,
-    dst_pitch: int,
-    src: Place,
-    src_pitch: int,
-    width: int,
-    height: int,
-) -> None:
-    if height == 1 and dst.buffer is not src.buffer and not (dst.offset | src.offset | width) % 4:
-        batcher.encoder.copy(*dst, *src, width)
+def _move(batcher: Batcher, dst: _Side, src: _Side, width: int, height: int) -> None:
+    (to, _), (of, _) = dst, src
+    if height == 1 and to.buffer is not of.buffer and not (to.offset | of.offset | width) % 4:
+        batcher.encoder.copy(*to, *of, width)
     else:
-        _run_kernel(batcher, dst, dst_pitch, src, src_pitch, width, height)
+        _run_kernel(batcher, dst, src, width, height)
 
 
 def _run_kernel(
-    batcher: Batcher,
-    dst: Place,
-    dst_pitch: int,
-    src: Place,
-    src_pitch: int,
-    width: int,
-    height: int,
-    pattern: int | None = None,
+    batcher: Batcher, dst: _Side, src: _Side, width: int, height: int, pattern: int | None = None
 ) -> None:
-    sides = dst.offset % _SPAN, dst_pitch, src.offset % _SPAN, src_pitch
+    (to, dst_pitch), (of, src_pitch) = dst, src
+    sides = to.offset % _SPAN, dst_pitch, of.offset % _SPAN, src_pitch
     rows = _ROWS.pack(*sides, width, height, pattern is not None, pattern or 0)
     grid = -(-_threads(width, height) // _THREADS), 1, 1
-    batcher.dispatch(batcher.gpu.build(_KERNEL), (_window(dst), _window(src)), (rows,), grid)
+    batcher.dispatch(batcher.gpu.build(_KERNEL), (_window(to), _window(of)), (rows,), grid)
 
 
 def _threads(width: int, height: int) -> int:

@@ -15,7 +15,7 @@ from ..program import CacheConfig, Dim3, Function
 from . import copies, overrides, rewrite
 from .arguments import Argument
 from .batches import Batcher, Timing
-from .bindings import Bindings, bind
+from .bindings import Arrangement, Bindings, arrange, bind
 from .compiler import build
 from .memory import Memory, aligned
 from .queue import Action
@@ -83,23 +83,21 @@ class WebgpuFunction(Function):
                 self._add_recipe(launch.block)
             except CompileError as error:
                 raise ValueError(f"{self.name}: with block={launch.block}, {error}") from None
-        if all(launch.grid):
-            self._bindings(launch)
+        if all(launch.grid) and self._key(launch) not in self._memory.cache:
+            self._arrange(launch)
 
     def action(self, launch: Launch) -> Action:
-        return partial(self._run, launch, self._bindings(launch))
+        memory, key = self._memory, self._key(launch)
+        found = memory.cache.get(key) or memory.remember(key, bind(memory, self._arrange(launch)))
+        return partial(self._run, launch, found)
 
-    def _bindings(self, launch: Launch) -> Bindings:
+    def _key(self, launch: Launch) -> object:
+        return self, self._addresses.unpack_from(launch.parameters), launch.lengths
+
+    def _arrange(self, launch: Launch) -> Arrangement:
         addresses = self._addresses.unpack_from(launch.parameters)
-        key = self, addresses, launch.lengths
-        found: Bindings | None = self._memory.cache.get(key)
-        if found is None:
-            lengths = [launch.lengths[place] for place in self._places]
-            found = bind(
-                self._memory, self._arrays, addresses, lengths, "arrayLength" in self._reach
-            )
-            self._memory.remember(key, found)
-        return found
+        lengths = [launch.lengths[place] for place in self._places]
+        return arrange(self._memory, self._arrays, addresses, lengths, "arrayLength" in self._reach)
 
     def _run(self, launch: Launch, bindings: Bindings, batcher: Batcher) -> None:
         grid, block = launch.grid, launch.block

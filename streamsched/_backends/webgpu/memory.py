@@ -36,6 +36,8 @@ class Memory:
     def __init__(self, gpu: Gpu, device: Device, number: int) -> None:
         self.gpu = gpu
         self.device = device
+        #: Of the start of a binding.
+        self.alignment = gpu.limits["min-storage-buffer-offset-alignment"]
         self.used = 0
         #: For what launches can work out again. That may hold buffers, so freeing one empties it.
         self.cache: dict[object, Any] = {}
