@@ -18,6 +18,7 @@ for module, prefixes in [(os, ("RTLD_", "uname", "sysconf", "sched_")), (mmap, (
             delattr(module, name)
 load = ctypes.CDLL
 ctypes.CDLL = lambda name, *args: load(name + "", *args)
+import sys; sys.modules["psutil"] = None  # It knows that this is Linux.
 import streamsched as ss, streamsched.testing
 print([str(device) for device in ss.devices()])
 for open_one in (lambda: ss.Scheduler("cpu"), streamsched.testing.Simulator, ss.Scheduler):

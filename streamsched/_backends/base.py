@@ -44,6 +44,10 @@ class Platform(ABC):
         """Whether the machine has this kind's GPU driver, even if it cannot be used."""
         return False
 
+    def is_software(self, device: Device) -> bool:
+        """Whether a GPU's driver only runs on the host, so that its figures are no GPU's."""
+        return False
+
     def device_of_stream(self, handle: int) -> Device:
         """Return the device of another library's stream."""
         return self.devices()[0]

@@ -29,6 +29,7 @@ class Bench:
         self.device = device
         self.quick = quick
         self.standin = standin.find(device.backend)
+        self.is_software = device._platform.is_software(device)
         #: For rows that are two views of one measurement.
         self.memo: dict[str, Any] = {}
         self._ticks_per_second = 0.0

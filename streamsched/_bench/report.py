@@ -13,7 +13,6 @@ from .._backends import discovery
 from .bench import Bench
 from .measure import Figures, Skip
 from .rows import Row
-from .webgpu import is_software
 
 _COLUMNS: Final = {
     "Row": 18, "Ours": 15, "Peer": 15, "Ratio": 7, "Target": 16, "Result": 7, "Source": 9,
@@ -74,7 +73,7 @@ async def run(bench: Bench, row: Row) -> Result:
     source = "simulator" if row.runs_on == "simulator" else "hardware"
     if row.runs_on == "device" and bench.standin is not None:
         source = "stand-in"
-    elif row.runs_on == "device" and is_software(bench.device):
+    elif row.runs_on == "device" and bench.is_software:
         source = "software"
     gc.collect()  # No row pays for the garbage of another.
     try:
@@ -108,7 +107,7 @@ def heading(bench: Bench) -> str:
     lines = [line.format_map(setting(bench)) for line in lines]
     if bench.standin is not None:
         lines.append("The driver is a stand-in: no figure here comes from a GPU.")
-    if is_software(bench.device):
+    if bench.is_software:
         lines.append("The driver runs in software: no figure here comes from a GPU.")
     if bench.quick:
         lines.append("A quick run, with small sizes and few rounds: the figures are rough.")

@@ -8,7 +8,6 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._backends import Device
 from .._backends.webgpu import WebgpuPlatform
 from .._scheduler import Scheduler
 from .bench import Bench
@@ -27,11 +26,6 @@ fn saxpy(@builtin(global_invocation_id) id: vec3u) {
 }"""
 _ONE_EACH: Final = "let i = id.x; if i < n"
 _STRIDING: Final = "for (var i = id.x; i < n; i += 256)"
-
-
-def is_software(device: Device) -> bool:
-    platform = device._platform
-    return isinstance(platform, WebgpuPlatform) and platform.gpu(device).is_software
 
 
 class _Bare:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import streamsched as ss
 from streamsched._backends import resolve
-from streamsched._bench import standin, webgpu
+from streamsched._bench import standin
 
 _PACKAGES = (
     "anyio", "cuda-bindings", "cuda-core", "cuda-pathfinder", "cupy", "hip-python", "numpy",
@@ -47,7 +47,7 @@ def main(names):
         "arch": first.arch,
         "total_memory": first.total_memory,
         "stand_in": standin.find(first.backend) is not None,
-        "software": webgpu.is_software(first),
+        "software": first._platform.is_software(first),
         "host_cpu": resolve("cpu")[0].name,
         "host_cores": os.cpu_count(),
         "settings": {name: os.environ[name] for name in _SETTINGS if name in os.environ},

@@ -10,7 +10,6 @@ import streamsched as ss
 from streamsched._backends import discovery
 from streamsched._backends.webgpu import WebgpuPlatform
 from streamsched._backends.webgpu.backend import WebgpuBackend
-from streamsched._bench.webgpu import is_software
 from streamsched._cli import main
 from tests.examples.support import load
 from tests.test_cli import CHECKS, verdicts
@@ -49,7 +48,7 @@ def test_its_rows_are_measured_and_check_their_results(device, monkeypatch, caps
     assert main([*words, ",".join(["launch", *ROWS])]) == 0
     cuda, *rows = json.loads(capsys.readouterr().out)["rows"]
     assert "takes WGSL" in cuda["skipped"]
-    source = "software" if is_software(device) else "hardware"
+    source = "software" if "software" in device.arch else "hardware"
     assert [(row["source"], row["ratio"] > 0) for row in rows] == [(source, True)] * 3
     monkeypatch.setattr(WebgpuBackend, "launch", lambda *_: None)
     assert main([*words, ROWS[0]]) == 1

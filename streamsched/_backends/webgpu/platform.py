@@ -38,6 +38,9 @@ class WebgpuPlatform(Platform):
     def open(self, devices: Sequence[Device]) -> Backend:
         return WebgpuBackend(devices, [self.gpu(device) for device in devices])
 
+    def is_software(self, device: Device) -> bool:
+        return self._gpus[device.index].is_software
+
     def gpu(self, device: Device) -> Gpu:
         gpu = self._gpus[device.index]
         gpu.open()
