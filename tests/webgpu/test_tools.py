@@ -38,8 +38,8 @@ def test_what_is_missing_is_named(device, monkeypatch):
     monkeypatch.setattr("wgpu.gpu.enumerate_adapters_sync", list)
     with pytest.raises(ss.DeviceUnavailableError, match="Vulkan driver"):
         WebgpuPlatform().devices()
-    monkeypatch.setitem(sys.modules, "streamsched._backends.webgpu.driver", None)
-    with pytest.raises(ss.DeviceUnavailableError, match=r"streamsched\[webgpu\]"):
+    monkeypatch.setattr("wgpu.__version__", "0.19.3")
+    with pytest.raises(ss.DeviceUnavailableError, match=r"0\.19\.3.*streamsched\[webgpu\]"):
         WebgpuPlatform().devices()
 
 

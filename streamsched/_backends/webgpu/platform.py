@@ -15,6 +15,8 @@ from .memory import ALIGNMENT
 if TYPE_CHECKING:
     from .driver import Gpu
 
+#: Another could have other C functions, and calling those would crash.
+_WGPU: Final = "0.33"
 _NO_DRIVER: Final = (
     "wgpu found no Metal, Vulkan or Direct3D 12 driver; on Linux install your GPU's Vulkan driver, "
     "or conda-forge's mesa-lavapipe, which runs in software, and name its JSON in VK_DRIVER_FILES"
@@ -49,13 +51,17 @@ class WebgpuPlatform(Platform):
     def _search(self) -> None:
         try:
             import psutil
+            import wgpu
 
+            if not wgpu.__version__.startswith(f"{_WGPU}."):
+                raise ImportError(f"wgpu is {wgpu.__version__}, not {_WGPU}")
             from .driver import find_gpus
+
+            self._gpus = find_gpus()
         except (ImportError, OSError, RuntimeError) as error:
             raise DeviceUnavailableError(
-                f"WebGPU's packages cannot be loaded ({error}); pip install 'streamsched[webgpu]'"
+                f"WebGPU's packages cannot be used ({error}); pip install 'streamsched[webgpu]'"
             ) from error
-        self._gpus = find_gpus()
         if not self._gpus:
             raise DeviceUnavailableError(_NO_DRIVER)
         # WebGPU does not tell how much memory a device has. On a Mac it is the host's.
