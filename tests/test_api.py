@@ -127,7 +127,8 @@ def test_importing_loads_no_driver_and_the_pytest_plugin_next_to_nothing():
     import streamsched._pytest_plugin
     print("numpy" in sys.modules)
     from streamsched import *
-    print([name for name in ("cuda", "hip", "rocm", "torch", "triton") if name in sys.modules])
+    vendors = "cuda", "hip", "rocm", "torch", "triton", "wgpu"
+    print([name for name in vendors if name in sys.modules])
     """
     assert run_python(code) == "False\n[]\n"
 

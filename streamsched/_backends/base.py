@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -42,6 +42,10 @@ class Platform(ABC):
 
     def driver_installed(self) -> bool:
         """Whether the machine has this kind's GPU driver, even if it cannot be used."""
+        return False
+
+    def is_software(self, device: Device) -> bool:
+        """Whether a GPU's driver only runs on the host, so that its figures are no GPU's."""
         return False
 
     def device_of_stream(self, handle: int) -> Device:
@@ -77,6 +81,8 @@ class Backend(ABC):
     audits: bool = False
     #: Whether work advances only inside `step`.
     stepped: bool = False
+    #: Whether `run_on_stream` works: a function can enqueue work, or do it on the host.
+    lends_streams: bool = True
     #: DLPack's `DLDeviceType` for device memory: 1 for the CPU, 2 for CUDA, 10 for ROCm.
     dlpack_type: int | None = None
 
@@ -198,6 +204,13 @@ class Backend(ABC):
     def now(self) -> float:
         """Return the host's time, in seconds, on the clock that `elapsed` runs by."""
         return time.perf_counter()
+
+    def report_to(self, progressed: Callable[[], None]) -> None:
+        """Take what a thread of the back end's own may call when events complete or fail.
+
+        That wakes waiters sooner than polling does, and it may call any method here.
+        """
+        return
 
     def step(self) -> bool:
         """Run a stepped device until an event completes. Return `False` if none can."""

@@ -26,6 +26,8 @@ class Launch:
     cooperative: bool = False
     #: The blocks in a cluster. Each size divides the grid's.
     cluster: Dim3 | None = None
+    #: For each argument, its bytes if it is an `Array` in device memory, or 0.
+    lengths: tuple[int, ...] = ()
 
     @property
     def fits_graph(self) -> bool:

@@ -29,6 +29,7 @@ class Bench:
         self.device = device
         self.quick = quick
         self.standin = standin.find(device.backend)
+        self.is_software = device._platform.is_software(device)
         #: For rows that are two views of one measurement.
         self.memo: dict[str, Any] = {}
         self._ticks_per_second = 0.0
@@ -95,6 +96,8 @@ class Bench:
                 self.standin.execute(False)
 
     def _switch(self, mode: int, slow: bool = False) -> None:
+        if self.device.backend == "webgpu":
+            raise Skip(f"its kernels are CUDA C++, and {self.device} takes WGSL")
         if self.standin is not None:
             self.standin.set("mode", mode)
             self.standin.set("command_seconds", 2e-6 * slow)

@@ -22,7 +22,7 @@ _COLUMNS: Final = {
 @dataclass(frozen=True)
 class Result:
     row: Row
-    #: `hardware`, `stand-in` or `simulator`.
+    #: `hardware`, `software`, `stand-in` or `simulator`.
     source: str
     figures: Figures | None
     skipped: str | None
@@ -73,6 +73,8 @@ async def run(bench: Bench, row: Row) -> Result:
     source = "simulator" if row.runs_on == "simulator" else "hardware"
     if row.runs_on == "device" and bench.standin is not None:
         source = "stand-in"
+    elif row.runs_on == "device" and bench.is_software:
+        source = "software"
     gc.collect()  # No row pays for the garbage of another.
     try:
         figures = await row.measure(bench)
@@ -105,6 +107,8 @@ def heading(bench: Bench) -> str:
     lines = [line.format_map(setting(bench)) for line in lines]
     if bench.standin is not None:
         lines.append("The driver is a stand-in: no figure here comes from a GPU.")
+    if bench.is_software:
+        lines.append("The driver runs in software: no figure here comes from a GPU.")
     if bench.quick:
         lines.append("A quick run, with small sizes and few rounds: the figures are rough.")
     rule = _line(*["-" * width for width in _COLUMNS.values()])

@@ -21,6 +21,7 @@ from . import (
     scripts,
     stream_choice,
     waking,
+    webgpu,
 )
 from .bench import Bench
 from .host_cost import operation, triton_launch
@@ -109,7 +110,7 @@ ROWS: Final = (
     Row("pipeline-generator", "The pipeline fed by a generator", "a list",
         Target("at least", 0.95), overlap.from_generator),
     Row("stencil", "A shared-memory stencil on the CPU device", "PoCL",
-        None, cpu_kernels.stencil, "cpu"),
+        Target("at most", 2.0), cpu_kernels.stencil, "cpu"),
     Row("launch-group", "The same inside group()", _PAIR,
         Target("at most", 0.4), partial(operation, ours="group")),
     Row("launch-varied", "The same with converted scalars, read() and a changing grid", _PAIR,
@@ -174,6 +175,12 @@ ROWS: Final = (
         Target("under", 1.0), mirrors.cholesky_overlap, "simulator"),
     Row("mirror-fits", "Bytes moved by the same when it fits", "each tile, once each way",
         Target("at most", 1.0), mirrors.fitting_traffic, "simulator"),
+    Row("webgpu-burst", "Host cost of a WGSL launch in a burst", "wgpu: one submit each",
+        Target("at most", 0.7), webgpu.launches),
+    Row("webgpu-loops", "The same for a kernel that has a loop", "wgpu: one submit each",
+        Target("at most", 0.7), partial(webgpu.launches, loops=True)),
+    Row("webgpu-await", "An awaited WGSL launch", "wgpu: a submit and its own async wait",
+        Target("at most", 1.0), partial(webgpu.launches, awaited=True)),
     *[
         Row(f"{name}-{framework}", what, against.format(title),
             None, partial(measure, framework=framework))

@@ -23,7 +23,7 @@ from streamsched._engine.row cimport Access, new_access
 from streamsched._plan cimport add_access, excludes, reads, writes
 
 from .._arrays import Operand, Placeholder, tensors
-from .._backends import Launch
+from .._backends import HOST, Launch
 from .._engine import Step
 from . import parameters, sizes
 from .refusals import not_an_array, refuse_array
@@ -339,11 +339,13 @@ cdef class Launcher(Payload):
         cdef _Rule rule
         self.bind(args, given.grid, given.block, given.shared_memory, state, bound, True)
         cdef _Target target = <_Target>self._targets[bound.device]
-        operands = []
+        operands, lengths = [], []
         for rule, value in zip(self._rules, args):
             mode = rule.mode
             if type(value) is Declared:
                 mode, value = value.mode, value.value
+            on_device = isinstance(value, ArrayBase) and value._view.device != HOST
+            lengths.append(value._view.nbytes if on_device else 0)
             if isinstance(value, ArrayBase):
                 padded = value._allocation is not None
                 operands.append(Operand(value._view, mode, rule.label, padded))
@@ -358,6 +360,8 @@ cdef class Launcher(Payload):
             launch.parameters.begin()[: self._size],
         )
         sizes.together(self.name, command, given.cooperative, given.cluster)
+        command.lengths = tuple(lengths)
+        target.function.check(command)
         commands, keep = [command] if all(command.grid) else [], (self.module, self)
         step = Step(accesses=tuple(accesses), commands=commands, device=bound.device, keep=keep)
         step.kind = bound.kind

@@ -88,6 +88,11 @@ def plan_on_stream(
     args = Call(context, name, fn, given, kwargs, uses)
     device = args.state(scope).number
     backend = context.runtime.backend
+    if not backend.lends_streams:
+        raise TypeError(
+            f"run_on_stream: no other library can use the streams of {backend.devices[device]}; "
+            "launch a kernel, or download the arrays for run_on_host"
+        )
     enqueues = backend.dlpack_type in (dlpack.CUDA, dlpack.ROCM)
     keep: list[object] = []
 

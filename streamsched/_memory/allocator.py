@@ -78,7 +78,8 @@ class CachingAllocator(BlockCache):
         if found is None:
             self._shed_in_background()
             room = self._spare_room() // _ALIGNMENT * _ALIGNMENT
-            if room >= size and self._grow(max(size, min(_aligned(wanted), room))):
+            large = min(_aligned(wanted), room)
+            if room >= size and ((large > size and self._grow(large)) or self._grow(size)):
                 found = self.take(nbytes, size, True)
         return found or self.reclaim(nbytes, size)
 
@@ -207,6 +208,8 @@ class CachingAllocator(BlockCache):
         if self.device == HOST:
             return OutOfMemoryError(f"{asked} of pinned host memory: {used}")
         device = self.engine.backend.devices[self.device]
+        if nbytes > (most := device.limits.max_array_bytes or nbytes):
+            return OutOfMemoryError(f"{asked} on {device}, whose max_array_bytes is {most}")
         limit = "the device has" if self.limit is None else "memory_limit is"
         if self.allocated + nbytes <= self.capacity and not self._shed.is_set():
             return OutOfMemoryError(

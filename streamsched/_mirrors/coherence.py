@@ -64,8 +64,6 @@ class Backing:
         self.parts: BoxIndex[Part] = BoxIndex()
         #: The bytes of its pieces.
         self.resident = 0
-        #: Whether no mirror of it is left.
-        self.is_abandoned = False
         #: Those not yet seen to end, oldest first; and those that ended in an error of their own.
         self.transfers: deque[Transfer] = deque()
         self.failed: list[Transfer] = []

@@ -8,22 +8,24 @@ import itertools
 import math
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Final
+from typing import Final, NamedTuple
 
 from .._arrays import GUARD, Array
 from .._engine import ABORTED, MENDS, OBSERVE, OVERWRITE, READ, WRITES, Access, Priority
 from .._errors import Error, OutOfMemoryError
 from .._memory import View
 from .._runtime import Context, DeviceState
-from .boxes import Box, common, hull, shape_of
+from .boxes import Box, BoxIndex, common, hull, shape_of
 from .coherence import Backing, Piece
 from .forecast import Forecast
 from .window import Window
 
 #: With no `memory_limit`, the first segment for pieces. Each later one doubles what they have.
 _FIRST_SEGMENT: Final = 64 << 20
+_EVERYWHERE: Final = ((0, 1 << 62),)
 
 
 @dataclasses.dataclass(eq=False)
@@ -39,13 +41,22 @@ class Stay:
     blanks: list[Box] = dataclasses.field(default_factory=list)
 
 
+class _Span(NamedTuple):
+    """A mirrored array, by its addresses."""
+
+    box: Box
+    backing: Backing
+
+
 class Residence:
     """A scheduler's mirrors. Any thread may use it, but no finalizer; `lock` guards all of them."""
 
     def __init__(self, context: Context) -> None:
         self.lock = threading.RLock()
         self._context = context
-        self._backings: dict[Backing, None] = {}
+        self._backings: BoxIndex[_Span] = BoxIndex()
+        #: Those that no mirror is left of, until their last transfers have ended.
+        self._leaving: deque[Backing] = deque()
         self._forecasts = [Forecast() for _ in context.states]
         #: Those of the task that is being submitted, and its pieces so far.
         self._stays: Sequence[Stay] = ()
@@ -57,8 +68,10 @@ class Residence:
 
     def add(self, backing: Backing, handle: object) -> None:
         """Cache an array for as long as a handle lives."""
+        if not backing.host.nbytes:
+            return
         with self.lock:
-            self._backings[backing] = None
+            self._backings.add(_span_of(backing))
         retire = partial(_retire, weakref.ref(self), weakref.ref(backing))
         weakref.finalize(handle, self._context.runtime.janitor.put, retire).atexit = False
 
@@ -67,6 +80,7 @@ class Residence:
     @contextlib.contextmanager
     def hosting(self, stays: Sequence[Stay], priority: int) -> Iterator[None]:
         with self.lock, self._uninterrupted():
+            self._context.require_open()
             self._stays, self._priority = stays, priority
             try:
                 for one, other in itertools.combinations(stays, 2):
@@ -166,26 +180,35 @@ class Residence:
                 backing.write_back(part, "flush", priority)
 
     def retire(self, backing: Backing) -> None:
-        """Write an array back and give up its pieces."""
-        with self.lock, self._uninterrupted():
-            if self._context.engine.fault is None:
-                for piece in backing.pieces.overlapping(backing.box):
-                    self._drop(piece, "flush")
-            for ended in [one for one in self._backings if not one.pieces and one.is_abandoned]:
-                ended.prune()
-                if not ended.transfers and not ended.failed:
-                    del self._backings[ended]
+        """Write back an array that no mirror is left of, and give up its pieces."""
+        with self.lock, contextlib.suppress(Error):  # Closing raises the fault.
+            if self._context.closed:
+                return
+            self._vacate(backing)
+            self._leaving.append(backing)
+            while self._leaving:
+                self._leaving[0].prune()
+                if self._leaving[0].transfers:
+                    break
+                if not (ended := self._leaving.popleft()).failed:
+                    self._backings.remove(_span_of(ended))
 
     def close(self) -> list[Backing]:
         """Start the last write-backs, and return the arrays that may have something to report."""
         with self.lock:
-            backings = list(self._backings)
+            self._context.closed = True
+            backings = [span.backing for span in self._backings.overlapping(_EVERYWHERE)]
             for backing in backings:
-                with contextlib.suppress(Error):  # Closing raises the fault.
-                    self.retire(backing)
-            self._backings.clear()
+                with contextlib.suppress(Error):
+                    self._vacate(backing)
+            self._backings, self._leaving = BoxIndex(), deque()
             self._forecasts = [Forecast() for _ in self._forecasts]
             return backings
+
+    def _vacate(self, backing: Backing) -> None:
+        with self._uninterrupted():
+            for piece in backing.pieces.overlapping(backing.box):
+                self._drop(piece, "flush")
 
     def _lodge(self, state: DeviceState) -> None:
         self._held = {}
@@ -231,7 +254,7 @@ class Residence:
 
     def _settle(self, host: View, mode: int, own: Backing | None) -> None:
         """Bring host memory up to date with other mirrors of it, which a write then outdates."""
-        for backing in list(self._backings):
+        for _, backing in self._backings.overlapping((host.bounds,)) if host.nbytes else ():
             if backing is own or not backing.host.overlaps(host):
                 continue
             for part in backing.parts.overlapping(backing.box):
@@ -267,6 +290,10 @@ class Residence:
             raise
 
 
+def _span_of(backing: Backing) -> _Span:
+    return _Span((backing.host.bounds,), backing)
+
+
 def _fills_box(stay: Stay) -> bool:
     return stay.mode == OVERWRITE and stay.window.is_dense
 
@@ -291,5 +318,4 @@ def _evict_for_pool(reference: weakref.ref[Residence], device: int) -> bool:
 def _retire(reference: weakref.ref[Residence], of: weakref.ref[Backing]) -> None:
     residence, backing = reference(), of()
     if residence is not None and backing is not None:
-        backing.is_abandoned = True
         residence.retire(backing)

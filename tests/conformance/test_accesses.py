@@ -12,9 +12,10 @@ import pytest
 
 import streamsched as ss
 from tests.indirect import Kernels, pair
+from tests.rig import FUNCTION_CALLS
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
-compiles = pytest.mark.not_on("opencl")
+compiles = pytest.mark.needs("cuda_source")
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -103,7 +104,7 @@ async def test_an_error_gives_the_path_and_a_foreign_array_in_a_mapping_passes(s
     assert await sched.run_on_host(len, {"theirs": [foreign]}) == 1
 
 
-@pytest.mark.parametrize("call", ["run_on_host", "run_on_stream"])
+@pytest.mark.parametrize("call", FUNCTION_CALLS)
 async def test_uses_declares_what_a_function_reaches_through_a_closure(lab, sched, call):
     x, host, gate = await lab.ints(5), np.zeros(4, "int32"), lab.gate()
     gate.hold(x)
@@ -158,7 +159,7 @@ async def test_a_graph_keeps_the_arrays_behind_its_addresses(lab, sched, kernels
 
 
 @compiles
-@pytest.mark.not_on("sim", "opencl")
+@pytest.mark.needs("independent_streams")
 async def test_a_table_of_const_pointers_only_reads(lab, sched, kernels):
     x, held, free, gate = await lab.ints(2), await lab.ints(), await lab.ints(), lab.gate()
     gate.hold(held)

@@ -90,7 +90,8 @@ async def test_bfloat16_crosses_to_torch_and_back(sched):
     assert doubled.tolist() == [3, -4]
 
 
-@pytest.mark.not_on("opencl", "gpu")
+@pytest.mark.needs("dlpack")
+@pytest.mark.not_on("gpu")
 async def test_an_export_outlives_its_scheduler(rig):
     async with ss.Scheduler(rig.devices[0]) as sched:
         x, lost = sched.to_device(np.int32([4, 5])), sched.empty(3 << 20, "uint8")
@@ -216,6 +217,7 @@ async def test_cuda_core_streams_and_buffers_work_with_ours(rig, lab, sched):
             resource.close()
 
 
+@pytest.mark.needs("lends_streams")
 async def test_a_function_on_a_stream_gets_it_after_its_dependencies(rig, lab, sched):
     x = await lab.ints()
     stream, array = await sched.run_on_stream(lambda *args: args, ss.read(x))

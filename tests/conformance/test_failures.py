@@ -89,6 +89,7 @@ async def test_a_new_host_array_at_a_spoiled_address_is_clean(sched):
     assert await sched.run_on_host(len, np.frombuffer(storage)) == 8
 
 
+@pytest.mark.needs("lends_streams")
 async def test_a_function_that_fails_on_a_stream_spoils_its_arrays(lab, sched):
     x = await lab.ints()
     failed, reader = sched.run_on_stream(boom, x), lab.add(x, 1)
@@ -168,7 +169,8 @@ async def test_awaiting_a_failure_again_does_not_grow_its_traceback(sched):
     assert caught.traceback[-1].name == "boom"
 
 
-@pytest.mark.not_on("opencl", "gpu")  # A real GPU would be lost to the whole process.
+@pytest.mark.needs("cuda_source")
+@pytest.mark.not_on("gpu")  # A real GPU would be lost to the whole process.
 async def test_a_fault_fails_every_task_and_closing_returns(rig):
     rig.leaks = True
     async with rig.open() as lab:

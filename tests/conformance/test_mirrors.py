@@ -66,6 +66,7 @@ async def test_tiles_of_a_memory_map_larger_than_the_device(rig, tmp_path, order
     assert (host == numbers() + 2).all()  # Closing has flushed it.
 
 
+@pytest.mark.needs("lends_streams")
 async def test_functions_may_queue_on_more_than_fits_and_keep_no_view(rig):
     host, release = numbers(), threading.Event()
     async with rig.open(memory_limit=2 * ROW) as lab:

@@ -127,7 +127,8 @@ async def test_bridging_opens_no_stream_and_leaves_room_for_other_work(rig, neig
         gate.hold(x[2:])
         assert x.__cuda_array_interface__["stream"] in [one.handle for one in sched.streams]
         ours = rig.driver.live()["stream"] - len(theirs)
-        assert ours == len(sched.streams) == (4 if rig.name == "hip" else 8)
+        # HIP's four queues leave no spare to serve as the high-priority stream.
+        assert (ours, len(sched.streams)) == ((5, 4) if rig.name == "hip" else (8, 8))
 
 
 @on_standins
@@ -184,6 +185,7 @@ async def test_a_function_that_leaves_its_stream_capturing_fails_alone(lab, neig
         assert await lab.values(await lab.ints(4)) == [4] * 4
 
 
+@pytest.mark.needs("lends_streams")
 async def test_each_streams_functions_run_on_one_thread_which_ends_with_the_scheduler(rig):
     async with rig.open() as lab:
         note = lambda stream: (stream.id, threading.current_thread())  # noqa: E731

@@ -63,6 +63,7 @@ async def test_values_that_alias_the_graphs_arrays_keep_program_order(lab, sched
     assert await lab.values(x) == [15 * 11 + 1] * 4
 
 
+@pytest.mark.needs("lends_streams")
 async def test_copies_fills_sizes_and_functions_take_parameters(lab, sched):
     x, seen = await lab.ints(0, 8), []
     source, result = ss.Parameter(np.zeros(8, "int32")), ss.Parameter(np.zeros(8, "int32"))

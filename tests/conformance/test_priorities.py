@@ -36,7 +36,7 @@ def started(sched):
     return [span.name for span in sched.trace.spans]
 
 
-@pytest.mark.not_on("sim")
+@pytest.mark.needs("independent_streams")
 @pytest.mark.parametrize("streams", [1, None])
 async def test_a_high_request_passes_work_that_fills_every_stream(rig, streams):
     async with rig.open(streams=streams) as lab:

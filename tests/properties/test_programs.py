@@ -44,7 +44,7 @@ async def test_so_do_those_whose_copies_are_staged_in_chunks(lab):
     await run(lab, [30], LARGE, 12, without("pipeline", "replace"))
 
 
-@pytest.mark.not_on("opencl")
+@pytest.mark.needs("two_devices")
 async def test_so_do_those_on_two_devices(rig):
     if len(rig.devices) < 2:
         pytest.skip("needs two devices")
@@ -80,7 +80,8 @@ async def test_a_back_end_that_drops_its_waits_is_caught(rig, monkeypatch):
     cut_waits(monkeypatch, rig.name)
     # The scheduler takes tasks for ended too soon, so nothing may be freed while they run.
     kind = without("replace", "pipeline", "capture", "replay", "replay_with_values")
-    with pytest.raises((AssertionError, ss.HazardError), match=r"wrong bytes|no event orders"):
+    caught = AssertionError, ss.HazardError, ss.DependencyError
+    with pytest.raises(caught, match=r"wrong bytes|no event orders"):
         async with rig.open() as lab:
             try:
                 await run(lab, range(50), kind=kind)

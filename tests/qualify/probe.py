@@ -15,6 +15,7 @@ from streamsched._bench import standin
 _PACKAGES = (
     "anyio", "cuda-bindings", "cuda-core", "cuda-pathfinder", "cupy", "hip-python", "numba",
     "numba-cuda", "numpy", "nvidia-cuda-nvrtc", "pytest", "torch", "trio", "triton", "uvloop",
+    "wgpu",
 )  # fmt: skip
 #: These change what the stages see.
 _SETTINGS = (
@@ -47,6 +48,7 @@ def main(names):
         "arch": first.arch,
         "total_memory": first.total_memory,
         "stand_in": standin.find(first.backend) is not None,
+        "software": first._platform.is_software(first),
         "host_cpu": resolve("cpu")[0].name,
         "host_cores": os.cpu_count(),
         "settings": {name: os.environ[name] for name in _SETTINGS if name in os.environ},
