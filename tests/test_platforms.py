@@ -2,7 +2,6 @@
 
 import pytest
 
-import streamsched as ss
 from tests.backends.gpu_support import run_python
 
 #: Takes away what Windows lacks, once the other packages have had their look.
@@ -35,11 +34,18 @@ def test_on_windows_the_gpus_are_listed_and_the_cpu_device_names_wsl(rig):
     assert lines == ["['cuda:0', 'cuda:1']", "True", "True", "<Scheduler on cuda:0>"]
 
 
-@pytest.mark.anyio
-@pytest.mark.one_loop
-@pytest.mark.on("cpu", "sim")
-async def test_a_trap_that_arrives_as_sigtrap_loses_the_device_and_not_the_process(rig):
-    source = 'extern "C" __device__ int raise(int); __global__ void k() { raise(5); }'
-    async with ss.Scheduler(rig.devices[0]) as sched:
-        with pytest.raises(ss.DeviceLostError, match="illegal instruction"):
-            await sched.launch(await sched.compile(source, "k"), grid=1, block=1)
+TRAP = """
+import streamsched as ss, streamsched.testing
+source = 'extern "C" __device__ int raise(int); __global__ void k() { raise(5); }'
+for device in ("cpu", streamsched.testing.Simulator()):
+    with ss.Scheduler(device) as sched:
+        try:
+            ss.block(sched.launch(ss.block(sched.compile(source, "k")), grid=1, block=1))
+        except ss.DeviceLostError as error:
+            print("illegal instruction" in str(error))
+"""
+
+
+def test_a_trap_that_arrives_as_sigtrap_loses_the_device_and_not_the_process():
+    # In a process of its own: LLVM's handler, in PoCL or Triton, swallows a signal that is raised.
+    assert run_python(TRAP).split() == ["True", "True"]

@@ -152,9 +152,11 @@ async def test_tasks_on_the_host_array_and_on_its_mirror_keep_program_order(lab,
     mirror = sched.mirror(host)
     with sched.capture() as graph:
         sched.copy(x, host[0])
-    lab.add(mirror[0], 1)
+    release = threading.Event()
+    lab.add(mirror[0], 1, after=sched.run_on_host(release.wait, 60))
     with pytest.raises(ValueError, match="unfinished task writes"):
         sched.to_device(host[0])
+    release.set()
     lab.add(mirror[0], 1)
     sched.replay(graph)
     sched.fill(host[0], 9)
