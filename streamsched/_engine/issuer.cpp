@@ -56,7 +56,6 @@ Status Issuer::update(const Program::Slot& slot, const Launch& launch) {
 Status Issuer::run(Node& node, const StreamState& main) {
     using Verb = Program::Instruction::Verb;
     const Program& program = *node.step.program;
-    std::vector<void*>& events = node.extras().events;
     Status refusal;
     for (const auto [verb, place, operand] : program.instructions) {
         const int device = program.streams[place].device;
@@ -65,10 +64,10 @@ Status Issuer::run(Node& node, const StreamState& main) {
         if (verb == Verb::record) {
             void* event = nullptr;
             require(driver_.record(device, stream, false, event));
-            events.push_back(event);
+            node.extras().events.push_back(event);
             ++counts.records;
         } else if (verb == Verb::wait) {
-            require(driver_.wait(stream, events[operand]));
+            require(driver_.wait(stream, node.rare->events[operand]));
             ++counts.waits;
         } else if (refusal.failed()) {
             continue;  // The edges still go in, so that what was queued is waited for.

@@ -12,7 +12,7 @@ EXPORT void standin_set_witness(Witness* python) {
     pthread_mutex_unlock(&lock);
 }
 
-static size_t parameter_bytes(const Function* function) {
+size_t parameter_bytes(const Function* function) {
     unsigned n = function->count;
     return n ? function->offsets[n - 1] + function->sizes[n - 1] : 0;
 }

@@ -123,8 +123,12 @@ Status update_kernel_node(void* handle, void* node, Command* command, void** arg
         return breach(INVALID_VALUE, "graph", "an update names no kernel node of its graph");
     TRY(prepare_launch(command, arguments, extra));
     TRY(check_node(command));
-    free_command(&graph->nodes[index].command);
-    graph->nodes[index].command = keep_command(command);
+    Launch* launch = &graph->nodes[index].command.launch;
+    if (command->launch.function != launch->function)
+        return breach(NOT_SUPPORTED, "unsupported", "an update changes a node's kernel");
+    memcpy(launch->parameters, command->launch.parameters, parameter_bytes(launch->function));
+    command->launch.parameters = launch->parameters;
+    *launch = command->launch;
     return OK;
 }
 

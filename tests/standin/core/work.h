@@ -91,6 +91,7 @@ typedef struct {
         .launch = {                                                                                \
             (Function*)(function), 0, {gx, gy, gz}, {bx, by, bz}, shared, .parameters = 0}})
 
+size_t parameter_bytes(const Function* function);
 // Packs a launch's arguments into a buffer of the calling thread, and checks its sizes.
 Status prepare_launch(Command* command, void** arguments, void** extra);
 // Checks a command for a stream of `device`. Sets `pageable` if a copy names such memory.
