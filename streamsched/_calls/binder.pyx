@@ -17,13 +17,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamsched._arrays.base cimport ArrayBase
-from streamsched._backends.native cimport CLaunch, Extent, Kernel, as_launch
+from streamsched._backends.native cimport CLaunch, Extent, Kernel, as_launch, host_memory
 from streamsched._engine.core cimport blend, magnitude
 from streamsched._engine.row cimport Access, new_access
 from streamsched._plan cimport add_access, excludes, reads, writes
 
 from .._arrays import Operand, Placeholder, tensors
-from .._backends import HOST, Launch
+from .._backends import Launch
 from .._engine import Step
 from . import parameters, sizes
 from .refusals import not_an_array, refuse_array
@@ -344,7 +344,7 @@ cdef class Launcher(Payload):
             mode = rule.mode
             if type(value) is Declared:
                 mode, value = value.mode, value.value
-            on_device = isinstance(value, ArrayBase) and value._view.device != HOST
+            on_device = isinstance(value, ArrayBase) and value._view.device != host_memory
             lengths.append(value._view.nbytes if on_device else 0)
             if isinstance(value, ArrayBase):
                 padded = value._allocation is not None
