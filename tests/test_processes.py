@@ -14,11 +14,13 @@ from tests.support import require_module
 pytestmark = pytest.mark.on("cpu", "sim", "cuda", "hip", "gpu")
 
 PRELUDE = """
-import os, sys, threading, warnings
+import os, signal, sys, threading, warnings
 import anyio, numpy as np
 import streamsched as ss
 from tests.rig import Rig
 rig = Rig(sys.argv[1])
+# A shell starts its background jobs with the signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 """
 
 
@@ -87,10 +89,6 @@ def test_a_forked_child_is_told_to_use_spawn(backend):
 def test_the_first_ctrl_c_withdraws_and_waits_and_the_second_gives_up(backend, loop):
     require_module(loop)
     code = """
-    import signal
-
-    # A shell starts its background jobs with the signal ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     tasks = []
 
     def report(engine):

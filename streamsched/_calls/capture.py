@@ -6,7 +6,7 @@ import copy
 import ctypes
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from .placeholders import Parameter, leaves, replace
 from .submission import Plan, Planner, calls_function
 from .temporaries import Temporaries
 
-_NOWHERE = 1 << 47
+#: An address that no memory has.
+_NOWHERE: Final = 1 << 47
 #: What a launch takes by value, and the caller could go on to change.
 _MUTABLE = ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData, np.void, bytearray
 
@@ -116,8 +117,10 @@ class Capture(Collector):
 def stand_ins(task: Captured, values: Mapping[Any, Any]) -> dict[Any, Any]:
     """Return a task's values, with an array that has no memory in place of each mirror."""
     own = {one: values.get(one, one) for one in task.placeholders}
+    if not any(isinstance(one, Mirror) for one in own.values()):
+        return own
     arrays = (leaf for leaf in (*own.values(), *leaves(task.arguments)) if isinstance(leaf, Array))
-    state = next((array._state for array in arrays), task.scope.state) if own else task.scope.state
+    state = next((array._state for array in arrays), task.scope.state)
     return {
         key: _unlodged(one, state) if isinstance(one, Mirror) else one for key, one in own.items()
     }

@@ -69,9 +69,9 @@ class CachingAllocator(BlockCache):
             raise self.exhausted(nbytes)
         return allocation
 
-    def allocate_spare(self, nbytes: int, padding: int, wanted: int) -> Allocation | None:
+    def allocate_spare(self, nbytes: int, wanted: int) -> Allocation | None:
         """Lease what nobody else needs, for a cache. A new segment has up to `wanted` bytes."""
-        size = _aligned(nbytes + padding)
+        size = _aligned(nbytes)
         if (found := self.take(nbytes, size, True)) is None and self.has_busy_blocks:
             self.engine.poll()
             found = self.take(nbytes, size, True)

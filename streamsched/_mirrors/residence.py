@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
-from .._arrays import GUARD, Array
+from .._arrays import Array
 from .._engine import ABORTED, MENDS, OBSERVE, OVERWRITE, READ, WRITES, Access, Priority
 from .._errors import Error, OutOfMemoryError
 from .._memory import View
@@ -222,26 +222,26 @@ class Residence:
             stay.piece, stay.array = piece, piece.array._with(stay.window.seen_in(piece))
 
     def _resident(self, stay: Stay, state: DeviceState) -> Piece | None:
-        """Return a piece in which a stay's box is packed, and of those one that is in use."""
+        """Return the largest piece in which a stay's box lies as it would in one of its own."""
         fitting = [
             piece
             for piece in stay.window.backing.pieces.overlapping(stay.box)
             if piece.array._state is state
             and common(piece.box, stay.box) == stay.box
-            and (piece.box == stay.box or piece.view(stay.box).contiguous)
+            and (piece.box == stay.box or _is_packed(piece.view(stay.box)))
         ]
         return max(fitting, key=lambda piece: piece.array.nbytes, default=None)
 
     def _create(self, stay: Stay, state: DeviceState) -> Piece:
         backing, pool = stay.window.backing, state.allocator
-        nbytes, padding = _size_of(backing, stay.box), GUARD if self._context.check else 0
+        nbytes = _size_of(backing, stay.box)
         # Pieces of mixed sizes can take each other's room only within a segment.
         wanted = backing.host.nbytes - backing.resident
         if pool.limit is None:
             wanted = min(wanted, max(backing.resident, _FIRST_SEGMENT))
-        while (block := pool.allocate_spare(nbytes, padding, wanted)) is None:
+        while (block := pool.allocate_spare(nbytes, wanted)) is None:
             if not self.evict(state.number):
-                block = pool.allocate(nbytes, padding)
+                block = pool.allocate(nbytes)
                 break
         dtype = backing.host.dtype
         view = View(block.address, shape_of(stay.box), None, dtype, state.number, block.tracker)
@@ -288,6 +288,11 @@ class Residence:
             if not isinstance(error, Exception):
                 self._context.engine.abandon(ABORTED)
             raise
+
+
+def _is_packed(view: View) -> bool:
+    """With the alignment of any vector type, so that no call depends on what is resident."""
+    return view.contiguous and not view.address % 16
 
 
 def _span_of(backing: Backing) -> _Span:

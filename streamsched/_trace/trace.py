@@ -55,15 +55,10 @@ class Trace:
     def spans(self) -> list[Span]:
         """The finished spans, by start."""
         streams = self._context.streams
-        spans = [
-            Span(
-                name,
-                None if stream == ANY_STREAM else streams[stream],
-                *(start, end, number, waited),
-                priority=PRIORITIES[priority],
-            )
-            for number, name, stream, start, end, waited, priority in self._context.engine.spans()
-        ]
+        spans = []
+        for number, name, on, start, end, waited, level in self._context.engine.spans():
+            stream = None if on == ANY_STREAM else streams[on]
+            spans.append(Span(name, stream, start, end, number, waited, priority=PRIORITIES[level]))
         return sorted(spans, key=lambda span: span.start)
 
     def save(self, path: str | os.PathLike[str]) -> None:

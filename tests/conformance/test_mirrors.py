@@ -221,3 +221,16 @@ async def test_what_cannot_be_mirrored_or_written_is_refused(rig, lab, sched):
         for call in (other.to_host, lambda one: other.run_on_host(print, one)):
             with pytest.raises(ValueError, match="its own scheduler"):
                 call(frozen)
+
+
+@pytest.mark.needs("cuda_source")
+def test_a_script_can_flush_and_a_slice_is_aligned_whatever_is_resident(rig):
+    host = np.zeros(16, "int32")
+    with ss.Scheduler(rig.devices[0]) as sched:
+        wide = ss.block(sched.compile("__global__ void k(int4* x) { x->w += 1; }", "k"))
+        mirror = sched.mirror(host)
+        for part in (mirror, mirror[1:5]):
+            sched.launch(wide, part, grid=1, block=1)
+        ss.block(mirror.flush())
+        assert host.nonzero()[0].tolist() == [3, 4]
+    ss.block(mirror.flush())
