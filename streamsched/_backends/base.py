@@ -73,6 +73,8 @@ class Backend(ABC):
     hardware_queues: int = 8
     #: Whether a `Copy` may name any host memory, not only what is pinned.
     copies_pageable: bool = False
+    #: Whether it calls what `report_to` gives it for every event, so that nobody need poll.
+    reports: bool = False
     #: Whether `block_on` works. The engine uses it only through a native driver.
     can_block: bool = False
     #: Whether `create_graph` works, for commands that stay on one device and the host.

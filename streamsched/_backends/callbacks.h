@@ -35,7 +35,10 @@ public:
     using Callback = Status (*)(void* owner, Call* call);
 
     /// `owner` outlives every call.
-    CallbackDriver(Callback callback, void* owner) : callback_(callback), owner_(owner) {}
+    CallbackDriver(Callback callback, void* owner, bool reports)
+        : callback_(callback), owner_(owner), reports_(reports) {}
+
+    bool reports() const override { return reports_; }
 
     Status bind(int device, int& previous) override {
         Call call{Verb::bind, nullptr, nullptr, device};
@@ -87,6 +90,7 @@ private:
 
     Callback callback_;
     void* owner_;
+    bool reports_;
 };
 
 }  // namespace streamsched

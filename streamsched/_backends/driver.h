@@ -89,6 +89,8 @@ public:
     virtual Status elapsed(void* start, void* end, double& seconds) = 0;
     virtual void recycle(void* event) = 0;
 
+    /// Whether a thread of its own has the engine poll whenever an event completes or fails.
+    virtual bool reports() const { return false; }
     virtual bool can_block() const { return false; }
     /// Sleeps until an event completes or the device faults.
     virtual Status block_on(void* /*event*/) { return {}; }

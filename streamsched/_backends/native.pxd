@@ -83,7 +83,7 @@ cdef class Kernel:
 
 cdef class Driver:
     cdef shared_ptr[CDriver] native
-    cdef readonly bint is_native
+    cdef readonly bint is_native, reports
 
     cdef void* stream_of(self, object stream) except? NULL
     cdef int translate(self, object command, Command& out) except -1

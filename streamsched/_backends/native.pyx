@@ -58,7 +58,7 @@ cdef extern from "_backends/callbacks.h" namespace "streamsched" nogil:
         double seconds
 
     cppclass CCallbackDriver "streamsched::CallbackDriver":
-        CCallbackDriver(Status (*)(void*, Call*) noexcept nogil, void*) except +
+        CCallbackDriver(Status (*)(void*, Call*) noexcept nogil, void*, cbool) except +
 
 
 cdef class Kernel:
@@ -299,7 +299,8 @@ cdef class CallbackDriver(Driver):
     cdef int _count
 
     def __init__(self, backend):
-        self.native.reset(<CDriver*>new CCallbackDriver(_call_back, <void*>self))
+        self.reports = backend.reports
+        self.native.reset(<CDriver*>new CCallbackDriver(_call_back, <void*>self, self.reports))
         self._backend = backend
         self._held = {}
 

@@ -19,7 +19,7 @@ from .binder import Launcher
 from .containers import unmarked
 from .dispatch import dispatch
 from .elements import element
-from .indirect import Indirect
+from .indirect import Indirect, is_direct
 from .operands import copyable
 from .sizes import Sizes
 from .submission import Plan, name_of, submit
@@ -51,14 +51,18 @@ def plan_launch(
     uses: Any,
     *args: Any,
 ) -> Plan:
-    indirect = Indirect(context, scope, launcher.name, launcher.slots, args, uses)
-    step, operands = launcher.step(tuple(indirect.args), sizes, indirect.home)
-    step.accesses += indirect.accesses() + indirect.upload_tables()
+    if uses is None and is_direct(launcher.slots, args):
+        (step, operands), kept = launcher.step(args, sizes, scope.state), args
+    else:
+        indirect = Indirect(context, scope, launcher.name, launcher.slots, args, uses)
+        step, operands = launcher.step(tuple(indirect.args), sizes, indirect.home)
+        step.accesses += indirect.accesses() + indirect.upload_tables()
+        operands, kept = operands + indirect.operands, (*args, *indirect.kept)
     if context.runtime.backend.audits:
         for command in step.commands:
             assert isinstance(command, Launch)
             command.touches = tuple(_touches(step.accesses))
-    return Plan([step], operands + indirect.operands, (*args, *indirect.kept))
+    return Plan([step], operands, kept)
 
 
 def _touches(accesses: Sequence[Access]) -> Iterator[tuple[int, int, bool]]:

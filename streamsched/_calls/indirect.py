@@ -19,6 +19,16 @@ from .operands import Arguments
 _POINTER: Final = np.dtype(np.uint64)
 
 
+def is_direct(slots: Sequence[tuple[Parameter, str]], args: Sequence[Any]) -> bool:
+    """Whether a launch has only arrays and numbers, and so reaches nothing else."""
+    for (parameter, _), arg in zip(slots, args, strict=False):
+        if not (
+            isinstance(arg, Array) or (type(arg) in (int, float) and parameter.kind == "scalar")
+        ):
+            return False
+    return True
+
+
 class Indirect(Arguments):
     """Turns pinned arrays and lists of arrays into addresses, and follows those in structs."""
 

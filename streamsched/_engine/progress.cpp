@@ -72,7 +72,7 @@ void Engine::summon_pollers() {
                 watcher.wanted = false;  // The monitor still polls, if slowly.
             }
         }
-    } else if (urgent && seen_activity_ != outbox_.activity) {
+    } else if (urgent && !driver_->reports() && seen_activity_ != outbox_.activity) {
         since_ = std::chrono::steady_clock::now();
         hurry = hurry || delay_ > 2 * eager;
     }
@@ -139,7 +139,7 @@ void Engine::tick() {
         if (machine_.poll()) since_ = now;
     });
     if (dead_ || machine_.issuer.busy.empty() || !machine_.is_urgent()) return;
-    if (!driver_->can_block()) {
+    if (!driver_->can_block() && !driver_->reports()) {
         delay_ = std::clamp<Seconds>((now - since_) / 10, eager, slowest);
     } else if (outbox_.empty()) {
         delay_ = watched;

@@ -287,8 +287,8 @@ async def wait(Engine engine not None, Future future not None, bint claim=False)
                 _block(engine, future)
         elif future.finished or spinners >= _MAX_SPINNERS:
             await _checkpoint(loop)
-        # With other waiters about, the threads are awake already.
-        elif engine.on_change is None and engine.is_quiet():
+        # With other waiters about, the threads are awake already. One that reports needs the GIL.
+        elif engine.on_change is None and not engine.driver.reports and engine.is_quiet():
             await _spin(engine, future, loop, 0 if spinners else _SPIN)
         else:
             await _sleep(engine, future, loop)  # A checkpoint, even if it has finished just now.

@@ -48,6 +48,7 @@ class WebgpuBackend(Backend):
     default_streams = 1
     copies_pageable = True
     lends_streams = False
+    reports = True
 
     def __init__(self, devices: Sequence[Device], gpus: Sequence[Gpu]) -> None:
         self.devices = devices
