@@ -8,6 +8,7 @@ tasks that use them, and away from those that live on.
 from __future__ import annotations
 
 import dataclasses
+import heapq
 import math
 import weakref
 from collections.abc import Sequence
@@ -45,6 +46,27 @@ class _Ghost(Array):
     origin: int
 
 
+class _Shelf:
+    """Blocks that are free, by device and size."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[tuple[object, int], list[Allocation]] = {}
+
+    def put(self, block: Allocation) -> None:
+        self._blocks.setdefault((block.cache, block.tracker.stop - block.address), []).append(block)
+
+    def take(self, state: DeviceState, nbytes: int) -> Allocation | None:
+        """Return the smallest that fits."""
+        sizes = (size for cache, size in self._blocks if cache is state.allocator)
+        key = state.allocator, min((size for size in sizes if 0 < nbytes <= size), default=0)
+        if key not in self._blocks:
+            return None
+        block = self._blocks[key].pop()
+        if not self._blocks[key]:
+            del self._blocks[key]
+        return block
+
+
 class Temporaries:
     """Only the capturing task uses it. The captured tasks' arguments keep the memory."""
 
@@ -53,20 +75,20 @@ class Temporaries:
         self._tenants: list[_Tenant] = []
         #: The newest tenant of each block, by address; and the addresses where that has gone.
         self._newest: dict[int, _Tenant] = {}
-        self._vacant: list[int] = []
+        self._vacated: list[int] = []
+        self._vacant = _Shelf()
 
     def empty(self, state: DeviceState, shape: Shape, dtype: np.dtype[Any]) -> Array:
         nbytes = math.prod(shape) * dtype.itemsize
-        vacant = [self._newest[address].block for address in self._vacant[:]]
-        block = _best_fit([one for one in vacant if _is_private(one)], state, nbytes)
-        if block is not None:
-            self._vacant.remove(block.address)
-        else:
+        while self._vacated:
+            if _is_private(left := self._newest[self._vacated.pop()].block):
+                self._vacant.put(left)
+        if (block := self._vacant.take(state, nbytes)) is None:
             array = allocate(state, shape, dtype)
             if (block := array._allocation) is None or array._view.device == HOST:
                 return array
         lease = block.sublet(dtype)
-        watch = weakref.ref(lease, partial(_vacate, self._vacant, block.address))
+        watch = weakref.ref(lease, partial(_vacate, self._vacated, block.address))
         self._newest[block.address] = tenant = _Tenant(state, nbytes, block, watch)
         self._tenants.append(tenant)
         return Array(
@@ -82,22 +104,22 @@ class Temporaries:
         staying = {
             one for one in self._newest.values() if one.lease() or not _is_private(one.block)
         }
-        spare = [one.block for one in self._newest.values() if one not in staying]
+        spare, free = _Shelf(), _Shelf()
+        for tenant in self._newest.values():
+            if tenant not in staying:
+                spare.put(tenant.block)
         moving = [one for one in self._tenants if one.uses and one not in staying]
-        #: The blocks that have been taken, each with the last task that uses it.
-        taken: dict[Allocation, int] = {}
+        #: A heap of the blocks that have a tenant, by the last task that uses it.
+        taken: list[tuple[int, int, Allocation]] = []
         for tenant in sorted(moving, key=lambda one: (one.uses[0], -one.nbytes)):
-            free = [block for block, last in taken.items() if last < tenant.uses[0]]
-            tenant.block = (
-                _best_fit(free, tenant.state, tenant.nbytes)
-                or _best_fit(
-                    [one for one in spare if one not in taken], tenant.state, tenant.nbytes
-                )
-                or tenant.state.allocator.allocate(tenant.nbytes)
-            )
-            taken[tenant.block] = tenant.uses[-1]
-        self._tenants, self._newest = [], {}
-        return {block.tracker.whole(OBSERVE).tracker for block in taken}
+            while taken and taken[0][0] < tenant.uses[0]:
+                free.put(heapq.heappop(taken)[-1])
+            need = tenant.state, tenant.nbytes
+            block = free.take(*need) or spare.take(*need)
+            tenant.block = block or tenant.state.allocator.allocate(tenant.nbytes)
+            heapq.heappush(taken, (tenant.uses[-1], id(tenant), tenant.block))
+        self._tenants, self._newest, self._vacant = [], {}, _Shelf()
+        return {tenant.block.tracker.whole(OBSERVE).tracker for tenant in moving}
 
     @staticmethod
     def moved(leaf: Any) -> Any:
@@ -129,11 +151,5 @@ def _is_private(block: Allocation) -> bool:
     return not block.tracker.was_used and block.serial not in block.cache.consumers
 
 
-def _best_fit(blocks: list[Allocation], state: DeviceState, nbytes: int) -> Allocation | None:
-    own = (block for block in blocks if block.cache is state.allocator)
-    fitting = [block for block in own if 0 < nbytes <= block.tracker.stop - block.address]
-    return min(fitting, key=lambda block: block.size, default=None)
-
-
-def _vacate(vacant: list[int], address: int, _: object) -> None:
-    vacant.append(address)
+def _vacate(vacated: list[int], address: int, _: object) -> None:
+    vacated.append(address)
