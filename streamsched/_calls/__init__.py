@@ -9,7 +9,7 @@ from .globals import Uses
 from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module
 from .operands import Arguments, copyable, mirrored, operand
 from .parameters import Address
-from .placeholders import Parameter, is_array, leaves
+from .placeholders import Parameter, is_array, is_one_value, leaves
 from .recipes import not_a_kernel
 from .recording import Inlet, Recording
 from .refusals import not_an_array
@@ -54,6 +54,7 @@ __all__ = [
     "general",
     "is_array",
     "is_container",
+    "is_one_value",
     "leaves",
     "load_module",
     "mirrored",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, allocate, tensors
-from .._engine import Future
+from .._engine import OBSERVE, Future
 from .._memory import View
 from .._mirrors import Mirror, Residence, Stay
 from .._runtime import Context, Scope, Task
@@ -83,7 +83,7 @@ def _with_mirrors(
 
 
 def _mode_of(view: View, plan: Plan) -> int:
-    (own,) = view.accesses(0)
+    (own,) = view.accesses(OBSERVE)
     mode = 0
     for access in (access for step in plan.steps for access in step.accesses):
         if access.tracker == own.tracker and access.region == own.region:

@@ -61,31 +61,27 @@ class Call(Arguments):
         return {key: self.bare(value, f'argument "{key}"', mode) for key, value in kwargs.items()}
 
 
-def plan_on_host(
+def plan(
+    make_step: Callable[[Context, Scope, str, Call], Step],
     fn: Callable[..., Any],
     context: Context,
     scope: Scope,
     name: str,
     kwargs: Any,
     uses: Any,
-    *given: Any,
+    *args: Any,
 ) -> Plan:
-    args = Call(context, name, fn, given, kwargs, uses)
+    call = Call(context, name, fn, args, kwargs, uses)
+    return Plan([make_step(context, scope, name, call)], call.operands)
+
+
+def host_function(context: Context, scope: Scope, name: str, args: Call) -> Step:
     step = host_step(partial(args.run, None, []), context.runtime.functions, args.accesses())
     step.nbytes = _borrowed(args)
-    return Plan([step], args.operands)
+    return step
 
 
-def plan_on_stream(
-    fn: Callable[..., Any],
-    context: Context,
-    scope: Scope,
-    name: str,
-    kwargs: Any,
-    uses: Any,
-    *given: Any,
-) -> Plan:
-    args = Call(context, name, fn, given, kwargs, uses)
+def stream_function(context: Context, scope: Scope, name: str, args: Call) -> Step:
     device = args.state(scope).number
     backend = context.runtime.backend
     if not backend.lends_streams:
@@ -117,7 +113,7 @@ def plan_on_stream(
     step.weight = 32
     # Where the function does the work itself, or may touch host arrays, all before it must end.
     step.after_completion = not enqueues or step.nbytes > 0
-    return Plan([step], args.operands)
+    return step
 
 
 def _borrowed(args: Arguments) -> int:

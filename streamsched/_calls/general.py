@@ -157,8 +157,10 @@ def run_on_host(
 ) -> Task[Any]:
     scope = context.admit().off_stream()
     name = name_of(name, functions.function_name("run_on_host", fn))
-    planner, earlier = partial(functions.plan_on_host, fn), futures_of(context, after)
-    return dispatch(context, scope, name, planner, (kwargs, uses, *args), earlier)
+    planner = partial(functions.plan, functions.host_function, fn)
+    return dispatch(
+        context, scope, name, planner, (kwargs, uses, *args), futures_of(context, after)
+    )
 
 
 def run_on_stream(
@@ -172,8 +174,10 @@ def run_on_stream(
 ) -> Task[Any]:
     scope = context.admit()
     name = name_of(name, functions.function_name("run_on_stream", fn))
-    planner, earlier = partial(functions.plan_on_stream, fn), futures_of(context, after)
-    return dispatch(context, scope, name, planner, (kwargs, uses, *args), earlier)
+    planner = partial(functions.plan, functions.stream_function, fn)
+    return dispatch(
+        context, scope, name, planner, (kwargs, uses, *args), futures_of(context, after)
+    )
 
 
 def record(context: Context, stream: Any, after: Any, name: Any) -> Task[None]:

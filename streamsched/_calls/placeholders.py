@@ -23,7 +23,7 @@ class Parameter(Placeholder):
     __slots__ = ("_default",)
 
     def __init__(self, default: Any) -> None:
-        if is_container(default) or isinstance(default, Parameter) or unmarked(default)[1]:
+        if not is_one_value(default):
             raise TypeError(
                 f"a Parameter stands for one scalar or one array, not {type(default).__name__}"
             )
@@ -43,6 +43,11 @@ class Parameter(Placeholder):
         return TypeError(f"{label} is a Parameter, which only a task inside a capture takes")
 
 
+def is_one_value(value: object) -> bool:
+    """Whether a parameter can stand for it."""
+    return not (is_container(value) or isinstance(value, Parameter) or unmarked(value)[1])
+
+
 def is_array(value: object) -> bool:
     return isinstance(value, Array | Mirror | np.ndarray) or tensors.is_on_host(value)
 
@@ -57,14 +62,11 @@ def leaves(arguments: Sequence[Any]) -> list[Any]:
 
 def replace(arguments: Sequence[Any], convert: Callable[[Any], Any]) -> tuple[Any, ...]:
     """Return arguments with their leaves converted. An argument with no new leaf stays as it is."""
-    new: dict[int, Any] = {}
     changed = False
 
     def swap(leaf: Any, spot: Spot) -> Any:
         nonlocal changed
-        if id(leaf) not in new:
-            new[id(leaf)] = leaf, convert(leaf)
-        value = new[id(leaf)][1]
+        value = convert(leaf)
         changed |= value is not leaf
         # The walk takes the marks off containers, so they go on the arrays inside.
         if spot.mode is not None and (is_array(value) or isinstance(value, Parameter)):

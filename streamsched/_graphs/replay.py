@@ -158,10 +158,10 @@ class Replayer:
         self, scope: Scope, name: str, values: _Values, after: tuple[Future, ...]
     ) -> Task[None]:
         """Submit the tasks one by one, since their mirrors need not fit the device all at once."""
-        context = self._context
+        context, trial = self._context, Capture(self._context)
         for task in self._tasks:
             if task.placeholders:  # A wrong value is refused before anything is submitted.
-                task.plan(stand_ins(task, values), task.scope.in_capture(Capture(context)))
+                task.plan(stand_ins(task, values), task.scope.in_capture(trial))
         members: list[Future] = []
         for task in self._tasks:
             earlier = (*after, *[members[place] for place in task.after])

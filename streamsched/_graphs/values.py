@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._arrays import Array, tensors
-from .._calls import Parameter, is_array, is_container, unmarked
+from .._calls import Parameter, is_array, is_one_value
 from .._mirrors import Mirror
 
 
@@ -28,8 +28,7 @@ def checked_values(parameters: Collection[Parameter], given: Any) -> dict[Parame
 
 
 def _compare(label: str, value: Any, default: Any) -> None:
-    odd = is_container(value) or isinstance(value, Parameter) or unmarked(value)[1]
-    if odd or _sort_of(value) != _sort_of(default):
+    if not is_one_value(value) or _sort_of(value) != _sort_of(default):
         raise TypeError(f"{label} must be {_sort_of(default)}, not {type(value).__name__}")
     if not is_array(default):
         return

@@ -11,7 +11,7 @@ from typing import Any, Final, NoReturn
 import numpy as np
 
 from .._arrays import Placeholder
-from .._engine import FENCE, READ, Future, Step, Work
+from .._engine import FENCE, READ, Step, Work
 from .._errors import DeviceLostError
 from .._memory import View
 from .._runtime import Context, wait_for_all
@@ -124,26 +124,18 @@ def raise_losses(backing: Backing, box: Box | None) -> None:
     failed = [one for one in (*backing.failed, *ended) if _meets(one.box, box)]
     lost = [one.box for one in failed if one.precious]
     if engine.fault is not None:
-        lost += (
-            [part.box for part in backing.parts.overlapping(box) if part.dirty]
-            if box is not None
-            else []
-        )
+        parts = () if box is None else backing.parts.overlapping(box)
+        lost += [part.box for part in parts if part.dirty]
         error = engine.seen(engine.fault)
         if not isinstance(error, DeviceLostError):
             raise error
         raise DeviceLostError(f"{error}\n{_losses(lost)}") from error
     if failed:
         backing.acknowledge(failed)
-        error = _error_of(backing, failed[0].future)
-        error.add_note(_losses(lost))
-        raise error
-
-
-def _error_of(backing: Backing, future: Future) -> BaseException:
-    error = backing.context.engine.error(future)
-    assert error is not None
-    return error
+        refusal = engine.error(failed[0].future)
+        assert refusal is not None
+        refusal.add_note(_losses(lost))
+        raise refusal
 
 
 def _losses(boxes: Sequence[Box]) -> str:
