@@ -38,6 +38,15 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """xdist drops a report that reads like an earlier one, so `--missed` would lose its module."""
+    report = yield
+    if report.skipped:
+        report.longrepr = (str(collector.path), *report.longrepr[1:])
+    return report
+
+
 def pytest_terminal_summary(terminalreporter, config):
     skipped = terminalreporter.stats.get("skipped", [])
     reasons = {one.nodeid: str(one.longrepr[-1]).partition(MISSING)[2] for one in skipped}

@@ -8,7 +8,7 @@ from tests.support import require_module
 triton = require_module("triton")
 tl = triton.language
 
-MARKS = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.not_on("opencl")]
+MARKS = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.not_on("opencl", "webgpu")]
 N = 48
 
 

@@ -41,7 +41,7 @@ async def test_launches_before_and_after_the_compile_keep_program_order(lab, sch
     assert await lab.values(y) == [22] * N
 
 
-@pytest.mark.not_on("sim", "opencl")
+@pytest.mark.not_on("sim", "opencl", "webgpu")
 async def test_what_it_only_loads_from_is_read(lab, sched):
     x, y, flag = await lab.ints(1, N), await lab.ints(0, N), await lab.ints()
     await add(sched, y, x)
@@ -252,7 +252,7 @@ async def test_bad_arguments_are_refused_at_the_call(lab, sched):
     assert await lab.values(y) == [4] * N
 
 
-@pytest.mark.on("opencl")
+@pytest.mark.on("opencl", "webgpu")
 @pytest.mark.not_on()
 async def test_a_device_with_neither_compiler_nor_interpreter_refuses(lab, sched):
     with pytest.raises(TypeError, match="cannot run Triton"):
