@@ -48,7 +48,7 @@ _NAMES = {
     "graph_launch": ("cuGraphLaunch", "hipGraphLaunch"),
 }
 NON_BLOCKING = SLEEPS = PORTABLE = 1
-UNTIMED = 2
+UNTIMED = MAPPED = 2
 
 
 class Raw:
@@ -111,7 +111,8 @@ class Raw:
         return self.make("allocate", nbytes)
 
     def pinned(self, nbytes: int = 256) -> int:
-        return self.make("allocate_host", nbytes, PORTABLE)
+        """On AMD, a running kernel sees the host's writes only if the memory is mapped."""
+        return self.make("allocate_host", nbytes, PORTABLE | MAPPED)
 
     def milliseconds(self, start: int, end: int) -> float:
         result = c_float()

@@ -32,7 +32,7 @@ class Consumers:
             step = runtime.external.record(key[1], key[0], keep)
             self._ends[key] = runtime.engine.submit("another library's work", [step])
         except Error:
-            pass  # Its owner has destroyed the stream, or the device is lost.
+            pass  # The device is lost, and runs nothing more.
         except RuntimeError:  # It is capturing, or this is a finalizer inside the engine.
             self.streams.setdefault(key, keep)
             return False
@@ -48,10 +48,13 @@ class Consumers:
 class Use:
     """One export. Its consumer may have work queued when it lets go."""
 
-    def __init__(self, consumers: Callable[[], Consumers | None], key: StreamKey) -> None:
+    def __init__(
+        self, consumers: Callable[[], Consumers | None], key: StreamKey, keep: object = None
+    ) -> None:
         self._consumers = consumers
         self._key = key
+        self._keep = keep
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing() and (consumers := self._consumers()) is not None:
-            consumers.follow(self._key)
+            consumers.follow(self._key, self._keep)

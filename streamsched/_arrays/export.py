@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 from .._backends import Backend
 from .._engine import ANY_STREAM, FENCE, READ, WRITES, Access, Blocker
 from .._memory import Export
-from .._runtime import CapturingError, handle_of
+from .._runtime import CapturingError, handle_of, owner_of
 from . import dlpack as capsules
 from .addresses import publish
 from .borrowed import Borrowed
@@ -64,7 +64,7 @@ def dlpack(
     except CapturingError as error:
         raise BufferError(*error.args) from None
     if device[0] != capsules.CPU and array.nbytes:
-        owner = owner, _use(array, running, consumer or _DEFAULT_STREAM)
+        owner = owner, _use(array, running, consumer or _DEFAULT_STREAM, stream)
     return capsules.make_capsule(array._view, owner, device, versioned, readonly)
 
 
@@ -105,7 +105,8 @@ def record_stream(array: Array, stream: Any) -> None:
     devices = context.devices_of(stream, array._state.number)
     context.runtime.backend.foreign_stream(devices[0], handle)  # It raises if there are none.
     if (consumers := _consumers(array)) is not None:
-        consumers.streams.update({(device, handle): stream for device in devices})
+        owner = owner_of(stream, array.device)
+        consumers.streams.update({(device, handle): owner for device in devices})
 
 
 def outlive_closing(array: Array) -> Array:
@@ -140,10 +141,11 @@ def _consumers(array: Array) -> Consumers | None:
     return None
 
 
-def _use(array: Array, running: Running | None, handle: int) -> Use:
+def _use(array: Array, running: Running | None, handle: int, stream: Any) -> Use:
     streams = array._state.context.streams
     if running is None or running.stream is None or handle != streams[running.stream].handle:
-        return Use(partial(_consumers, array), (array._state.number, handle))
+        key = array._state.number, handle
+        return Use(partial(_consumers, array), key, owner_of(stream, array.device))
 
     def unless_covered() -> Consumers | None:
         """The task's own event follows its work. What outlives the function is used elsewhere."""

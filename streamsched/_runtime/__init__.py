@@ -9,7 +9,7 @@ from .context import Context
 from .external import CapturingError
 from .runtime import Runtime
 from .semaphore import Semaphore
-from .stream import Stream, handle_of
+from .stream import Stream, handle_of, owner_of
 from .task import After, Group, Task, futures_of, raise_first
 from .waiting import is_blocking, run_blocking, wait, wait_for_all
 
@@ -33,6 +33,7 @@ __all__ = [
     "is_blocking",
     "is_on_loop",
     "off_loop",
+    "owner_of",
     "raise_first",
     "run_blocking",
     "wait",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from .._backends import Device
@@ -49,16 +50,20 @@ class Stream:
 
 
 def handle_of(stream: Any) -> int:
-    """Return the handle of a stream given as an integer or by the `__cuda_stream__` protocol."""
-    handle = stream
+    """Return the handle of another library's stream, or the integer that was given for it."""
     protocol = getattr(stream, "__cuda_stream__", None)
     if protocol is not None:
         version, handle = protocol() if callable(protocol) else protocol
         if version != 0:
             raise ValueError(f"version {version} of the __cuda_stream__ protocol is unknown")
+    elif hasattr(stream, "wait_event"):  # Before PyTorch 2.10 and CuPy 14. Events have a `ptr` too.
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
+    else:
+        handle = stream
     if isinstance(handle, bool) or not isinstance(handle, int):
         raise TypeError(
-            f"a stream is an integer handle or has __cuda_stream__; got {type(stream).__name__}"
+            "a stream is an integer handle, PyTorch's, CuPy's, or an object with __cuda_stream__; "
+            f"got {type(stream).__name__}"
         )
     if not 0 <= handle < 1 << 64:
         raise ValueError(f"{handle} is no stream handle")
@@ -72,3 +77,15 @@ def device_index_of(stream: Any) -> int | None:
     """
     index = getattr(stream, "device_index", getattr(stream, "device_id", None))
     return index if isinstance(index, int) and index >= 0 else None
+
+
+def owner_of(stream: Any, device: Device) -> object:
+    """Return what keeps a consumer's stream alive. Using a destroyed one is undefined.
+
+    DLPack passes only a handle. PyTorch never destroys a stream, but CuPy does on collection.
+    """
+    if isinstance(stream, int) and (cupy := sys.modules.get("cupy")) is not None:
+        current = cupy.cuda.get_current_stream(device.index)
+        if current.ptr == stream:
+            return current
+    return stream

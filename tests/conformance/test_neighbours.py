@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import sys
 import threading
+import weakref
 from types import SimpleNamespace
 
 import anyio
@@ -94,6 +95,46 @@ async def test_a_default_stream_is_that_of_the_device_which_it_names(rig, neighb
     async with rig.open() as lab:
         with pytest.raises(ValueError, match="on device 1"):
             lab.sched.record(stream)
+
+
+@on_standins
+@pytest.mark.parametrize("attribute", ["cuda_stream", "ptr"], ids=["torch 2.9", "cupy 13"])
+async def test_a_stream_that_predates_the_protocol_is_taken(rig, neighbour, sched, attribute):
+    handle = neighbour.stream()
+    stream = SimpleNamespace(wait_event=None, **{attribute: handle})
+    with rig.driver.held(handle):
+        assert await is_held(sched.record(stream))
+        assert await is_held(ss.wait(stream))
+    with pytest.raises(TypeError, match="a stream is"):
+        sched.record(SimpleNamespace(ptr=neighbour.event()))
+
+
+class Collected:
+    """As with CuPy's, its stream is destroyed when it goes."""
+
+    def __init__(self, neighbour):
+        self.ptr = neighbour.stream()
+        self.destroyed = weakref.finalize(self, neighbour.call, "stream_destroy", self.ptr)
+
+    def __cuda_stream__(self):
+        return 0, self.ptr
+
+
+@on_standins
+@pytest.mark.parametrize("given", ["handle", "object"])
+@pytest.mark.parametrize("how", ["export", "record_stream"])
+async def test_a_consumers_stream_is_kept_while_we_may_record_on_it(
+    rig, neighbour, lab, monkeypatch, how, given
+):
+    x, current = await lab.ints(), [Collected(neighbour)]
+    stream, destroyed = current[0].ptr if given == "handle" else current[0], current[0].destroyed
+    cuda = SimpleNamespace(get_current_stream=lambda index: current[index])
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
+    export = x.__dlpack__(stream=stream) if how == "export" else x.record_stream(stream)
+    del stream, current[0]
+    assert destroyed.alive
+    del export, x
+    await until(lambda: not (lab.sched.memory_statistics().allocated or destroyed.alive))
 
 
 @on_standins

@@ -1,11 +1,14 @@
 """CuPy."""
 
 import contextlib
+import gc
+import weakref
 
 import numpy as np
 import pytest
 
 from streamsched.interop import with_cupy
+from tests.rig import until
 
 from . import edges
 from .edges import SIZE
@@ -70,3 +73,18 @@ async def test_a_view_crosses_both_ways(sched, library, key, dtype, offer):
     np.testing.assert_array_equal(await sched.to_host(wrapped), host[key], strict=True)
     for take in (library.cupy.from_dlpack, library.cupy.asarray):
         np.testing.assert_array_equal(take(wrapped).get(), host[key], strict=True)
+
+
+async def test_a_stream_that_cupy_would_destroy_lasts_as_long_as_its_import(lab, sched, library):
+    with library.stream() as stream:
+        taken = library.take(await lab.ints(1, SIZE))
+        total = taken.sum()
+        stream.synchronize()
+    alive = weakref.ref(stream)
+    del stream
+    gc.collect()
+    assert alive() is not None
+    del taken
+    await sched.join()
+    await until(lambda: alive() is None and not sched.memory_statistics().allocated)
+    assert int(total) == SIZE
