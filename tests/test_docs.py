@@ -29,16 +29,22 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
+def program(page, folder):
+    """Return a program that runs a page's blocks in that folder, and prints "the end"."""
+    source = "\n".join(blocks(page))
+    (folder / page.name).write_text(source, "utf-8")  # Triton reads a kernel's source.
+    return RUNNER.format(folder=str(folder), source=source, name=page.name)
+
+
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path):
     source = "\n".join(blocks(page))
     imported = re.findall(r"^\s*(?:import|from) (\w+)", source, re.M)
     for module in sorted({*imported, *re.findall(r"with_(torch)", source)}):
         require_module(module)
-    (tmp_path / page.name).write_text(source, "utf-8")  # Triton reads a kernel's source.
     if '"webgpu"' in source:
         webgpu.device()
-    code = RUNNER.format(folder=str(tmp_path), source=source, name=page.name)
+    code = program(page, tmp_path)
     assert run_python(code, STREAMSCHED_DEVICE="cpu", PYTHONPATH=str(ROOT)).endswith("the end\n")
 
 

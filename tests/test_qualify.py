@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -54,17 +55,20 @@ def test_a_hang_and_a_wrong_result_are_reported_and_each_costs_one_stage(tmp_pat
     standin.install("cuda")
     (tmp_path / "planted.py").write_text(PLANTED)
     out, plant = tmp_path / "out", {"PYTEST_PLUGINS": "planted", "PYTHONPATH": str(tmp_path)}
-    stages = "--stages", "basics,races,torch", "--deadline", "25"
+    stages = "--stages", "basics,races,cupy", "--deadline", "25"
     done, report = qualify(out, *stages, over="cuda", **plant)
     assert done.returncode == 1, done.stdout + done.stderr
-    assert statuses(report) == {"basics": "timed out", "races": "failed", "torch": "skipped"}
+    assert statuses(report) == {"basics": "timed out", "races": "failed", "cupy": "skipped"}
     assert report["device"]["stand_in"]
     assert report["versions"]["cuda-bindings"]
     page = (out / "report.md").read_text()
     assert page.startswith("# REHEARSAL over a stand-in driver, not a GPU")
     assert "It was stopped in tests/qualify/checks/basics.py::test_the_doctor" in page
     assert "wrong bytes" in page
-    assert "in hang" in (out / "basics.log").read_text()
+    assert "in hang" in (out / "report.log").read_text()
+    assert sorted(path.name for path in out.iterdir()) == ["report.json", "report.log", "report.md"]
+    assert re.search(r"^  FAILED .*races.py::.*wrong bytes", done.stdout, re.M), done.stdout
+    assert "It was stopped in tests/qualify/checks/basics.py" in done.stdout
     child = int((tmp_path / "child").read_text())
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
@@ -84,7 +88,7 @@ def test_it_says_what_it_had_no_time_for(tmp_path):
     done, report = qualify(tmp_path / "out", "--device", "cpu", "--budget", "4")
     assert set(statuses(report).values()) == {"no time"}
     assert (done.returncode, report["verdict"]) == (1, "nothing ran")
-    assert "--stages basics,conformance," in (tmp_path / "out" / "report.md").read_text()
+    assert "--stages basics,facts,torch," in (tmp_path / "out" / "report.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -103,7 +107,7 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, words, cause):
 def test_a_missing_package_with_no_wheels_names_prepare(tmp_path, monkeypatch):
     monkeypatch.setattr(wheels, "NEEDED", ("pytest", "not-installed-here"))
     with pytest.raises(wheels.NoWheels, match=r"lacks not-installed-here, .*--prepare"):
-        wheels.install_missing(tmp_path, tmp_path / "site")
+        wheels.install_missing(tmp_path, tmp_path)
 
 
 def test_another_devices_results_are_not_kept_and_its_name_stays_text(tmp_path):

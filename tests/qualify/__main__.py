@@ -37,7 +37,7 @@ def parse(words):
     add("--stages", metavar="NAME,...", help=f"run only these, of {', '.join(names)}")
     add("--deadline", type=seconds, help="seconds for each stage, in place of its own deadline")
     add("--wheels", type=Path, default=ROOT / ".wheels", metavar="DIR", help="default: .wheels")
-    add("--prepare", action="store_true", help="only download the wheels for an offline machine")
+    add("--prepare", action="store_true", help="only download what an offline machine lacks")
     add("--python", default="3.12", help="that machine's Python (default: 3.12)")
     add("--machine", default="x86_64", help="its processor (default: x86_64)")
     options = parser.parse_args(words)
@@ -77,7 +77,7 @@ def qualify(options, end, scratch):
         return end - time.monotonic() - running.GRACE
 
     try:
-        if installed := wheels.install_missing(options.wheels, scratch / "site"):
+        if installed := wheels.install_missing(options.wheels, scratch):
             print(f"Installed for this run: {', '.join(installed)}", flush=True)
         if engine.build_missing(scratch / "build"):
             print("Built the engine for this Python.", flush=True)
@@ -98,7 +98,7 @@ def qualify(options, end, scratch):
         start, limit = time.monotonic(), min(stage.deadline, left())
         device = setting["device"]["device"]
         status, details = running.run_stage(
-            stage, interpreter(), device, limit, options.out, scratch
+            stage, interpreter(), device, limit, report.log, scratch
         )
         print(report.note(stage, status, time.monotonic() - start, details), flush=True)
     print(f"{report.headline}. See {options.out / 'report.md'}")
@@ -111,8 +111,9 @@ def main(words=None):
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         if options.prepare:
-            size = wheels.prepare(options.wheels, options.python, options.machine)
-            print(f"{options.wheels} has {size / 1e6:.1f} MB of wheels; take it along.")
+            wheels.prepare(options.wheels, options.python, options.machine)
+            size = sum(path.stat().st_size for path in options.wheels.iterdir())
+            print(f"{options.wheels} has {size / 1e6:.1f} MB of packages; take it along.")
             return 0
         options.out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="streamsched-qualify-") as scratch:

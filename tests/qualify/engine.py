@@ -1,11 +1,14 @@
 """Builds the native modules for this Python, offline, if the checkout lacks them."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 
 from . import ROOT
+
+_PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 
 
 class NoEngine(Exception):
@@ -17,22 +20,16 @@ def build_missing(folder):
     suffix = sysconfig.get_config_var("EXT_SUFFIX")
     if all(path.with_suffix(suffix).exists() for path in ROOT.glob("streamsched/*/*.pyx")):
         return False
-    options = "CMAKE_BUILD_TYPE=Release", "SKBUILD_STATE=editable"
-    _cmake(
-        "-S",
-        ROOT,
-        "-B",
-        folder,
-        f"-DPython_EXECUTABLE={sys.executable}",
-        *map("-D".__add__, options),
-    )
+    options = ["-DCMAKE_BUILD_TYPE=Release", "-DSKBUILD_STATE=editable"]
+    if shutil.which("ninja", path=_PATH):  # An image may have no make.
+        options.append("-GNinja")
+    _cmake("-S", ROOT, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}", *options)
     _cmake("--build", folder, "--parallel", os.cpu_count())
     return True
 
 
 def _cmake(*arguments):
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    command, env = ["cmake", *map(str, arguments)], os.environ | {"PATH": path}
+    command, env = ["cmake", *map(str, arguments)], os.environ | {"PATH": _PATH}
     try:
         done = subprocess.run(command, capture_output=True, text=True, env=env)
     except FileNotFoundError:

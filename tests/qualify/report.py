@@ -1,4 +1,4 @@
-"""`report.json` and `report.md`."""
+"""`report.json`, `report.md` and `report.log`."""
 
 import datetime
 import itertools
@@ -16,6 +16,8 @@ class Report:
         self._out = out
         self._setting = setting
         self._stages = {stage.name: _entry(stage, "not run", 0, {}) for stage in stages}
+        #: What the stages print.
+        self.log = out / "report.log"
         for entry in self._earlier():
             if entry["name"] in self._stages:
                 self._stages[entry["name"]] = entry
@@ -29,9 +31,16 @@ class Report:
             return []
 
     def note(self, stage, status, seconds=0, details=None):
+        """Return the lines to print. They may be all that comes back from a rented machine."""
         entry = self._stages[stage.name] = _entry(stage, status, seconds, details or {})
         self.write()
-        return f"{stage.name:12}{status:10}{seconds:6.1f} s  {_summary(entry)}".rstrip()
+        lines = [f"{stage.name:12}{status:10}{seconds:6.1f} s  {_summary(entry)}".rstrip()]
+        if status in FAILURES:
+            lines += [
+                f"  FAILED {name}: {_gist(text)}" for name, text in details["failures"].items()
+            ]
+            lines += [f"  {ending}"] if (ending := _ending(details, str)) else []
+        return "\n".join(lines)
 
     @property
     def verdict(self):
@@ -102,17 +111,25 @@ def _summary(entry):
     return ", ".join(f"{counts[kind]} {kind}" for kind in kinds if counts.get(kind))
 
 
+def _gist(failure):
+    """Return the error's first line, which pytest marks."""
+    marked = re.search(r"^E +(.+)", failure, re.M)
+    return (marked[1] if marked else failure.strip().rpartition("\n")[2])[:200]
+
+
+def _ending(details, quote):
+    if (status := details["exit_status"]) in (0, 5):
+        return None
+    how = "was stopped" if status is None else f"exited with {status}"
+    where = f" in {quote(details['stopped_in'])}" if details["stopped_in"] else ""
+    return f"It {how}{where}. See report.log."
+
+
 def _section(details):
     if not details:
         return
-    if details["exit_status"] not in (0, 5):
-        how = (
-            "was stopped"
-            if details["exit_status"] is None
-            else f"exited with {details['exit_status']}"
-        )
-        where = f" in {_cell(details['stopped_in'])}" if details["stopped_in"] else ""
-        yield f"It {how}{where}. See {details['log']}."
+    if ending := _ending(details, _cell):
+        yield ending
     for _, rows in itertools.groupby(details["figures"], key=list):
         yield _table(list(rows))
     for reason, count in details["skipped"].items():

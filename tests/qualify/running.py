@@ -15,8 +15,9 @@ GRACE = 1.5
 
 # Other plugins on the machine would slow each start, and their warnings would be errors.
 _PYTEST = (
-    "-m", "pytest", "-q", "--tb=short", "--continue-on-collection-errors", "-p", "no:cacheprovider",
-    "-p", "anyio.pytest_plugin", "-p", "pytest_timeout", "-p", "tests.qualify.plugin",
+    "-m", "pytest", "-q", "--tb=short", "--durations=10", "--continue-on-collection-errors",
+    "-p", "no:cacheprovider", "-p", "anyio.pytest_plugin", "-p", "pytest_timeout",
+    "-p", "tests.qualify.plugin",
 )  # fmt: skip
 _MAX_TEXT = 4000
 
@@ -26,8 +27,10 @@ def environment(scratch):
     path = [str(ROOT), str(scratch / "site"), os.environ.get("PYTHONPATH")]
     # Blocking launches would hide every missing edge. Under CI a skip would be a failure.
     dropped = ("CI", "CUDA_LAUNCH_BLOCKING", "HIP_LAUNCH_BLOCKING", "STREAMSCHED_DEVICE")
+    libraries = [os.environ.get("LD_LIBRARY_PATH"), *map(str, scratch.glob("system/usr/lib/*-gnu"))]
     return {name: value for name, value in os.environ.items() if name not in dropped} | {
         "PYTHONPATH": os.pathsep.join(filter(None, path)),
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
         "PYTHONUNBUFFERED": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
@@ -35,7 +38,7 @@ def environment(scratch):
 
 def run(command, log, seconds, env):
     """Return a command's exit status, or `None` if it had to be stopped. Its children end too."""
-    with log.open("wb") as output:
+    with log.open("ab") as output:
         process = subprocess.Popen(
             command, cwd=ROOT, env=env, process_group=0,
             stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT,
@@ -54,13 +57,15 @@ def run(command, log, seconds, env):
             process.wait(GRACE / 2)
 
 
-def run_stage(stage, python, device, seconds, out, scratch):
+def run_stage(stage, python, device, seconds, log, scratch):
     """Return the stage's status and details. `seconds` may be short of its deadline."""
-    journal, log = scratch / f"{stage.name}.jsonl", out / f"{stage.name}.log"
+    journal = scratch / f"{stage.name}.jsonl"
     journal.write_bytes(b"")
+    with log.open("a", encoding="utf-8") as file:
+        print(f"\n#### {stage.name}", file=file)
     options = f"--streamsched-device={device}", f"--journal={journal}"
     code = run([*python, *_PYTEST, *options, *stage.arguments], log, seconds, environment(scratch))
-    details = _read(journal) | {"exit_status": code, "log": log.name}
+    details = _read(journal) | {"exit_status": code}
     if code is None and seconds >= stage.deadline:
         return "timed out", details
     # pytest exits with 5 if no test suits the device.

@@ -34,6 +34,14 @@ _CONFORMANCE = (
 
 STAGES = (
     Stage("basics", "doctor, the quickstart and edges.py", 90, _checks("basics")),
+    Stage("facts", "What the stand-in drivers assume, measured", 150, _checks("facts/compare")),
+    _beside("torch", "PyTorch"),
+    Stage(
+        "programs", "The README's PyTorch code, train.py and server.py", 120, _checks("programs")
+    ),
+    _beside("cupy", "CuPy"),
+    _beside("triton", "Triton"),
+    _beside("bare", "Code on the bare driver"),
     Stage("conformance", "The conformance suite", 240, _CONFORMANCE),
     Stage(
         "races",
@@ -47,11 +55,6 @@ STAGES = (
         120,
         _checks("recipes", "tests/triton", "tests/test_recipes.py"),
     ),
-    _beside("torch", "PyTorch"),
-    _beside("cupy", "CuPy"),
-    _beside("triton", "Triton"),
-    _beside("bare", "Code on the bare driver"),
     Stage("benchmark", "The benchmark's rows that run on the device", 180, _checks("benchmark")),
-    Stage("facts", "What the stand-in drivers assume, measured", 150, _checks("facts/compare")),
     Stage("faults", "Device faults, and running out of memory", 120, _checks("faults")),
 )
