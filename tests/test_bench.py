@@ -29,6 +29,7 @@ NEED_CUDA_CORE = {
     *("request-64", "request-2us", "run-on-stream", "block", "block-long"),
 }
 NEED_A_GPU = [name for name in NAMES if name.endswith(("-torch", "-cupy"))]
+NEED_CUPY = [name for name in NAMES if name.endswith("-cupy")]
 NEED_WEBGPU = [name for name in NAMES if name.startswith("webgpu")]
 
 
@@ -44,11 +45,12 @@ def test_every_row_is_measured_over_the_stand_in_and_says_so():
     require_module("torch")
     require_module("triton")
     opencl.device()
-    report, rows = bench(over="cuda")
+    names = [name for name in NAMES if not name.endswith("-torch")]  # See standin/test_pytorch.py.
+    report, rows = bench("--only", ",".join(names), over="cuda")
     assert (report["device"], report["stand_in"]) == ("cuda:0", True)
     assert report["host_cpu"]
-    assert list(rows) == NAMES
-    assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
+    assert list(rows) == names
+    assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_CUPY)
     assert all("--device webgpu" in rows.pop(name)["skipped"] for name in NEED_WEBGPU)
     sources = dict.fromkeys(SIMULATED, "simulator")
     sources |= dict.fromkeys(["saxpy", "stencil", "model"], "hardware")

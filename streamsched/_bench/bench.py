@@ -44,7 +44,7 @@ class Bench:
 
     def framework(self, name: str) -> Framework:
         """Return `torch` or `cupy` as a peer, or raise `Skip`."""
-        if self.device.backend == "cpu" or self.standin is not None:
+        if self.device.backend == "cpu" or (self.standin is not None and name != "torch"):
             raise Skip(f"the peer, {name}, needs a real GPU")
         if name == "torch":
             return Torch(self.device, lambda: self.peer)
@@ -64,14 +64,14 @@ class Bench:
         """
         if slow_driver and self.standin is None:
             raise Skip("it slows a stand-in driver down, and this is none")
-        self._switch(standin.INSTANT, slow_driver)
+        self.switch(standin.INSTANT, slow_driver)
         async with Scheduler(self.device, **options) as sched:
             yield sched, await sched.compile_module(SOURCE, KERNELS)
 
     @asynccontextmanager
     async def timed(self, **options: Any) -> AsyncIterator[tuple[Scheduler, Module]]:
         """Open a scheduler on which work takes time."""
-        self._switch(standin.TIMED)
+        self.switch(standin.TIMED)
         async with Scheduler(self.device, **options) as sched:
             module = await sched.compile_module(SOURCE, KERNELS)
             if not self._ticks_per_second:
@@ -95,7 +95,8 @@ class Bench:
             if self.standin is not None:
                 self.standin.execute(False)
 
-    def _switch(self, mode: int, slow: bool = False) -> None:
+    def switch(self, mode: int, slow: bool = False) -> None:
+        """Put a stand-in into a mode, for a row that is about to run."""
         if self.device.backend == "webgpu":
             raise Skip(f"its kernels are CUDA C++, and {self.device} takes WGSL")
         if self.standin is not None:

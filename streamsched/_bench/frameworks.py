@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._backends.device import Device
-from .measure import Skip, expect, microseconds_since
+from .measure import Skip, microseconds_since
 from .peer import Peer
 
 Host = NDArray[Any]
@@ -22,8 +22,8 @@ class Framework(ABC):
     """One framework on one GPU, with its own streams. It blocks its thread while it waits."""
 
     @abstractmethod
-    def launches(self, count: int, n: int) -> float:
-        """Return the microseconds for each of a chain of saxpy launches, each with a record."""
+    def launches(self, count: int, n: int) -> tuple[float, Host]:
+        """Add 2 to zeros so many times, each with a record. Return us each, and the sums."""
 
     @abstractmethod
     def request(self, host: Host) -> Host:
@@ -49,7 +49,7 @@ class Torch(Framework):
         self._streams = [torch.cuda.Stream(self._device) for _ in range(3)]
         self._peer = peer
 
-    def launches(self, count: int, n: int) -> float:
+    def launches(self, count: int, n: int) -> tuple[float, Host]:
         torch, stream = self._torch, self._streams[0]
         with torch.cuda.stream(stream):
             x, y = torch.ones(n, device=self._device), torch.zeros(n, device=self._device)
@@ -59,9 +59,7 @@ class Torch(Framework):
                 y.add_(x, alpha=2.0)
                 event = stream.record_event()
             event.synchronize()
-            cost = microseconds_since(start) / count
-            expect((y == 2 * count).all(), "PyTorch")
-        return cost
+            return microseconds_since(start) / count, y.cpu().numpy()
 
     def request(self, host: Host) -> Host:
         with self._torch.cuda.stream(self._streams[0]):
@@ -114,7 +112,7 @@ class CuPy(Framework):
             )
             self._streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
 
-    def launches(self, count: int, n: int) -> float:
+    def launches(self, count: int, n: int) -> tuple[float, Host]:
         cupy, saxpy, float32, int32 = self._cupy, self._saxpy, np.float32, np.int32
         with self._device, self._streams[0] as stream:
             x, y = cupy.ones(n, "float32"), cupy.zeros(n, "float32")
@@ -124,9 +122,7 @@ class CuPy(Framework):
                 saxpy((1,), (n,), (float32(2.0), x, y, int32(n)))
                 event = stream.record()
             event.synchronize()
-            cost = microseconds_since(start) / count
-            expect((y.get() == 2 * count).all(), "CuPy")
-        return cost
+            return microseconds_since(start) / count, y.get()
 
     def request(self, host: Host) -> Host:
         cupy, n = self._cupy, host.size

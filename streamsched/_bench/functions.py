@@ -15,6 +15,7 @@ from .._backends import resolve
 from .._calls import read
 from .._scheduler import Scheduler
 from ..interop import with_torch
+from . import standin
 from .bench import Bench
 from .frameworks import load
 from .measure import Figures, cpu_microseconds_since, expect, medians
@@ -61,10 +62,11 @@ async def model_request(bench: Bench, on_gpu: bool = False) -> Figures:
     async def cost(request: Callable[[], Awaitable[Any]]) -> float:
         start = time.process_time()
         for _ in range(calls):
-            outputs = await request()
-        expect((outputs["logits"] == inputs["mask"].numpy()).all(), "a model")
+            await request()
         return cpu_microseconds_since(start) / calls
 
+    if on_gpu:
+        bench.switch(standin.INSTANT)
     async with Scheduler(device) as sched:
         forward = with_torch(model)
 
@@ -73,6 +75,9 @@ async def model_request(bench: Bench, on_gpu: bool = False) -> Figures:
 
         with ThreadPoolExecutor(1) as executor:
             theirs = partial(loop.run_in_executor, executor, by_hand)
+            with bench.executing():
+                for request in ours, theirs:
+                    expect(((await request())["logits"] == inputs["mask"].numpy()).all(), "a model")
             costs = await medians(bench.size(11, 1), partial(cost, ours), partial(cost, theirs))
     return Figures("us", costs[0], costs[1])
 

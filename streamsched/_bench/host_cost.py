@@ -177,6 +177,7 @@ async def operation(
             submit(8)
             expected = 2 if ours in ("copy", "fill", "slices") else 16 * max(graph_tasks, 1)
             expect((await sched.to_host(y) == expected).all(), f"a burst of {ours}")
+            expect(other is None or (other.launches(8, _N)[1] == 16).all(), f"{framework}")
         # Against a launch, a replay counts for each of its tasks.
         count = _BURST // graph_tasks if graph_tasks and theirs == "launch" else _BURST
 
@@ -195,7 +196,7 @@ async def operation(
 
         async def peer_cost() -> float:
             if other is not None:
-                return other.launches(_BURST, _N)
+                return other.launches(_BURST, _N)[0]
             assert by_hand is not None
             return by_hand.cost(theirs)
 

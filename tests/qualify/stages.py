@@ -36,9 +36,7 @@ STAGES = (
     Stage("basics", "doctor, the quickstart and edges.py", 90, _checks("basics")),
     Stage("facts", "What the stand-in drivers assume, measured", 150, _checks("facts/compare")),
     _beside("torch", "PyTorch"),
-    Stage(
-        "programs", "The README's PyTorch code, train.py and server.py", 120, _checks("programs")
-    ),
+    Stage("programs", "The README's code, train.py and server.py", 120, _checks("programs")),
     _beside("cupy", "CuPy"),
     _beside("triton", "Triton"),
     _beside("bare", "Code on the bare driver"),

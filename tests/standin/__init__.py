@@ -12,6 +12,8 @@ Install one before anything loads the real driver. It is built on first use into
 folder, or `STREAMSCHED_STANDIN_CACHE`. HIP needs `STREAMSCHED_TEST_ROCM`, a ROCm folder with
 hiprtc and HIP's headers (`python -m tests.standin.hip_headers` adds them).
 
+Under that command PyTorch's CUDA build runs too: see `pytorch`.
+
 Each has two devices. Kernels run as twins: their source, built by the CPU back end's compiler,
 or for a Triton kernel run by the interpreter.
 An image has twins if some process compiled it after `install` or `watch_compilers`. A test run
@@ -72,9 +74,9 @@ import os
 import sys
 import threading
 
-from . import sources
+from . import pytorch, sources
 from .build import SONAMES, Missing, build, cache_folder, rocm_folder
-from .control import Control
+from .control import MODES, Control
 from .loader import Loader
 
 __all__ = [
@@ -97,13 +99,17 @@ def rehearsed() -> Control | None:
 def rehearse(vendor: str) -> Control:
     global _rehearsed
     _rehearsed = load(vendor)
+    if vendor == "cuda":
+        pytorch.watch_import()
     return _rehearsed
 
 
 def python() -> list[str]:
     """Return the command for another interpreter that sees the same devices as this one."""
-    over = ["-m", __name__, _rehearsed.vendor] if _rehearsed else []
-    return [sys.executable, *over]
+    if _rehearsed is None:
+        return [sys.executable]
+    mode, seed = MODES[int(_rehearsed.get("mode"))], int(_rehearsed.get("seed"))
+    return [sys.executable, "-m", __name__, _rehearsed.vendor, f"--mode={mode}", f"--seed={seed}"]
 
 
 def install(vendor: str) -> Control:

@@ -11,6 +11,8 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import platformdirs
@@ -26,6 +28,10 @@ _FLAGS = (
     "-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread",
     "-fvisibility=hidden", "-Wl,-Bsymbolic", "-Wl,-z,nodelete",
 )  # fmt: skip
+_RUNTIME = "libcudart.so.13"
+_STUBS = """#define WEAK __attribute__((weak, visibility("default")))
+int standin_missing(const char* name);
+"""
 GET_ROCM = (
     "ROCm's compiler was not found; run `micromamba create -p DIR -c conda-forge "
     "hip-runtime-amd=6.3.3`, set STREAMSCHED_TEST_ROCM=DIR, and run "
@@ -70,18 +76,22 @@ def include_folder(vendor: str) -> Path:
     raise Missing(f"{_HEADERS[vendor]} was not found; {fix}")
 
 
-def compile_command(vendor: str, folder: Path) -> list[str]:
-    """Write the generated header into `folder`, and return the command that builds there."""
+def _compiler() -> list[str]:
     compiler = shlex.split(os.environ.get("CC", "cc"))
     if not shutil.which(compiler[0]):
         raise Missing("there is no C compiler; install one or set CC")
+    return compiler
+
+
+def compile_command(vendor: str, folder: Path) -> list[str]:
+    """Write the generated header into `folder`, and return the command that builds there."""
     include = include_folder(vendor)
     errors = _ERROR.findall((include / _HEADERS[vendor]).read_text(errors="replace"))
     (folder / "errors.inc").write_text("".join(f"ERROR({name})\n" for name in errors))
     soname = SONAMES[vendor]
     sources = [str(path) for path in _sources(vendor) if path.suffix == ".c"]
     paths = ["-isystem", str(include), f"-I{folder}", f"-I{_ABI.parent}", f"-o{folder / soname}"]
-    return [*compiler, *_FLAGS, f"-Wl,-soname,{soname}", *paths, *sources, "-ldl"]
+    return [*_compiler(), *_FLAGS, f"-Wl,-soname,{soname}", *paths, *sources, "-ldl"]
 
 
 def _sources(vendor: str) -> list[Path]:
@@ -90,10 +100,39 @@ def _sources(vendor: str) -> list[Path]:
 
 def build(vendor: str) -> Path:
     """Return the library, which lies in the `lib` of a folder of its own."""
+    inputs = include_folder(vendor) / _HEADERS[vendor], _ABI, *_sources(vendor)
+    return _build_once(vendor, SONAMES[vendor], inputs, partial(compile_command, vendor))
+
+
+def build_runtime() -> Path:
+    """Return the CUDA runtime that PyTorch gets, which needs the CUDA stand-in."""
+    driver, include, source = build("cuda"), include_folder("cuda"), HERE / "pytorch" / "runtime.c"
+    real = include.with_name("lib") / _RUNTIME
+
+    def command(folder: Path) -> list[str]:
+        # PyTorch's libraries are linked against every symbol of NVIDIA's, at its version.
+        names = re.findall(r" T ((?:__)?cuda\w+)", _output("nm", "-D", real))
+        stub = 'WEAK int {0}(void) {{ return standin_missing("{0}"); }}\n'
+        (folder / "missing.c").write_text(_STUBS + "".join(map(stub.format, names)))
+        (folder / "versions").write_text(f"{_RUNTIME} {{ global: *; }};")
+        link = f"-Wl,-soname,{_RUNTIME},--version-script={folder / 'versions'}"
+        paths = "-isystem", include, f"-o{folder / _RUNTIME}", source, folder / "missing.c", driver
+        return [*_compiler(), *_FLAGS, link, *map(str, paths)]
+
+    return _build_once("runtime", _RUNTIME, (driver, real, source), command)
+
+
+def _output(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def _build_once(
+    name: str, soname: str, inputs: Iterable[Path], command: Callable[[Path], list[str]]
+) -> Path:
     digest = hashlib.sha256(repr(_FLAGS).encode())
-    for path in (include_folder(vendor) / _HEADERS[vendor], _ABI, *_sources(vendor)):
+    for path in inputs:
         digest.update(path.read_bytes())
-    library = cache_folder() / f"{vendor}-{digest.hexdigest()[:16]}" / "lib" / SONAMES[vendor]
+    library = cache_folder() / f"{name}-{digest.hexdigest()[:16]}" / "lib" / soname
     if library.exists():
         return library
     library.parent.mkdir(parents=True, exist_ok=True)
@@ -101,6 +140,6 @@ def build(vendor: str) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)  # parallel workers wait for the first
         if not library.exists():
             with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-                subprocess.run(compile_command(vendor, Path(scratch)), check=True)
+                subprocess.run(command(Path(scratch)), check=True)
                 os.replace(Path(scratch, library.name), library)
     return library

@@ -73,6 +73,10 @@ class Control:
             raise KeyError(key)
         return value
 
+    def is_threaded(self) -> bool:
+        """Whether work runs on the streams' threads, and not inside the call that submits it."""
+        return MODES[int(self.get("mode"))] in ("async", "unkind")
+
     def time_kernel(self, name: str, seconds: float = 0, *, argument: int | None = None) -> None:
         """In timed mode, give a kernel a duration, or take nanoseconds from an argument."""
         if argument is None:
@@ -91,7 +95,7 @@ class Control:
 
         Holding every stream covers those that are made later too.
         """
-        if MODES[int(self.get("mode"))] not in ("async", "unkind"):
+        if not self.is_threaded():
             raise RuntimeError("only the async and unkind modes can hold a stream")
         self._hold(stream, device, True)
 

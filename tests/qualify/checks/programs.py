@@ -23,7 +23,7 @@ def torch(backend):
 
 def test_the_readmes_code_runs(backend, tmp_path):
     checked = program(ROOT / "README.md", tmp_path)
-    scores, sums, end = python("-c", checked, device=backend).splitlines()
+    scores, sums, *_, end = python("-c", checked, device=backend).splitlines()
     assert scores == "{'scores': array([0.25, 0.25, 0.25, 0.25], dtype=float32)}"
     assert (sums.startswith("[0.000000e+00 2.000000e+00"), end) == (True, "the end")
 

@@ -89,7 +89,16 @@ __attribute__((constructor)) static void start(void) {
     pthread_atfork(NULL, NULL, after_fork);
 }
 
+// Inside a framework's calls, what a real driver lets pass is no breach.
+static __thread bool lenient;
+EXPORT void standin_be_lenient(bool value) { lenient = value; }
+
+EXPORT Status standin_refuse(const char* name) {
+    ENTRY(UNCOUNTED, breach(NOT_SUPPORTED, "unsupported", "%s is not modelled", name));
+}
+
 Status breach(Status status, const char* kind, const char* format, ...) {
+    if (lenient && !status) return OK;
     char detail[2048];
     va_list arguments;
     va_start(arguments, format);

@@ -125,6 +125,7 @@ static bool overlaps(const Copy* copy) {
 }
 
 Status check_command(const Command* command, int device, bool* pageable) {
+    if (command->type == OPERATOR) return check_operator(&command->operator_);
     if (command->type == LAUNCH) {
         const Handle* function = &command->launch.function->handle;
         if (function->kind != FUNCTION || function->serial != command->launch.serial)
@@ -160,6 +161,10 @@ Status check_command(const Command* command, int device, bool* pageable) {
 
 Command keep_command(const Command* command) {
     Command kept = *command;
+    if (kept.type == OPERATOR) {
+        size_t size = kept.operator_.count * sizeof(Span);
+        kept.operator_.spans = memcpy(malloc(size + 1), command->operator_.spans, size);
+    }
     if (kept.type != LAUNCH) return kept;
     size_t size = parameter_bytes(kept.launch.function);
     kept.launch.parameters = aligned_alloc(64, (size / 64 + 1) * 64);
@@ -169,6 +174,7 @@ Command keep_command(const Command* command) {
 
 void free_command(Command* command) {
     if (command->type == LAUNCH) free(command->launch.parameters);
+    if (command->type == OPERATOR) free(command->operator_.spans);
 }
 
 // The kernel's own accesses cannot be watched, but the pointers that it is given can.
@@ -220,6 +226,8 @@ void run_command(const Command* command, int device) {
     if (twin) {
         const Launch* l = &command->launch;
         status = status_of(twin(l->grid, l->block, l->shared, l->parameters, &control));
+    } else if (command->type == OPERATOR) {
+        status = perform(&command->operator_);
     } else if (command->type == COPY) {
         const Copy* c = &command->copy;
         for (size_t y = 0; y < c->height; y++)

@@ -126,6 +126,7 @@ Status leave(Status status);
 // Records a broken rule, and returns `status`.
 __attribute__((format(printf, 3, 4))) Status breach(Status status, const char* kind,
                                                     const char* format, ...);
+EXPORT Status standin_refuse(const char* name);  // called unlocked
 void reset_calls(void);
 int64_t now(void);  // nanoseconds
 void sleep_until(pthread_cond_t* condition, int64_t deadline);

@@ -74,7 +74,7 @@ static bool run_head(Stream* stream) {
     unsigned worker = stream->worker;
     stream->running = true;
     if (settings.hardware_queues) pthread_cond_broadcast(&progress);
-    if (op->type == RUN) run_command(&op->command, stream->handle.device);
+    if (op->type == RUN) judge(op), run_command(&op->command, stream->handle.device);
     if (op->type == RUN_GRAPH) run_graph(op->graph, stream);
     if (op->type == MARK && op->event->handle.kind == EVENT &&
         op->event->point.ticket == op->ticket)

@@ -44,6 +44,11 @@ bool set_kernel_rule(const char* key, double value) {
     return true;
 }
 
+static int64_t operator_duration(const Operator* given) {
+    Rule* rule = find_rule(given->name);
+    return (given->seconds ? given->seconds : rule ? rule->value : settings.kernel_seconds) * 1e9;
+}
+
 static int64_t kernel_duration(const Launch* launch) {
     const Function* function = launch->function;
     Rule* rule = find_rule(function->name);
@@ -78,6 +83,7 @@ static bool on_device(const void* address) {
 static int64_t end_of(const Command* command, int device, int64_t start) {
     const double within_device = 30;  // times the bandwidth of the bus
     if (command->type == LAUNCH) return start + kernel_duration(&command->launch);
+    if (command->type == OPERATOR) return start + operator_duration(&command->operator_);
     if (command->type == FILL) {
         const Fill* f = &command->fill;
         return start + (int64_t)(f->count * f->element * f->height * 1e9 / settings.bandwidth /
@@ -94,7 +100,7 @@ static int64_t end_of(const Command* command, int device, int64_t start) {
 
 int64_t simulate(const Command* command, int device, int64_t ready) {
     int64_t end = settings.mode == TIMED ? end_of(command, device, MAX(ready, now())) : 0;
-    if (command->type == LAUNCH ? settings.run_kernels : settings.move_bytes)
-        run_command(command, device);
+    bool computes = command->type == LAUNCH || command->type == OPERATOR;
+    if (computes ? settings.run_kernels : settings.move_bytes) run_command(command, device);
     return end;
 }

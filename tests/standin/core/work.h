@@ -69,11 +69,27 @@ typedef struct {
 } Fill;
 
 typedef struct {
-    enum { NOTHING, LAUNCH, COPY, FILL } type;
+    const char* start;
+    size_t size;
+    bool writes;
+} Span;
+
+// As pytorch/queue.py lays it out.
+typedef struct {
+    const char* name;
+    Span* spans;
+    unsigned count;
+    uint64_t key;
+    double seconds;
+} Operator;
+
+typedef struct {
+    enum { NOTHING, LAUNCH, COPY, FILL, OPERATOR } type;
     union {
         Launch launch;
         Copy copy;
         Fill fill;
+        Operator operator_;
     };
 } Command;
 
@@ -173,6 +189,13 @@ Status await_device(int device, int64_t deadline);
 Status hidden_wait(int device);
 void abandon_work(void);
 void fault(Status status);
+
+// operators.c
+
+Status check_operator(const Operator* given);
+Status perform(const Operator* given);
+// Records a breach if an op that is about to run overtakes one that touches the same bytes.
+void judge(const Op* starting);
 
 // timing.c
 

@@ -41,6 +41,12 @@ CUresult cuGraphAddMemsetNode(CUgraphNode* out, CUgraph graph, const CUgraphNode
     ENTRY(WORK, THEN(check_context(context), add_node(out, graph, after, count, command)));
 }
 
+// It only counts them.
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* out, size_t* count) {
+    ENTRY(LOCAL, THEN(check_handle(graph, GRAPH),
+                      out ? NOT_SUPPORTED : PUT(count, ((Graph*)graph)->count)));
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph,
                                      UNUSED unsigned long long flags) {
     ENTRY(WORK, instantiate(out, graph));

@@ -13,9 +13,7 @@ const Vendor vendor = {
 static char* missing[1024];
 static size_t missing_count;
 
-static CUresult unsupported(int stub) {
-    ENTRY(UNCOUNTED, breach(NOT_SUPPORTED, "unsupported", "%s is not modelled", missing[stub]));
-}
+static CUresult unsupported(int stub) { return standin_refuse(missing[stub]); }
 
 #define EACH_8(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
 #define EACH_64(X, n) EACH_8(X, n##0) EACH_8(X, n##1) EACH_8(X, n##2) EACH_8(X, n##3) \
@@ -64,6 +62,14 @@ CUresult cuGetProcAddress(const char* symbol, void** out, int version, UNUSED cu
 CUresult cuGetExportTable(UNUSED const void** table, UNUSED const CUuuid* id) {
     ENTRY(UNCOUNTED, NOT_SUPPORTED);
 }
+
+// PyTorch asks for the driver's log, of which there is none.
+#if CUDA_VERSION >= 12090
+CUresult cuLogsRegisterCallback(UNUSED CUlogsCallback fn, UNUSED void* data,
+                                UNUSED CUlogsCallbackHandle* out) {
+    ENTRY(UNCOUNTED, NOT_SUPPORTED);
+}
+#endif
 
 static const char* error_name(CUresult error) {
     switch (error) {

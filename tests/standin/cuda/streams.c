@@ -74,6 +74,17 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* out) {
     ENTRY(LOCAL, capture_status(stream, (int*)out));
 }
 
+#if CUDA_VERSION >= 13000
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* out, cuuint64_t* id,
+                                CUgraph* graph, UNUSED const CUgraphNode** nodes,
+                                UNUSED const CUgraphEdgeData** edges, UNUSED size_t* count) {
+    Stream s;
+    ENTRY(LOCAL, THEN(describe_stream(&s, stream),
+                      ((void)PUT(id, s.capture ? s.capture->handle.serial : 0),
+                       (void)PUT(graph, (CUgraph)s.capture), capture_status(stream, (int*)out))));
+}
+#endif
+
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
     ENTRY(LOCAL, exchange_capture_mode((int*)mode));
 }

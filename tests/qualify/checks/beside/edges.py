@@ -50,8 +50,11 @@ def driver_of(backend):
 
 
 def framework(name):
-    if standin.rehearsed():
-        pytest.skip(f"{name} does not run over a stand-in")
+    if control := standin.rehearsed():
+        if (control.vendor, name) != ("cuda", "torch"):
+            pytest.skip(f"{name} does not run over this stand-in")
+        if not standin.pytorch.is_installed():
+            pytest.skip(standin.pytorch.GET_IT)
     return pytest.importorskip(name)
 
 
@@ -278,6 +281,9 @@ async def test_an_edge_holds_and_its_control_goes_wrong(lab, library, scenario, 
                     found[mode] = np.unique(await scenario(scene)).tolist()
                 finally:
                     await scene.close()
+            if control := standin.rehearsed():
+                kinds = {text.partition(":")[0] for text in control.take_breaches()}
+                assert kinds <= ({"race"} if scene.cut else set())
     assert found == {"warm": [NEW], "whole": [NEW], "cut": [OLD]}
 
 
