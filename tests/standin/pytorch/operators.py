@@ -142,9 +142,9 @@ def _call(op: Any, positional: int, given: dict[str, Any]) -> Any:
 
 def _compute(call: Any, given: dict[str, Any], targets: Any) -> None:
     for target, value in zip(tree_leaves(targets), tree_leaves(call(given)), strict=True):
-        if isinstance(target, Tensor) and value is not None:
-            if target.numel() and target.data_ptr() != value.data_ptr():
-                target.copy_(value.reshape(target.shape))
+        is_wanted = isinstance(target, Tensor) and target.numel() and value is not None
+        if is_wanted and target.data_ptr() != value.data_ptr():
+            target.copy_(value.reshape(target.shape))
 
 
 def _at_once(call: Any, given: dict[str, Any], device: torch.device) -> Any:
