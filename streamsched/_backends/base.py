@@ -79,6 +79,8 @@ class Backend(ABC):
     can_block: bool = False
     #: Whether `create_graph` works, for commands that stay on one device and the host.
     has_graphs: bool = False
+    #: Whether a launch in such a graph may take new arguments between replays.
+    updates_graphs: bool = True
     #: Whether `Launch.touches` is wanted.
     audits: bool = False
     #: Whether work advances only inside `step`.

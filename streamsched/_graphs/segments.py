@@ -44,8 +44,8 @@ def is_live(task: Captured) -> bool:
 class Segments:
     """Owns a graph's driver objects. Immutable once built.
 
-    Device work becomes a native graph where the driver has them, and otherwise a stored plan on
-    streams of its own. Host jobs and live tasks cut the graph into segments.
+    Device work becomes a native graph where the driver can run it so, and otherwise a stored plan
+    on streams of its own. Host jobs and live tasks cut the graph into segments.
     """
 
     def __init__(self, runtime: Runtime, tasks: Sequence[Captured], width: int) -> None:
@@ -68,7 +68,9 @@ class Segments:
         return Segment(step, live=place if is_live(task) else None)
 
     def _on_device(self, start: int, stop: int) -> Iterator[Segment]:
-        if self._backend.has_graphs and _fit_one_graph(self._tasks[start:stop]):
+        backend, tasks = self._backend, self._tasks[start:stop]
+        varies = any(task.placeholders for task in tasks)
+        if backend.has_graphs and (backend.updates_graphs or not varies) and _fit_one_graph(tasks):
             yield self._native(start, stop)
             return
         weight = 0

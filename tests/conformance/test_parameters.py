@@ -35,7 +35,12 @@ async def test_queued_replays_each_keep_their_own_values(lab, sched, length):
     assert await lab.values(rows[:, 0]) == [4 * length, 10 * length, length, 0]
 
 
-@pytest.mark.on("cuda", "hip")
+def graph_calls(lab):
+    calls = {name.partition("Graph")[2]: n for name, n in lab.rig.driver.counts().items()}
+    return {name: n for name, n in calls.items() if name}
+
+
+@pytest.mark.on("cuda")
 async def test_new_values_update_only_their_nodes_of_one_graph(lab, sched):
     x, amount = await lab.ints(), ss.Parameter(1)
     with sched.capture() as graph:
@@ -43,12 +48,23 @@ async def test_new_values_update_only_their_nodes_of_one_graph(lab, sched):
     lab.rig.driver.clear_counts()
     for value in (2, 2, 3):
         await sched.replay(graph, {amount: value})
-    calls = {name.partition("Graph")[2]: n for name, n in lab.rig.driver.counts().items()}
-    assert {name: n for name, n in calls.items() if name} == {
-        "ExecKernelNodeSetParams": 2,
-        "Launch": 3,
-    }
+    assert graph_calls(lab) == {"ExecKernelNodeSetParams": 2, "Launch": 3}
     assert await lab.values(x) == [607] * 4
+
+
+@pytest.mark.on("hip")
+async def test_new_values_update_no_node_where_each_update_leaks(lab, sched):
+    x, amount = await lab.ints(), ss.Parameter(1)
+    with sched.capture() as varying:
+        lab.add(x, 100), lab.add(x, amount)
+    with sched.capture() as fixed:
+        lab.add(x, 1000)
+    lab.rig.driver.clear_counts()
+    for value in (2, 3):
+        sched.replay(varying, {amount: value})
+    await sched.replay(fixed)
+    assert graph_calls(lab) == {"Launch": 1}
+    assert await lab.values(x) == [1205] * 4
 
 
 async def test_values_that_alias_the_graphs_arrays_keep_program_order(lab, sched):

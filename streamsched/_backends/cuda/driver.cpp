@@ -103,10 +103,10 @@ private:
                     static_cast<void**>(nullptr));
     }
 
-    Status update_node(void* graph, void* node, const Launch& launch, void* function,
-                       const void** arguments) const override {
-        const KernelNode given{function, launch.grid, launch.block, launch.shared_memory,
-                               arguments};
+    Status update(void* graph, void* node, const Launch& launch) override {
+        Pointers arguments = pointers_to(launch);
+        const KernelNode given{static_cast<const Kernel*>(launch.kernel)->handle, launch.grid,
+                               launch.block, launch.shared_memory, arguments.begin()};
         return call(table().graph_update, graph, node, &given);
     }
 

@@ -14,17 +14,6 @@ constexpr unsigned event_disable_timing = 2;
 /// The vendor for which this thread is in relaxed capture mode for good.
 thread_local const Table* adopted_by = nullptr;
 
-using Pointers = SmallVector<const void*, 32>;
-
-Pointers pointers_to(const Launch& launch) {
-    Pointers pointers;
-    for (const std::uint32_t at : static_cast<const Kernel*>(launch.kernel)->offsets) {
-        pointers.push_back(&launch.parameters[at]);
-    }
-    pointers.push_back(nullptr);
-    return pointers;
-}
-
 }  // namespace
 
 Table::Entry* Table::find(const std::string& role) {
@@ -136,11 +125,6 @@ Status GpuDriver::launch(void* stream, const Launch& launch) const {
     return call(table_.launch_kernel, kernel.handle, grid_x, grid_y, grid_z, block_x, block_y,
                 block_z, launch.shared_memory, stream, pointers.begin(),
                 static_cast<void**>(nullptr));
-}
-
-Status GpuDriver::update(void* graph, void* node, const Launch& launch) {
-    void* function = static_cast<const Kernel*>(launch.kernel)->handle;
-    return update_node(graph, node, launch, function, pointers_to(launch).begin());
 }
 
 Status GpuDriver::fill(void* stream, const Fill& fill) const {

@@ -18,10 +18,10 @@ struct Table {
         std::string name;
     };
 
-    Entry get_context, push_context, pop_context;          // CUDA's.
-    Entry get_device, set_device, last_error, take_error;  // HIP's.
+    Entry get_context, push_context, pop_context, graph_update;  // CUDA's.
+    Entry get_device, set_device, last_error, take_error;        // HIP's.
     Entry exchange_capture_mode, launch_kernel, graph_launch, memset8, memset16, memset32;
-    Entry launch_together, graph_update;
+    Entry launch_together;
     Entry copy, copy_rows, copy_peer, copy_peer_rows;
     Entry event_create, event_record, event_query, event_synchronize, event_elapsed_time;
     Entry stream_wait_event;
@@ -45,7 +45,6 @@ public:
 
     Status adopt_thread() override;
     Status enqueue(void* stream, const Command& command) override;
-    Status update(void* graph, void* node, const Launch& launch) override;
     Status record(int device, void* stream, bool timed, void*& event) override;
     Status wait(void* stream, void* event) override;
     Status query(void* event, bool& complete) override;
@@ -66,8 +65,6 @@ protected:
     /// A cooperative launch, or one in clusters.
     virtual Status launch_together(void* stream, const Launch& launch, void* function,
                                    const void** arguments) const = 0;
-    virtual Status update_node(void* graph, void* node, const Launch& launch, void* function,
-                               const void** arguments) const = 0;
 
     const Table& table() const { return table_; }
     std::uintptr_t context(int device) const { return contexts_[device]; }
@@ -106,6 +103,17 @@ private:
     Latch latch_;
     std::vector<Pool> pools_;
 };
+
+using Pointers = SmallVector<const void*, 32>;
+
+inline Pointers pointers_to(const Launch& launch) {
+    Pointers pointers;
+    for (const std::uint32_t at : static_cast<const Kernel*>(launch.kernel)->offsets) {
+        pointers.push_back(&launch.parameters[at]);
+    }
+    pointers.push_back(nullptr);
+    return pointers;
+}
 
 inline bool is_between_peers(const Copy& copy) {
     return copy.dst_device != copy.src_device && copy.dst_device != host_memory &&

@@ -94,6 +94,8 @@ class HipBackend(GpuBackend):
     default_streams = 2
     hardware_queues = 4
     dlpack_type = 10
+    # Each update of a node takes device memory, which comes back only when its graph is destroyed.
+    updates_graphs = False
 
     _graph_type = HipGraph
 

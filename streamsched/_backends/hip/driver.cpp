@@ -9,18 +9,6 @@ constexpr int launch_failure = 719;
 constexpr int any_direction = 4;
 constexpr int unchanged = -1;
 
-/// `hipKernelNodeParams`.
-struct NodeParameters {
-    std::array<unsigned, 3> block;
-    void* extra;
-    void* function;
-    std::array<unsigned, 3> grid;
-    const void** arguments;
-    unsigned shared_memory;
-};
-
-static_assert(sizeof(NodeParameters) == 64);
-
 /// It never blocks on an event: HIP would hold the event's lock against other threads.
 class HipDriver final : public GpuDriver {
 public:
@@ -63,13 +51,6 @@ private:
         return call(table().launch_together, function, launch.grid[0], launch.grid[1],
                     launch.grid[2], launch.block[0], launch.block[1], launch.block[2],
                     launch.shared_memory, stream, arguments);
-    }
-
-    Status update_node(void* graph, void* node, const Launch& launch, void* function,
-                       const void** arguments) const override {
-        const NodeParameters given{launch.block, nullptr,   function,
-                                   launch.grid,  arguments, launch.shared_memory};
-        return call(table().graph_update, graph, node, &given);
     }
 
     Status copy(void* stream, const Copy& copy) const override {

@@ -27,7 +27,6 @@ _ENTRY_POINTS = {
     "exchange_capture_mode": "hipThreadExchangeStreamCaptureMode",
     "launch_kernel": "hipModuleLaunchKernel",
     "launch_together": "hipModuleLaunchCooperativeKernel",
-    "graph_update": "hipGraphExecKernelNodeSetParams",
     "graph_launch": "hipGraphLaunch",
     "memset8": "hipMemsetD8Async",
     "memset16": "hipMemsetD16Async",
