@@ -54,6 +54,29 @@ def test_a_kernel_may_ask_for_the_whole_wavefront():
     assert compiled.entries["k"].parameters[0].dtype == "uint64"
 
 
+@pytest.mark.parametrize("standard", ["-std=c++17", "-std=c++20"])
+def test_type_traits_are_whole_and_owe_nothing_to_the_release(standard):
+    source = """
+        #include <limits>
+        #include <type_traits>
+        using namespace std;
+        static_assert(is_integral<const int>::value && numeric_limits<int>::is_signed);
+        __device__ int pick(true_type) { return 1; }
+        template <class T, enable_if_t<is_floating_point_v<T>, int> = 0>
+        __global__ void k(conditional_t<is_same_v<T, float>, short, T> x, int* out) {
+            decltype(declval<T>() + x) sum = pick(is_pointer<T*>{});
+            *out = sum + is_convertible<T, int>{};
+        }
+    """
+    compiled = build("gfx90a", source, "k<float>", options=(standard,))
+    assert compiled.entries["k<float>"].parameters[0].dtype == "int16"
+
+
+def test_source_may_define_the_traits_that_only_some_releases_have_built_in():
+    source = "namespace std { template <class, class> struct is_same {}; }\n__global__ void k() {}"
+    assert "k" in build("gfx90a", source, "k").entries
+
+
 def test_an_unknown_architecture_is_an_error_that_lists_the_known_ones():
     with pytest.raises(CompileError, match=r"does not know gfx9999.*gfx1100"):
         build("gfx9999", kernels.SOURCE, "add")

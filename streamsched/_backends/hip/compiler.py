@@ -25,6 +25,9 @@ _ARCH_OPTIONS = ("--offload-arch", "--gpu-architecture", "-arch", "-mcpu")
 _BITCODE_MAGIC = b"BC\xc0\xde"
 #: Every release of hiprtc that has the API we use knows this one.
 _KNOWN_ARCH = "gfx90a"
+#: Before ROCm 7 the built-in header has a few traits in `std`, which would clash with ours. With
+#: that namespace renamed until the prelude starts, source sees the same one on every release.
+_HIDE_STD = "-Wp,-Dstd=hiprtc_std"
 _SAY_VERSION = """
 #define TEXT(x) #x
 #define VALUE(x) TEXT(x)
@@ -34,12 +37,19 @@ _SAY_VERSION = """
 """
 
 _BFLOAT16 = files(__package__).joinpath("bfloat16.h").read_text()
+#: The CPU device's, whose functions are not marked for a device.
+_TRAITS = (
+    "#pragma clang force_cuda_host_device begin\n"
+    + files("streamsched._backends").joinpath("cpu/shim/toolkit/std/type_traits.h").read_text()
+    + "#pragma clang force_cuda_host_device end\n"
+)
+_STD_TRAITS = "#include <cuda/std/type_traits>\nnamespace std {using namespace cuda::std;}\n"
 _HEADERS = (
     HEADERS
     # hiprtc has these built in.
-    | dict.fromkeys(("cuda_fp16.h", "hip/hip_fp16.h", "hip/hip_bfloat16.h", "type_traits"), "\n")
+    | dict.fromkeys(("cuda_fp16.h", "hip/hip_fp16.h", "hip/hip_bfloat16.h"), "\n")
     | dict.fromkeys(("vector_types.h", "vector_functions.h"), "\n")
-    | {"cuda_bf16.h": _BFLOAT16}
+    | {"cuda_bf16.h": _BFLOAT16, "cuda/std/type_traits": _TRAITS, "type_traits": _STD_TRAITS}
 )
 
 
@@ -47,7 +57,7 @@ class Hiprtc(Compiler):
     """`Hiprtc("gfx90a").compile(program)` needs no device."""
 
     _prefix = "hiprtc"
-    _prelude = PRELUDE + files(__package__).joinpath("cuda_dialect.h").read_text()
+    _prelude = "#undef std\n" + PRELUDE + files(__package__).joinpath("cuda_dialect.h").read_text()
     _headers = _HEADERS
 
     #: The compiler's version, by each processor that it has been seen to know. Threads that race
@@ -94,7 +104,7 @@ class Hiprtc(Compiler):
             if option.startswith(_ARCH_OPTIONS):
                 raise CompileError(f"the device sets the architecture on HIP; leave out {option}")
         # A header may spell one of the prelude's macros another way, which is not worth a warning.
-        options = [f"--offload-arch={self._arch}", "-Wno-macro-redefined", *options]
+        options = [f"--offload-arch={self._arch}", "-Wno-macro-redefined", _HIDE_STD, *options]
         if not linked:
             return self._run(source, expressions, options, "Code")
         # hiprtc's linker takes its target from the current device. The front end needs none.
