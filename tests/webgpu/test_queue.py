@@ -8,7 +8,7 @@ import pytest
 
 import streamsched as ss
 from streamsched._backends.commands import HOST, Copy, Fill
-from streamsched._backends.webgpu import batches, copies
+from streamsched._backends.webgpu import batches, copies, receipts
 from tests.backends.gpu_support import run_python
 from tests.webgpu import MARKS, TWINS
 
@@ -41,7 +41,13 @@ class Submits:
         def counting_encoder():
             made = encoder()
             made.launches, dispatch = [], made.dispatch
-            made.dispatch = lambda *args: made.launches.append(dispatch(*args))
+
+            def counting_dispatch(pipeline, *args):
+                dispatch(pipeline, *args)
+                if pipeline is not gpu.build(receipts._ADD_ONE):
+                    made.launches.append(pipeline)
+
+            made.dispatch = counting_dispatch
             return made
 
         def slow_submit(made):
@@ -101,9 +107,14 @@ async def test_nothing_that_may_be_long_follows_a_task_in_its_batch(
 async def test_a_task_ends_before_the_next_batch_is_waited_for(sched, spin, device, monkeypatch):
     gpu, x, go = device._platform.gpu(device), sched.zeros(4, "uint32"), threading.Event()
     await sched.join()
-    submit, wait, numbers = gpu.submit, gpu.wait, []
+    submit, numbers = gpu.submit, []
+
+    def held(wait):
+        return lambda at, *args: (at == numbers[0] or go.wait(30)) and wait(at, *args)
+
     monkeypatch.setattr(gpu, "submit", lambda made: numbers.append(submit(made)) or numbers[-1])
-    monkeypatch.setattr(gpu, "wait", lambda at: (at == numbers[0] or go.wait(30), wait(at)))
+    for name in ("wait", "mapped"):
+        monkeypatch.setattr(gpu, name, held(getattr(gpu, name)))
     first = sched.launch(spin["once"], x, grid=1, block=1)
     second = sched.launch(spin["read"], x, grid=1, block=1)
     await first

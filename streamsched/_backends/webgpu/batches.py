@@ -10,15 +10,16 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..program import Dim3
+from .clock import MAX_TIMED, Clock
 from .memory import Memory, Place, aligned
-from .recipe import Recipe
+from .receipts import Receipts
 
 if TYPE_CHECKING:
     from .driver import Encoder, Pipeline, Window
@@ -34,9 +35,6 @@ _BRIEF: Final = 1e-3
 _THREAD: Final = 1e-9
 _THREAD_IN_SOFTWARE: Final = 1e-8
 _MAX_COMMANDS: Final = 64
-_MAX_TIMED: Final = 2 * _MAX_COMMANDS
-#: For a timed pass to run. A driver may leave out an empty one, with its timestamp.
-_NOTHING: Final = Recipe("@compute @workgroup_size(1) fn main() {}", "main")
 
 Landing = Callable[[NDArray[np.uint8]], None]
 
@@ -167,9 +165,9 @@ class Batcher:
         """Have `land` called with some words, which it writes to the host within `target`."""
         batch = self._batch
         if batch.readback is None:
-            size = PIECE + 8 * (_MAX_TIMED + 2)
             spare = self._readbacks
-            batch.readback = spare.pop() if spare else self.gpu.buffer(size, "readback")
+            # A piece may start inside a word, and a receipt may follow it.
+            batch.readback = spare.pop() if spare else self.gpu.buffer(PIECE + 8, "readback")
         batch.encoder.copy(batch.readback, batch.read, *place, nbytes)
         batch.landings.append((batch.read, land))
         batch.targets.append(target)
@@ -183,11 +181,14 @@ class Batcher:
 
     def mark(self, event: Event, timed: bool) -> None:
         """Complete an event after all that has been added."""
-        if timed and not self.gpu.has_timestamps:
+        if timed and self._clock:
+            if len(self._batch.timed) == MAX_TIMED:
+                self.submit()
+            self._clock.take(self.encoder, len(self._batch.timed))
+            self._batch.timed.append(event)
+        elif timed:
             self.drain()
             event.time = time.perf_counter()
-        elif timed:
-            self._take_time(event)
         if batch := self._open or (self._submitted and self._submitted[-1]):
             batch.events.append(event)
         else:
@@ -198,11 +199,12 @@ class Batcher:
         batch, gpu = self._open, self.gpu
         if batch is None:
             return
-        if batch.timed:
-            timestamps, resolved = self._clock
-            batch.encoder.resolve(timestamps, len(batch.timed), resolved)
-            land = partial(_land_times, batch.timed, gpu.seconds_a_tick)
-            self.read_back(Place(resolved, 0), 8 * len(batch.timed), land, (0, 0))
+        if self._submitted and self._submitted[-1].timed:
+            self._retire()  # Reading its times takes a submit, which must not queue behind this.
+        if self._receipts:
+            place, check = self._receipts.close(batch.encoder)
+            self.read_back(place, 4, check, (0, 0))
+            batch.landings.insert(0, batch.landings.pop())  # No download lands unless it passes.
         if batch.uniforms and batch.uniforms != self._last_uniforms:
             gpu.write(self._uniforms, 0, batch.uniforms)
             self._last_uniforms = batch.uniforms
@@ -230,39 +232,40 @@ class Batcher:
     def _batch(self) -> _Batch:
         if self._open is None:
             self._open = _Batch(self.gpu.encoder())
+            self._open.encoder.receipts = self._receipts
         return self._open
 
     @cached_property
-    def _clock(self) -> tuple[Any, Any]:
-        return self.gpu.timestamps(_MAX_TIMED), self.gpu.buffer(8 * _MAX_TIMED, "timestamps")
+    def _receipts(self) -> Receipts | None:
+        return Receipts(self.gpu) if self.gpu.drops_work else None
 
-    def _take_time(self, event: Event) -> None:
-        if len(self._batch.timed) == _MAX_TIMED:
-            self.submit()
-        batch = self._batch
-        batch.encoder.begin_timed_pass(self._clock[0], len(batch.timed))
-        self.dispatch(self.gpu.build(_NOTHING), (), (), (1, 1, 1))
-        batch.encoder.end_pass()
-        batch.timed.append(event)
+    @cached_property
+    def _clock(self) -> Clock | None:
+        return clock if self.gpu.has_timestamps and (clock := Clock(self.gpu)).runs() else None
 
     def _retire(self) -> None:
         batch = self._submitted.popleft()
-        self.gpu.wait(batch.number)
-        if batch.timings:
-            seconds = time.perf_counter() - batch.start
-            for timing, count in Counter(batch.timings).items():
-                timing.seconds = min(timing.seconds, seconds / count)
         if batch.landings:
-            with self.gpu.mapped(batch.readback, batch.read) as data:
+            with self.gpu.mapped(batch.number, batch.readback, batch.read) as data:
+                _tighten(batch)
                 for offset, land in batch.landings:
                     land(data[offset:])
             self._readbacks.append(batch.readback)
+        else:
+            self.gpu.wait(batch.number)
+            _tighten(batch)
+        if batch.timed and self._clock:
+            for event, seconds in zip(batch.timed, self._clock.read(len(batch.timed)), strict=True):
+                event.time = seconds
         for event in batch.events:
             event.complete = True
         if batch.events:
             self._completed()
 
 
-def _land_times(events: list[Event], seconds_a_tick: float, data: NDArray[np.uint8]) -> None:
-    for event, ticks in zip(events, data[: 8 * len(events)].view(np.uint64).tolist(), strict=True):
-        event.time = ticks * seconds_a_tick
+def _tighten(batch: _Batch) -> None:
+    """Bound the launches of a batch that has just ended."""
+    if batch.timings:
+        seconds = time.perf_counter() - batch.start
+        for timing, count in Counter(batch.timings).items():
+            timing.seconds = min(timing.seconds, seconds / count)

@@ -9,10 +9,11 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from typing import Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 import wgpu
@@ -29,6 +30,9 @@ from ..._errors import (
 )
 from ..program import Dim3
 from .recipe import Recipe
+
+if TYPE_CHECKING:
+    from .receipts import Receipts
 
 #: A buffer, an offset and a size.
 Window = tuple[Any, int, int]
@@ -53,6 +57,9 @@ _COUNT: Final = Recipe(
     "main",
     storage=(0,),
 )
+#: Seconds between two polls.
+_SHORTEST_NAP: Final = 2e-5
+_LONGEST_NAP: Final = 1e-3
 _NULL: Final = ffi.NULL
 _PROCESS: Final = os.getpid()
 
@@ -84,6 +91,8 @@ class Gpu:
         self.identity = f"wgpu {wgpu.__version__} on {self.info}"
         self.limits: dict[str, int] = adapter.limits
         self.is_software: bool = self.info["adapter_type"] == "CPU"
+        #: Metal may leave out a launch, or stop a submit halfway, and wgpu then reports nothing.
+        self.drops_work: bool = self.info["backend_type"] == "Metal"
         self.has_timestamps = "timestamp-query" in adapter.features
         self.device: Any = None
         self._adapter = adapter
@@ -159,11 +168,22 @@ class Gpu:
         """Older versions of lavapipe do, as a guard against endless ones."""
         if not self.is_software:
             return False
-        pipeline, count, encoder = self.build(_COUNT), self.buffer(4), self.encoder()
-        group = self.bind(pipeline, [(count, 0, 4)])
+        count = self.buffer(4)
+        self.run(self.build(_COUNT), [(count, 0, 4)])
+        return int.from_bytes(self.read(count, 4), "little") < 1 << 17
+
+    def run(self, pipeline: Pipeline, windows: Sequence[Window]) -> None:
+        """Submit one workgroup by itself."""
+        group, encoder = self.bind(pipeline, windows), self.encoder()
         encoder.dispatch(pipeline, group, (1, 1, 1))
         self.submit(encoder)
-        return int.from_bytes(self.device.queue.read_buffer(count), "little") < 1 << 17
+
+    def read(self, buffer: Any, nbytes: int) -> bytes:
+        """Return the start of a buffer, once all that is submitted has ended."""
+        readback, encoder = self.buffer(nbytes, "readback"), self.encoder()
+        encoder.copy(readback, 0, buffer, 0, nbytes)
+        with self.mapped(self.submit(encoder), readback, nbytes) as data:
+            return data.tobytes()
 
     def write(self, buffer: Any, offset: int, data: bytearray | memoryview) -> None:
         """Take some bytes now, and put them in place just ahead of the next submit."""
@@ -181,17 +201,24 @@ class Gpu:
         return number
 
     def wait(self, submit: int) -> None:
+        """Not where the driver `drops_work`: this never returns for a submit that it stops."""
         lib.wgpuDevicePoll(self._handle, True, [submit])
 
     @contextmanager
-    def mapped(self, buffer: Any, nbytes: int) -> Iterator[NDArray[np.uint8]]:
-        """Read the start of a readback buffer that no unfinished submit uses."""
+    def mapped(self, submit: int, buffer: Any, nbytes: int) -> Iterator[NDArray[np.uint8]]:
+        """Wait for the last submit that writes a readback buffer, and read the start of that."""
+        if not self.drops_work:
+            self.wait(submit)
         statuses: list[int] = []
         handle, token = buffer._internal, ffi.new_handle(statuses)
         news = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _on_mapped}
         lib.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, nbytes, news | {"userdata1": token})
-        while not statuses:
+        start = time.perf_counter()
+        while True:
             lib.wgpuDevicePoll(self._handle, False, _NULL)
+            if statuses:
+                break
+            time.sleep(min(_SHORTEST_NAP + (time.perf_counter() - start) / 10, _LONGEST_NAP))
         if statuses != [lib.WGPUMapAsyncStatus_Success]:
             raise DeviceLostError(f"a download failed with wgpu's status {statuses[0]}")
         try:
@@ -219,6 +246,8 @@ class Encoder:
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
+        #: Told of each pass.
+        self.receipts: Receipts | None = None
         #: The compute pass that is open, and what is set in it.
         self._pass: Any = None
         self._pipeline: Pipeline | None = None
@@ -226,7 +255,7 @@ class Encoder:
 
     def dispatch(self, pipeline: Pipeline, group: Any, grid: Dim3) -> None:
         if self._pass is None:
-            self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, _NULL)
+            self._begin_pass(_NULL)
         if pipeline is not self._pipeline:
             lib.wgpuComputePassEncoderSetPipeline(self._pass, pipeline.handle._internal)
         if group is not self._group:
@@ -249,16 +278,22 @@ class Encoder:
         writes = ffi.new("WGPUPassTimestampWrites *")
         writes.querySet, writes.endOfPassWriteIndex = timestamps._internal, index
         writes.beginningOfPassWriteIndex = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
-        descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
-        self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, descriptor)
+        self._begin_pass(ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
 
     def resolve(self, timestamps: Any, count: int, buffer: Any) -> None:
         self.end_pass()
         sides = timestamps._internal, 0, count, buffer._internal, 0
         lib.wgpuCommandEncoderResolveQuerySet(self._handle, *sides)
 
+    def _begin_pass(self, descriptor: Any) -> None:
+        if self.receipts:
+            self.receipts.before_pass(self)
+        self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, descriptor)
+
     def end_pass(self) -> None:
         if self._pass is not None:
+            if self.receipts:
+                self.receipts.last_in_pass(self)
             lib.wgpuComputePassEncoderEnd(self._pass)
             lib.wgpuComputePassEncoderRelease(self._pass)
             self._pass = self._pipeline = self._group = None

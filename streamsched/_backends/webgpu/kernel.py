@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Final
 from ..._errors import CompileError
 from ..commands import Launch
 from ..program import CacheConfig, Dim3, Function
-from . import copies, overrides, rewrite
+from . import copies, overrides, rehearsal, rewrite
 from .arguments import Argument
 from .batches import Batcher, Timing
 from .bindings import Arrangement, Bindings, arrange, bind
@@ -23,7 +23,7 @@ from .recipe import Recipe
 from .wgsl import Constants, Declaration, Shader, branches_on_memory, has_loops, layout_of
 
 if TYPE_CHECKING:
-    from .driver import Pipeline
+    from .driver import Pipeline, Window
 
 #: By their number, the sizes that a kernel is first built with if its overrides have no default.
 _TRIAL_SIZES: Final = {1: 64, 2: 16, 3: 4}
@@ -58,7 +58,14 @@ class WebgpuFunction(Function):
         uniforms = [one for one in used if one.parameter.kind != "pointer"]
         self._places = [arguments.index(one) for one in self._arrays]
         self._addresses, self._uniforms = _unpacker(self._arrays), _unpacker(uniforms)
-        self._edits, self._numbers = edits, (_numbers(self._arrays), _numbers(uniforms))
+        self._edits, self._by_value, storage = list(edits), uniforms, _numbers(self._arrays)
+        #: What every launch binds after its arrays.
+        self._extras: tuple[Window, ...] = ()
+        if memory.gpu.drops_work:
+            unused = len(shader.with_attribute("binding"))
+            self._edits += rewrite.add_rehearsal(shader, entry, unused)
+            storage, self._extras = (*storage, unused), ((memory.gpu.buffer(4), 0, 4),)
+        self._numbers = storage, _numbers(uniforms)
         self._recipes: dict[Dim3, Recipe] = {}
         self._pipelines: dict[Dim3, Pipeline] = {}
         self._build_first()
@@ -111,7 +118,7 @@ class WebgpuFunction(Function):
             copies.on_device(detour.scratch, detour.home, detour.copy, batcher)
         uniforms = self._uniforms.unpack_from(launch.parameters)
         batcher.make_room(self._cost(launch, uniforms))
-        batcher.dispatch(self._pipelines[block], bindings.windows, uniforms, grid)
+        batcher.dispatch(self._pipelines[block], bindings.windows + self._extras, uniforms, grid)
         for detour in bindings.detours:
             if detour.is_written:
                 copies.on_device(detour.home, detour.scratch, detour.copy, batcher)
@@ -165,7 +172,15 @@ class WebgpuFunction(Function):
         return nbytes
 
     def _build(self, block: Dim3) -> None:
-        self._pipelines[block] = build(self._memory.gpu, self._shader.source, self._recipes[block])
+        gpu = self._memory.gpu
+        pipeline = build(gpu, self._shader.source, self._recipes[block])
+        if gpu.drops_work and not rehearsal.answers(gpu, pipeline, self._arrays, self._by_value):
+            raise self._shader.error(
+                self._entry.name,
+                f"the driver skips {self.name} with {math.prod(block)} threads in a block, since "
+                "it needs too many registers for so many; use a smaller @workgroup_size",
+            )
+        self._pipelines[block] = pipeline
 
 
 def _numbers(arguments: Sequence[Argument]) -> tuple[int, ...]:

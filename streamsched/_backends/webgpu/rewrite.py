@@ -63,6 +63,13 @@ def clear_workgroup(
     yield Edit(after, after, f" {_OURS}clear({thread});")
 
 
+def add_rehearsal(shader: Shader, entry: Declaration, binding: int) -> Iterator[Edit]:
+    """Unless a further binding holds 0, have the kernel set that to 2 and do nothing else."""
+    flag, end, after = f"{_OURS}rehearsal", len(shader.source.text), entry.value[0].stop
+    yield Edit(end, end, f"@group(0) @binding({binding}) var<storage, read_write> {flag}: u32;\n")
+    yield Edit(after, after, f" if {flag} != 0 {{ {flag} = 2; return; }}")
+
+
 def _thread_index(shader: Shader, members: list[Declaration]) -> str | None:
     """Return how an entry point's parameters spell it. A built-in can be asked for only once."""
     for member in members:
