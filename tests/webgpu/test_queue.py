@@ -187,6 +187,16 @@ async def test_the_trace_tells_a_long_task_from_a_short_one(device, monkeypatch,
     assert np.diff(ends).min() > -1e-6
 
 
+async def test_traced_batches_in_a_row_each_keep_their_own_times(sched, spin, submits):
+    x = sched.zeros(4, "uint32")
+    await sched.join()
+    sched.trace.start()
+    await submits.of(sched, x, [(spin["read"], 1)] * 5)
+    times = [time for span in sched.trace.spans[-5:] for time in (span.start, span.end)]
+    assert min(np.subtract(times[1::2], times[::2])) > 0
+    assert np.diff(times).min() > -1e-6
+
+
 async def test_an_error_on_the_queue_ends_the_scheduler_and_not_the_process(device):
     source = """override B = 2u; @group(0) @binding(0) var<storage, read_write> x: u32;
         @compute @workgroup_size(B) fn main() { x = 8 / (B - 1); }"""
