@@ -8,6 +8,8 @@ import pytest
 
 #: Starts the reason for such a skip. The run ends by listing them.
 MISSING = "missing test dependency: "
+#: The packages of modules that the `test` extra may lack.
+_APART = {"torch": "torch", "triton": "triton", "mypy": "mypy", "skimage": "scikit-image"}
 
 
 def require(condition, reason):
@@ -24,6 +26,6 @@ def require_module(name):
         found = importlib.util.find_spec(name) is not None
     except ModuleNotFoundError:
         found = False
-    package = name if name in ("torch", "triton", "mypy") else "-e '.[test]'"
+    package = _APART.get(name, "-e '.[test]'")
     require(found, f"the module {name} is not installed; pip install {package}")
     return importlib.import_module(name)
