@@ -30,7 +30,7 @@ async def compress_file(sched: ss.Scheduler, source: Path, target: Path, chunk: 
         raise ValueError(f"the result would overwrite {source}; name another file")
     dtype, ctype = ("float32", "float") if np.can_cast(data.dtype, "f4") else ("float64", "double")
     kernel = await sched.compile(SOURCE, f"compress<{ctype}>")
-    result = np.lib.format.open_memmap(target, "w+", dtype, data.shape, np.isfortran(data))
+    result = np.lib.format.open_memmap(target, "w+", dtype, data.shape, data.flags.fnc)
 
     # In the order of the file, so that these are views and the disk is read from end to end.
     flat_data, flat_result = data.ravel("K"), result.ravel("K")

@@ -6,7 +6,7 @@ from tests.backends.gpu_support import run_python
 
 #: Takes away what Windows lacks, once the other packages have had their look.
 AS_ON_WINDOWS = """
-import ctypes, mmap, os, anyio, numpy, platformdirs, pytest
+import asyncio, ctypes, mmap, os, anyio, numpy, platformdirs, pytest
 if {library!r}:
     ctypes.CDLL({library!r})
     from cuda.bindings import driver

@@ -12,7 +12,7 @@ from .parameters import Address
 from .placeholders import Parameter, is_array, is_one_value, leaves
 from .recipes import not_a_kernel
 from .recording import Inlet, Recording
-from .refusals import not_an_array
+from .refusals import is_some_array, not_an_array
 from .submission import Plan, name_of, submit
 from .submitter import (
     DIVISIBLE,
@@ -55,6 +55,7 @@ __all__ = [
     "is_array",
     "is_container",
     "is_one_value",
+    "is_some_array",
     "leaves",
     "load_module",
     "mirrored",

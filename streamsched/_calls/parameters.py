@@ -14,7 +14,7 @@ from .._backends import Parameter
 from .._engine import READ, UPDATE
 from .._memory import View
 from .fields import leaves
-from .refusals import not_an_array
+from .refusals import is_some_array, not_an_array
 from .structs import check_layout
 
 _FORMATS: Final = {
@@ -115,7 +115,7 @@ def _plain_value(parameter: Parameter, value: Any, label: str) -> Any:
         raise TypeError(
             f"{label} got a NumPy array that is not pinned; upload it with sched.to_device"
         )
-    if hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
+    if is_some_array(value):
         raise not_an_array(label, value)
     if parameter.kind == "pointer":
         wanted = "a device array" if parameter.entry is None else "a list of device arrays"

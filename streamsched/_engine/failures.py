@@ -41,12 +41,14 @@ def clear_frames(error: BaseException) -> None:
 _generator_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
     ("PyFrame_GetGenerator", ctypes.pythonapi)
 )
+#: NULL, or in Python 3.15 the address of `None`.
+_NO_GENERATOR: Final = (None, id(None))
 _drop = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("Py_DecRef", ctypes.pythonapi))
 
 
 def _clear(frame: FrameType) -> bool:
     # Clearing would close a suspended one, such as an async task that caught the error.
-    if generator := _generator_of(frame):
+    if (generator := _generator_of(frame)) not in _NO_GENERATOR:
         _drop(generator)
         return False
     with contextlib.suppress(RuntimeError):  # It is still running.

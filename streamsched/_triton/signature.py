@@ -18,6 +18,7 @@ from .._calls import (
     UNSIGNED,
     WIDE,
     is_array,
+    is_some_array,
     not_an_array,
     overwrite,
     read,
@@ -205,7 +206,7 @@ def _unfit(label: str, value: object) -> Exception:
     if kind == "TensorDescriptor":
         fix = "pass its array, and call tl.make_tensor_descriptor in the kernel"
         return TypeError(f"{label} is a TensorDescriptor; {fix}")
-    if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
+    if is_some_array(value):
         return not_an_array(label, value)
     return TypeError(f"{label} takes an array, a number, None or a tuple of them, not {kind}")
 
