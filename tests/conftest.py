@@ -37,6 +37,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--missed", action="store_true", help="run only what the last run skipped for a dependency"
     )
+    parser.addoption("--also", metavar="FOLDER", help="with --missed, run all of these too")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -119,14 +120,21 @@ def _loops(item, backend):
     return [list(LOOPS)[zlib.crc32(f"{item.originalname} {backend}".encode()) % len(LOOPS)]]
 
 
+def _missed(config, items):
+    missed, also = set(config.cache.get(_MISSED, [])), config.getoption("--also")
+    names = {item: {item.nodeid, item.nodeid.partition("::")[0]} for item in items}
+    # CI's list comes from another Python, under which a test might have had another name.
+    if os.environ.get("CI") and (lost := missed.difference(*names.values())):
+        raise pytest.UsageError(f"--missed: there is no test named {min(lost)}")
+    return [one for one in items if names[one] & missed or (also and one.nodeid.startswith(also))]
+
+
 def pytest_collection_modifyitems(config, items):
     chosen = config.stash[_CHOSEN]
-
-    missed = set(config.cache.get(_MISSED, [])) if config.getoption("--missed") else None
+    if config.getoption("--missed"):
+        items[:] = _missed(config, items)
 
     def wanted(item):
-        if missed is not None and missed.isdisjoint((item.nodeid, item.nodeid.partition("::")[0])):
-            return False
         params = getattr(getattr(item, "callspec", None), "params", {})
         if params.get("anyio_backend") not in (None, *_loops(item, params.get("backend"))):
             return False
