@@ -70,6 +70,7 @@ def pytest_configure(config):
     os.environ["STREAMSCHED_CACHE_DIR"] = str(standin.cache_folder() / "kernels")
     os.environ["TRITON_CACHE_DIR"] = str(standin.cache_folder() / "triton")
     os.environ.pop("STREAMSCHED_DEVICE", None)
+    os.environ.pop("PYTEST_ADDOPTS", None)  # Some tests start a pytest of their own.
     standin.watch_compilers()
     config.stash[_CHOSEN] = _choose(config)
 
