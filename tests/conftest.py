@@ -70,7 +70,6 @@ def pytest_configure(config):
     os.environ["STREAMSCHED_CACHE_DIR"] = str(standin.cache_folder() / "kernels")
     os.environ["TRITON_CACHE_DIR"] = str(standin.cache_folder() / "triton")
     os.environ.pop("STREAMSCHED_DEVICE", None)
-    os.environ.pop("PYTEST_ADDOPTS", None)  # Some tests start a pytest of their own.
     standin.watch_compilers()
     config.stash[_CHOSEN] = _choose(config)
 
@@ -159,6 +158,12 @@ def _open_contexts(request):
             devices = resolve(chosen.split(","))
             stack.callback(devices[0]._platform.open(devices).close)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_options():
+    """Some tests start a pytest of their own."""
+    os.environ.pop("PYTEST_ADDOPTS", None)
 
 
 _modules_frozen = 0

@@ -10,7 +10,7 @@
 
 Install one before anything loads the real driver. It is built on first use into the user's cache
 folder, or `STREAMSCHED_STANDIN_CACHE`. HIP needs `STREAMSCHED_TEST_ROCM`, a ROCm folder with
-hiprtc and HIP's headers (`python -m tests.standin.hip_headers` adds them).
+hiprtc and HIP's headers (`python -m tests.standin.prepare_rocm` adds them).
 
 Under that command PyTorch's CUDA build runs too: see `pytorch`.
 

@@ -35,7 +35,7 @@ int standin_missing(const char* name);
 GET_ROCM = (
     "ROCm's compiler was not found; run `micromamba create -p DIR -c conda-forge "
     "hip-runtime-amd=6.3.3`, set STREAMSCHED_TEST_ROCM=DIR, and run "
-    "`python -m tests.standin.hip_headers`"
+    "`python -m tests.standin.prepare_rocm`"
 )
 
 
@@ -69,7 +69,7 @@ def include_folder(vendor: str) -> Path:
     else:
         found = [rocm_folder() / "include"]
         found += [root / "backends" / "amd" / "include" for root in _package_folders("triton")]
-        fix = "run `python -m tests.standin.hip_headers`"
+        fix = "run `python -m tests.standin.prepare_rocm`"
     for folder in found:
         if (folder / _HEADERS[vendor]).exists():
             return folder
