@@ -37,7 +37,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--missed", action="store_true", help="run only what the last run skipped for a dependency"
     )
-    parser.addoption("--also", metavar="FOLDER", help="with --missed, run all of these too")
+    parser.addoption("--also", action="append", default=[], help="a file to run beside --missed")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -121,12 +121,12 @@ def _loops(item, backend):
 
 
 def _missed(config, items):
-    missed, also = set(config.cache.get(_MISSED, [])), config.getoption("--also")
+    wanted = {*config.cache.get(_MISSED, []), *config.getoption("--also")}
     names = {item: {item.nodeid, item.nodeid.partition("::")[0]} for item in items}
     # CI's list comes from another Python, under which a test might have had another name.
-    if os.environ.get("CI") and (lost := missed.difference(*names.values())):
+    if os.environ.get("CI") and (lost := wanted.difference(*names.values())):
         raise pytest.UsageError(f"--missed: there is no test named {min(lost)}")
-    return [one for one in items if names[one] & missed or (also and one.nodeid.startswith(also))]
+    return [item for item in items if names[item] & wanted]
 
 
 def pytest_collection_modifyitems(config, items):

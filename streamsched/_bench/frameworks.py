@@ -23,7 +23,7 @@ class Framework(ABC):
 
     @abstractmethod
     def launches(self, count: int, n: int) -> tuple[float, Host]:
-        """Add 2 to zeros so many times, each with a record. Return us each, and the sums."""
+        """Run a chain of saxpy launches and records. Return the microseconds each, and `y`."""
 
     @abstractmethod
     def request(self, host: Host) -> Host:
