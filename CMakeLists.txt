@@ -65,28 +65,52 @@ if(SKBUILD AND SKBUILD_STATE STREQUAL "editable")
   endif()
 endif()
 
-foreach(module ${modules})
-  cmake_path(GET module STEM name)
+# One run of Cython and one precompiled header serve all, since each costs seconds to start.
+file(GLOB_RECURSE parts CONFIGURE_DEPENDS ${package}/*.pyx ${package}/*.px[di])
+list(TRANSFORM modules REPLACE "(.*)[.]pyx" "${PROJECT_BINARY_DIR}/\\1.cpp" OUTPUT_VARIABLE generated)
+string(JOIN "\n" translate
+  "import os, sys"
+  "from Cython.Compiler import Main, Options"
+  "Options.warning_errors = True"
+  "for module in sys.argv[2:]:"
+  "    out = os.path.join(sys.argv[1], module.replace('.pyx', '.cpp'))"
+  "    os.makedirs(os.path.dirname(out), exist_ok=True)"
+  "    rules = {'language_level': 3, 'auto_pickle': False, 'nonecheck': True}"
+  "    done = Main.compile(module, output_file=out, cplus=True, include_path=['.'], compiler_directives=rules)"
+  "    if done.num_errors: sys.exit(1)")
+file(CONFIGURE OUTPUT translate.py CONTENT "${translate}")
+add_custom_command(
+  OUTPUT ${generated}
+  COMMAND Python::Interpreter ${PROJECT_BINARY_DIR}/translate.py ${PROJECT_BINARY_DIR} ${modules}
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  DEPENDS ${parts}
+  VERBATIM)
+add_custom_target(translated DEPENDS ${generated})
+
+foreach(module source IN ZIP_LISTS modules generated)
   cmake_path(GET module PARENT_PATH folder)
-  set(generated ${PROJECT_BINARY_DIR}/${name}.cpp)
-  add_custom_command(
-    OUTPUT ${generated}
-    COMMAND Python::Interpreter -m cython --cplus -3 --depfile --warning-errors
-            -X auto_pickle=False,nonecheck=True -I ${PROJECT_SOURCE_DIR} -o ${generated} ${PROJECT_SOURCE_DIR}/${module}
-    DEPENDS ${module}
-    DEPFILE ${generated}.dep
-    VERBATIM)
-  python_add_library(module_${name} MODULE WITH_SOABI ${generated})
-  set_target_properties(module_${name} PROPERTIES OUTPUT_NAME ${name})
-  target_link_libraries(module_${name} PRIVATE engine Python::NumPy)
-  target_compile_definitions(module_${name} PRIVATE
-    NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION CYTHON_CLINE_IN_TRACEBACK=0)
-  target_compile_options(module_${name} PRIVATE $<$<BOOL:${STREAMSCHED_STRICT}>:-Wall -Werror>)
+  cmake_path(GET folder FILENAME name)
+  python_add_library(module${name} MODULE WITH_SOABI ${source})
+  add_dependencies(module${name} translated)
+  set_target_properties(module${name} PROPERTIES OUTPUT_NAME native DEFINE_SYMBOL ""
+    LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/${folder}>)
+  target_link_libraries(module${name} PRIVATE engine Python::NumPy)
+  target_compile_definitions(module${name} PRIVATE PY_SSIZE_T_CLEAN CYTHON_CLINE_IN_TRACEBACK=0
+    NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION NPY_TARGET_VERSION=NPY_2_0_API_VERSION)
+  # Cython's output gains nothing from more.
+  target_compile_options(module${name} PRIVATE $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${MSVC}>>>:-O2>
+    $<$<BOOL:${STREAMSCHED_STRICT}>:-Wall -Werror>)
+  if(first)
+    target_precompile_headers(module${name} REUSE_FROM ${first})
+  else()
+    set(first module${name})
+    target_precompile_headers(${first} PRIVATE <Python.h> ${package}/_engine/engine.h)
+  endif()
   if(SKBUILD_STATE STREQUAL "editable")
     # Beside the source, so that the checkout imports in any interpreter of this version.
-    set_target_properties(module_${name} PROPERTIES
+    set_target_properties(module${name} PROPERTIES
       LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_SOURCE_DIR}/${folder}>)
   else()
-    install(TARGETS module_${name} LIBRARY DESTINATION ${folder})
+    install(TARGETS module${name} LIBRARY DESTINATION ${folder})
   endif()
 endforeach()

@@ -21,8 +21,10 @@ if _typing.TYPE_CHECKING:
     from ._arrays import Array
     from ._backends import Device, devices
     from ._block import block
-    from ._calls import Kernel, Module, Parameter, overwrite, read
+    from ._calls import Parameter
+    from ._containers import overwrite, read
     from ._graphs import Graph
+    from ._kernels import Kernel, Module
     from ._mirrors import Mirror
     from ._prefetch import prefetch
     from ._runtime import Group, Stream, Task, as_completed
@@ -69,9 +71,9 @@ _HOMES = {
     "Device": "_backends",
     "Graph": "_graphs",
     "Group": "_runtime",
-    "Kernel": "_calls",
+    "Kernel": "_kernels",
     "Mirror": "_mirrors",
-    "Module": "_calls",
+    "Module": "_kernels",
     "Parameter": "_calls",
     "Scheduler": "_scheduler",
     "Stream": "_runtime",
@@ -79,9 +81,9 @@ _HOMES = {
     "as_completed": "_runtime",
     "block": "_block",
     "devices": "_backends",
-    "overwrite": "_calls",
+    "overwrite": "_containers",
     "prefetch": "_prefetch",
-    "read": "_calls",
+    "read": "_containers",
     "wait": "_runtime.lone_wait",
 }
 

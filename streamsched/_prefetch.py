@@ -17,11 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._arrays import Array, outlive_closing, tensors, view_of_host
-from ._calls import Spot, transform, uploads, values
-from ._engine import Future, start_thread
+from ._calls import copyable, uploads, values
+from ._containers import Spot, transform
+from ._engine import READ, Future, start_thread
 from ._pipeline import END, check_batches, not_the_end, refills, upload_lent
 from ._runtime import (
     Semaphore,
+    collecting,
     context_for_thread,
     is_blocking,
     is_on_loop,
@@ -34,6 +36,7 @@ from ._scheduler import Scheduler
 
 T = TypeVar("T")
 K = TypeVar("K")
+_Upload = tuple[Array, NDArray[Any]]
 
 #: Seconds that stopping waits for a source that is in the middle of a batch, and for one to close.
 _PULL_PATIENCE: Final = 0.25
@@ -161,13 +164,13 @@ class _Feed:
                     return END
                 raise item
             try:
-                await wait_for_all(self._context.engine, item[1])
+                await wait_for_all(self._runtime.engine, item[1])
             except BaseException:
                 self._queue.appendleft(item)  # A timeout loses no batch.
                 self._ready.release()
                 raise
             self._room.release()
-            raise_first(self._context.engine, item[1])
+            raise_first(self._runtime.engine, item[1])
             return transform(item[0], lambda one, _: one.make() if type(one) is _Tensor else one)
         finally:
             del item
@@ -175,7 +178,7 @@ class _Feed:
     def stop(self) -> None:
         self._stopped, self._batches = True, None
         thread = self._thread
-        if thread is None or self._context.engine.forked:
+        if thread is None or self._runtime.engine.forked:
             return
         self._room.release()
         self._stopping.release()
@@ -187,8 +190,8 @@ class _Feed:
     def _start(self, token: Any) -> None:
         with self._starting:
             if self._thread is None:
-                self._context = self._sched._open()
-                engine = self._context.engine
+                self._runtime = self._sched._open()
+                engine = self._runtime.engine
                 self._room, self._ready = Semaphore(engine, self._depth), Semaphore(engine)
                 self._stopping = Semaphore(engine)
                 run = partial(context_for_thread().run, self._run, token)
@@ -198,7 +201,7 @@ class _Feed:
 
     def _run(self, token: Any) -> None:
         try:
-            with self._sched, self._context.runtime.backend.bound(0):
+            with self._sched, self._runtime.backend.bound(0):
                 # A failing source withdraws none of the uploads before it.
                 try:
                     if token is None:
@@ -250,16 +253,17 @@ class _Feed:
             if batch is END or self._stopped:
                 return
             batch, placed = self._place(batch)
-            await wait_for_all(self._context.engine, self._upload(batch, placed))
+            await wait_for_all(self._runtime.engine, self._upload(batch, placed))
             del batch, placed
 
-    def _place(self, batch: Any) -> tuple[Any, list[uploads.Upload]]:
-        placed: list[uploads.Upload] = []
+    def _place(self, batch: Any) -> tuple[Any, list[_Upload]]:
+        placed: list[_Upload] = []
         known: dict[int, tuple[object, object]] = {}
 
         def place(source: NDArray[Any], spot: Spot) -> Array:
-            placed.append(uploads.place(self._sched.empty, source.view(), "prefetch", spot))
-            return outlive_closing(placed[-1].array)
+            view = copyable(self._runtime, "prefetch", spot, source, READ)
+            placed.append((uploads.place(self._sched.empty, view, "prefetch", spot), np.asarray(source).view()))
+            return outlive_closing(placed[-1][0])
 
         def move(leaf: Any, spot: Spot) -> object:
             if not tensors.is_tensor(leaf):
@@ -282,14 +286,14 @@ class _Feed:
 
         return transform(batch, convert, "batch", fresh=True), placed
 
-    def _upload(self, batch: Any, placed: list[uploads.Upload]) -> list[Future]:
+    def _upload(self, batch: Any, placed: list[_Upload]) -> list[Future]:
         """Queue a batch, and return what must end before the source may go on."""
-        context, readers = self._context, []
-        with context.collecting() as tasks:
-            for array, source, _ in placed:
+        runtime, readers = self._runtime, []
+        with collecting(runtime) as tasks:
+            for array, source in placed:
                 if self._refills and not _is_alone(source):
-                    view = view_of_host(context, source)
-                    readers += upload_lent(context, context.admit(), array, view)
+                    view = view_of_host(runtime, source)
+                    readers += upload_lent(runtime.admit(), array, view)
                 else:
                     self._sched.copy(array, source, name="upload")
         self._post((batch, tasks.futures()))

@@ -28,40 +28,19 @@ from ._arrays import (
     checked_dtype,
     checked_shape,
     memory,
+    view_of,
     wrap,
 )
 from ._backends import HOST, Device, resolve
-from ._calls import (
-    Capture,
-    Kernel,
-    Module,
-    Specialised,
-    Submitter,
-    compile_module,
-    general,
-    load_module,
-    mirrored,
-    operand,
-    values,
-)
+from ._calls import ZEROS, Launchable, Submitter, add_checks, record, run_on_host, run_on_stream, values
 from ._engine import ANY_STREAM, READ, report
 from ._errors import ClosedError, DeviceLostError
-from ._graphs import Graph
-from ._mirrors import Mirror, raise_losses
+from ._graphs import Graph, capturing
+from ._kernels import Kernel, Module, compile_module, load_module
+from ._mirrors import Mirror, mirror
 from ._pipeline import check_batches, pipeline
 from ._runtime import (
-    After,
-    Context,
-    Group,
-    Runtime,
-    Stream,
-    Task,
-    close,
-    off_loop,
-    run_blocking,
-    wait_for_all,
-    wait_for_memory,
-    wait_for_room,
+    After, Group, Options, Runtime, Stream, Task, collecting, entered, off_loop, run_blocking, scope_at, scope_on, wait_for_all,
 )
 from ._trace import Trace
 from ._triton import adopt
@@ -119,26 +98,25 @@ class Scheduler(Submitter):
         trace: bool = False,
         stall_warning: float | None = None,
     ) -> None:
-        self._streams = (
-            None if streams is None else values.count("streams", streams, 1, _MAX_STREAMS)
-        )
-        self._max_pending = values.count("max_pending", max_pending)
-        self._close_timeout = values.seconds("close_timeout", close_timeout)
-        self._stall_warning = values.seconds("stall_warning", stall_warning)
-        if not self._stall_warning:
+        streams = None if streams is None else values.count("streams", streams, 1, _MAX_STREAMS)
+        max_pending = values.count("max_pending", max_pending)
+        close_timeout = values.seconds("close_timeout", close_timeout)
+        if not (stall_warning := values.seconds("stall_warning", stall_warning)):
             raise ValueError("stall_warning must be above 0, or None for no warning")
         self._devices = resolve(device)
-        self._limits = [values.memory_limit(memory_limit, one) for one in self._devices]
-        self._options = bool(check), bool(host_fallback)
+        limits = [values.memory_limit(memory_limit, one) for one in self._devices]
+        self._options = Options(
+            streams, limits, max_pending, close_timeout, stall_warning, bool(host_fallback), bool(check)
+        )
         self._traced = bool(trace)
-        #: Guards `_context` until it is set, and `_closed`.
+        #: Guards `_runtime` until it is set, and `_closed`.
         self._opening = threading.Lock()
         self._closed = False
 
     # Opening and closing
 
     async def __aenter__(self) -> Self:
-        if self._context is None:
+        if self._runtime is None:
             await off_loop(self._open)
         self._open().require_usable()
         return self
@@ -184,7 +162,7 @@ class Scheduler(Submitter):
         name: str | None = None,
     ) -> Task[T]:
         """Run `fn(*args, **kwargs)` on a worker thread once its dependencies are complete."""
-        return general.run_on_host(self._open(), fn, args, kwargs, uses, after, name)
+        return run_on_host(self._open(), fn, (kwargs, uses, *args), after, name)
 
     def run_on_stream(
         self,
@@ -199,27 +177,27 @@ class Scheduler(Submitter):
 
         The device is bound and the stream reserved. The task ends when that work does.
         """
-        return general.run_on_stream(self._open(), fn, args, kwargs, uses, after, name)
+        return run_on_stream(self._open(), fn, (kwargs, uses, *args), after, name)
 
     def record(self, stream: Any, *, after: After = None, name: str | None = None) -> Task[None]:
         """Return a task that ends when the work now on another library's stream is complete."""
-        return general.record(self._open(), stream, after, name)
+        return record(self._open(), stream, after, name)
 
     # Waiting
 
     async def join(self) -> None:
         """Wait for everything submitted so far, then raise any failure that nobody saw."""
-        context = self._open()
-        context.refuse_capture("join")
-        engine = context.engine
+        runtime = self._open()
+        runtime.refuse_capture("join")
+        engine = runtime.engine
         if engine.forked:
-            context.require_open()
+            runtime.require_open()
         engine.poll()
         await wait_for_all(engine, engine.unfinished())
-        report(engine.take_failures())
+        report(engine.failures.take())
 
     async def wait_for_capacity(self, nbytes: int = 0) -> None:
-        """Wait, first come first served, until there is room for more work.
+        """Wait until there is room for more work. Waiters pass by priority, and then in order.
 
         That is while fewer than 1,024 tasks are unfinished, and they borrow or keep alive less than
         1 GiB; or half of `max_pending` and of `memory_limit`, where that is less.
@@ -227,14 +205,8 @@ class Scheduler(Submitter):
         With `nbytes`, also wait until the current device can allocate that much. This raises
         `OutOfMemoryError` if it still cannot when no task is left that could free any.
         """
-        context, nbytes = self._open(), values.count("nbytes", nbytes, 0)
-        await context.turnstile.acquire()
-        try:
-            await wait_for_room(context, self._max_pending)
-            if nbytes and not context.host_fallback:
-                await wait_for_memory(context, nbytes, GUARD if context.check else 0)
-        finally:
-            context.turnstile.release()
+        runtime, nbytes = self._open(), values.count("nbytes", nbytes, 0)
+        await runtime.capacity.wait(runtime, nbytes, GUARD if runtime.check else 0)
 
     # Scopes
 
@@ -245,9 +217,9 @@ class Scheduler(Submitter):
         With `children`, also collect those of the async tasks started inside the block, until it
         ends. An exception withdraws those not yet issued.
         """
-        context = self._open()
-        with context.collecting(bool(children)) as members:
-            yield Group(context, members)
+        runtime = self._open()
+        with collecting(runtime, bool(children)) as members:
+            yield Group(runtime, members)
 
     @contextmanager
     def on(self, place: Device | Stream | str | _TorchDevice | None) -> Iterator[None]:
@@ -255,8 +227,8 @@ class Scheduler(Submitter):
 
         Tasks put on one stream this way also run in order.
         """
-        context = self._open()
-        with context.entered(context.scope_on(place)):
+        runtime = self._open()
+        with entered(runtime, scope_on(runtime, place)):
             yield
 
     @contextmanager
@@ -266,18 +238,18 @@ class Scheduler(Submitter):
         Tasks that are held on the host take their streams and workers by priority, and whatever a
         task needs is as urgent as it is. High ones also have a stream to themselves.
         """
-        context = self._open()
-        with context.entered(context.scope_at(level)):
+        runtime = self._open()
+        with entered(runtime, scope_at(runtime, level)):
             yield
 
     @property
     def current_device(self) -> Device:
-        return self._devices[0] if self._context is None else self._context.scope.state.device
+        return self._devices[0] if self._runtime is None else self._runtime.scope.state.device
 
     @property
     def current_stream(self) -> Stream | None:
         """The stream that `on` has named, if any."""
-        number = ANY_STREAM if self._context is None else self._context.scope.stream
+        number = ANY_STREAM if self._runtime is None else self._runtime.scope.stream
         return None if number == ANY_STREAM else self.streams[number]
 
     # Memory
@@ -287,13 +259,9 @@ class Scheduler(Submitter):
 
     def zeros(self, shape: _Shape, dtype: DType) -> Array:
         """Return a new array on the current device, with its fill submitted."""
-        context = self._open()
-        scope = context.admit()
+        self._open().admit()
         array = self.empty(shape, dtype)
-        if array.dtype.char in "bBhHiIlLqQfd":
-            self.fill(array, 0, name="zeros")
-        else:
-            general.clear(context, scope, array)
+        self.fill(array, ZEROS, name="zeros")
         return array
 
     async def pinned(self, shape: _Shape, dtype: DType) -> NDArray[Any]:
@@ -303,16 +271,16 @@ class Scheduler(Submitter):
 
     def is_pinned(self, array: object) -> bool:
         """Return whether an array lies in this scheduler's page-locked host memory."""
-        context = self._open()
-        view = operand(context, "is_pinned", "the array", array, READ).view
-        return view.device == HOST and context.runtime.copier.mover.is_pinned(view)
+        runtime = self._open()
+        view = view_of(runtime, "is_pinned", "the array", array, READ)
+        return view.device == HOST and runtime.copier.mover.is_pinned(view)
 
     def wrap(self, obj: Any) -> Array:
         """Return another library's device array as an `Array`, ordered after its producer."""
-        context = self._open()
-        context.require_usable()
-        context.refuse_capture("wrap")
-        return wrap(context, obj)
+        runtime = self._open()
+        runtime.require_usable()
+        runtime.refuse_capture("wrap")
+        return wrap(runtime, obj)
 
     def mirror(self, host: NDArray[Any]) -> Mirror:
         """Return a mirror of a host array or a memory map, which may be larger than the device.
@@ -320,9 +288,9 @@ class Scheduler(Submitter):
         Each task's slices are uploaded to where it runs, and stay there while there is room. Until
         the scheduler closes, change the host array only through tasks.
         """
-        context = self._open()
-        context.require_usable()
-        return mirrored(context, host)
+        runtime = self._open()
+        runtime.require_usable()
+        return mirror(runtime, host)
 
     def memory_statistics(self) -> MemoryStatistics:
         """Return the figures of the current device."""
@@ -358,18 +326,8 @@ class Scheduler(Submitter):
     @contextmanager
     def capture(self) -> Iterator[Graph]:
         """Record this async task's launches, copies, fills and functions, to be replayed."""
-        context = self._open()
-        context.require_usable()
-        context.refuse_capture("another capture")
-        collector = Capture(context)
-        graph = Graph(context, collector)
-        try:
-            with context.entered(context.scope.in_capture(collector)):
-                yield graph
-            collector.finish()
-        finally:
-            collector.close()
-        graph._build(collector)
+        with capturing(self._open()) as graph:
+            yield graph
 
     replay = Submitter.replay
 
@@ -407,13 +365,13 @@ class Scheduler(Submitter):
 
         Those of the kind `priority` appear once high priority has been asked for.
         """
-        context = self._open()
-        return [one for one in context.streams if one.kind != "priority" or context.is_prioritised]
+        runtime = self._open()
+        return [one for one in runtime.streams if one.kind != "priority" or not runtime.unused_urgent]
 
     @property
     def fault(self) -> DeviceLostError | None:
         """The error that ended the device, if one has."""
-        fault = None if self._context is None else self._context.engine.fault
+        fault = None if self._runtime is None else self._runtime.engine.fault
         return fault.error if fault and isinstance(fault.error, DeviceLostError) else None
 
     @property
@@ -422,15 +380,15 @@ class Scheduler(Submitter):
 
     def pending(self) -> list[Task[Any]]:
         """Return the unfinished tasks, in program order."""
-        if self._context is None:
+        if self._runtime is None:
             return []
-        self._context.engine.poll()
-        return cast(list[Task[Any]], self._context.engine.unfinished())
+        self._runtime.engine.poll()
+        return cast(list[Task[Any]], self._runtime.engine.unfinished())
 
     def statistics(self) -> Statistics:
-        if self._context is None:
+        if self._runtime is None:
             return Statistics(0, 0, 0, 0, 0, 0, 0, 0)
-        engine = self._context.engine
+        engine = self._runtime.engine
         look = engine.snapshot()
         tasks = engine.submitted, engine.completed, engine.failed, engine.cancelled, engine.pending
         return Statistics(*tasks, look.records, look.waits, look.queries)
@@ -439,39 +397,31 @@ class Scheduler(Submitter):
         names = ", ".join(map(str, self._devices))
         return f"<Scheduler on {names}{', closed' if self._closed else ''}>"
 
-    def _open(self) -> Context:
+    def _open(self) -> Runtime:
         """Open the devices on first use. `async with` does this off the loop."""
-        while self._context is None:
+        while self._runtime is None:
             with self._opening:
-                if self._context is None:
-                    self._attach(self._new_context())
-        return self._context
+                if self._runtime is None:
+                    self._attach(self._new_runtime())
+        return self._runtime
 
-    def _adopt(self, kernel: object) -> Specialised:
+    def _adopt(self, kernel: object) -> Launchable:
         """`launch` calls this once for anything but a `Kernel`."""
         return adopt(self._open(), kernel)
 
-    def _new_context(self) -> Context:
+    def _new_runtime(self) -> Runtime:
         if self._closed:
             raise ClosedError("the scheduler is closed")
         backend = self._devices[0]._platform.open(self._devices)
-        streams = self._streams or backend.default_streams
-        runtime = Runtime(backend, streams, self._limits, self._stall_warning)
-        context = Context(runtime, self._max_pending, *self._options)
+        runtime = Runtime(backend, self._options, add_checks)
         if self._traced:
-            Trace(context).start()
-        return context
+            Trace(runtime).start()
+        return runtime
 
     async def _close(self, passing: BaseException | None) -> None:
-        if self._context is not None:
-            self._context.refuse_function()
+        if self._runtime is not None:
+            self._runtime.refuse_function()
         with self._opening:
             self._closed = True
-        context = self._context
-        if context is None:
-            return
-        unflushed = context.mirrors is not None and not context.closed and not context.engine.forked
-        backings = context.mirrors.close() if unflushed else []
-        await close(context, self._close_timeout, passing)
-        for backing in backings if passing is None and context.engine.fault is None else ():
-            raise_losses(backing, backing.box)
+        if self._runtime is not None:
+            await self._runtime.ending.close(self._runtime, passing)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ._arrays import Array, tensors
 from ._backends import GPU_BACKENDS
-from ._calls import transform
+from ._containers import transform
 from ._runtime import Stream
 
 __all__ = ["with_cupy", "with_torch"]

@@ -103,7 +103,7 @@ def test_the_first_ctrl_c_withdraws_and_waits_and_the_second_gives_up(backend, l
             lab = await rig.equip(sched)
             tasks.append(lab.gate().hold(await lab.ints()))
             tasks.append(sched.run_on_host(int, after=tasks[0]))
-            threading.Thread(target=report, args=[sched._context.engine]).start()
+            threading.Thread(target=report, args=[sched._runtime.engine]).start()
             await tasks[0]
 
     try:

@@ -1,36 +1,18 @@
 """Device arrays, and their way in from and out to other libraries."""
 
-from . import dlpack, memory, tensors
-from .addresses import reached, view_of_host
+from . import dlpack, fields, memory, tensors
+from .addresses import reached
 from .array import GUARD, Array, DType, allocate, checked_dtype, checked_shape
 from .dlpack import is_extension
 from .export import outlive_closing
+from .fields import leaves_of
 from .memory import MemoryStatistics, array_in
+from .native import view_of, view_of_host
 from .operand import Operand, Running, inside
 from .placeholder import Placeholder
+from .refusals import is_some_array, not_an_array
 from .wrap import alias, is_foreign_device_array, wrap
 
 __all__ = [
-    "GUARD",
-    "Array",
-    "DType",
-    "MemoryStatistics",
-    "Operand",
-    "Placeholder",
-    "Running",
-    "alias",
-    "allocate",
-    "array_in",
-    "checked_dtype",
-    "checked_shape",
-    "dlpack",
-    "inside",
-    "is_extension",
-    "is_foreign_device_array",
-    "memory",
-    "outlive_closing",
-    "reached",
-    "tensors",
-    "view_of_host",
-    "wrap",
+    "GUARD", "Array", "DType", "MemoryStatistics", "Operand", "Placeholder", "Running", "alias", "allocate", "array_in", "checked_dtype", "checked_shape", "dlpack", "fields", "inside", "is_extension", "is_foreign_device_array", "is_some_array", "leaves_of", "memory", "not_an_array", "outlive_closing", "reached", "tensors", "view_of", "view_of_host", "wrap",
 ]

@@ -17,7 +17,7 @@ from .._memory import MAX_DIMENSIONS, Shape, View
 from .._runtime import DeviceState
 from . import export
 from .addresses import publish
-from .base import ArrayBase, packed_array
+from .native import ArrayBase, packed_array
 from .dlpack import dtype_named
 
 
@@ -143,17 +143,17 @@ class Array(ArrayBase):
 
 
 def allocate(state: DeviceState, shape: Shape, dtype: np.dtype[Any]) -> Array:
-    nbytes, context = math.prod(shape) * dtype.itemsize, state.context
+    nbytes, runtime = math.prod(shape) * dtype.itemsize, state.runtime
     if not nbytes:
-        tracker = context.runtime.address_tracker
+        tracker = runtime.address_tracker
         return Array(state, View(0, shape, None, dtype, state.number, tracker))
-    padding = GUARD if context.check else 0
+    padding = GUARD if runtime.check else 0
     try:
-        block = state.allocator.allocate(nbytes, padding, insist=not context.host_fallback)
+        block = state.allocator.allocate(nbytes, padding, insist=not runtime.options.host_fallback)
     except OutOfMemoryError:
-        if not context.host_fallback:
+        if not runtime.options.host_fallback:
             raise
-        block = context.runtime.pinned.allocate(nbytes, padding)
+        block = runtime.pinned.allocate(nbytes, padding)
         return packed_array(Array, state, block, shape, dtype, HOST)
     return packed_array(Array, state, block, shape, dtype, state.number)
 

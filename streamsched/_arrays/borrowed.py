@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime import Runtime
-from .consumers import Consumers
+from .._runtime import Consumers, Runtime
 
 
 class Borrowed:

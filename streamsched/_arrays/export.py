@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from .._backends import Backend
 from .._engine import ANY_STREAM, FENCE, READ, WRITES, Access, Blocker
 from .._memory import Export
-from .._runtime import CapturingError, handle_of, owner_of
+from .._runtime import CapturingError, Consumer, Consumers, Use, handle_of, owner_of
 from . import dlpack as capsules
 from .addresses import publish
 from .borrowed import Borrowed
-from .consumers import Consumers, Use
 from .operand import Running, inside
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class _Recorded:
 
 
 def dlpack_device(array: Array) -> tuple[int, int]:
-    kind = array._state.context.runtime.backend.dlpack_type
+    kind = array._state.runtime.backend.dlpack_type
     if kind is None:
         raise BufferError(f"arrays of {array.device} cannot be exported")
     return kind, 0 if kind == capsules.CPU else array.device.index
@@ -51,6 +51,8 @@ def dlpack(
     if copy or (dl_device is not None and tuple(dl_device) != device):
         raise BufferError(f"an export is never a copy, and stays on {array.device}; use sched.copy")
     consumer = _consumer_stream(device[0], stream)
+    if sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] == "torch":
+        _refuse_reversed(array)
     running = _running(array)
     versioned = max_version is not None and max_version[0] >= 1
     readonly = versioned and _is_readonly(array, running)  # The old form has no flags.
@@ -64,28 +66,35 @@ def dlpack(
     except CapturingError as error:
         raise BufferError(*error.args) from None
     if device[0] != capsules.CPU and array.nbytes:
-        owner = owner, _use(array, running, consumer or _DEFAULT_STREAM, stream)
+        owner = owner, _use(array, running, consumer, stream, not readonly)
     return capsules.make_capsule(array._view, owner, device, versioned, readonly)
 
 
 def cuda_array_interface(array: Array) -> dict[str, Any]:
-    context, view = array._state.context, array._view
-    backend = context.runtime.backend
+    runtime, view = array._state.runtime, array._view
+    backend = runtime.backend
     if backend.dlpack_type not in (capsules.CUDA, capsules.ROCM):
         raise AttributeError(f"an array of {array.device} has no __cuda_array_interface__")
-    running = _running(array)
+    running, torch = _running(array), sys.modules.get("torch")
+    if torch is not None:  # It asks from C++, so nothing tells whether it is the one.
+        _refuse_reversed(array)
     # This protocol's consumers hold the array itself.
     array._export = array._export or _keeper(array, running)
     readonly, stream = _is_readonly(array, running), None if running is None else running.stream
+    theirs = _DEFAULT_STREAM
     if running is None and view.nbytes:
         access, blockers, reader = _to_follow(array, can_order=True)
         readonly |= reader is not None
         stream = _stream_after(array, access, blockers)
-    handle = None if stream is None else context.streams[stream].handle
-    if (consumers := _consumers(array)) is not None:
-        # PyTorch ignores the stream that we name, and Numba goes on using it.
-        for used in {_DEFAULT_STREAM, handle or _DEFAULT_STREAM}:
-            consumers.streams.setdefault((array._state.number, used))
+        # PyTorch ignores the stream that we name, and goes on with its own.
+        if torch is not None and torch.cuda.is_initialized():
+            theirs = torch.cuda.current_stream(array.device.index).cuda_stream
+            readonly |= not _order_consumer(array, theirs, may_be_readonly=True)
+    handle = None if stream is None else runtime.streams[stream].handle
+    # Numba goes on using ours.
+    for used in {_DEFAULT_STREAM, theirs, handle or _DEFAULT_STREAM}:
+        consumer = Consumer((array._state.number, used), None, not readonly)
+        lasting_use(array, consumer, orders_tasks=running is None and used != handle)
     interface = {
         "version": 3,
         "shape": view.shape,
@@ -100,13 +109,21 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
 
 
 def record_stream(array: Array, stream: Any) -> None:
-    context, handle = array._state.context, handle_of(stream)
-    context.require_open()
-    devices = context.devices_of(stream, array._state.number)
-    context.runtime.backend.foreign_stream(devices[0], handle)  # It raises if there are none.
-    if (consumers := _consumers(array)) is not None:
-        owner = owner_of(stream, array.device)
-        consumers.streams.update({(device, handle): owner for device in devices})
+    runtime, handle = array._state.runtime, handle_of(stream)
+    runtime.require_open()
+    devices = runtime.devices_of(stream, array._state.number)
+    runtime.backend.foreign_stream(devices[0], handle)  # It raises if there are none.
+    for device in devices:
+        owner = owner_of(stream, runtime.states[device].device)
+        lasting_use(array, Consumer((device, handle), owner, may_write=False))
+
+
+def lasting_use(array: Array, consumer: Consumer, orders_tasks: bool = True) -> None:
+    """Note a stream that may use an array for as long as its memory lasts."""
+    if array.nbytes and (consumers := _consumers(array)) is not None:
+        consumers.streams[consumer.key] = consumer.keep or consumers.streams.get(consumer.key)
+        if orders_tasks:
+            consumers.add(consumer, array._view.access())
 
 
 def outlive_closing(array: Array) -> Array:
@@ -116,9 +133,9 @@ def outlive_closing(array: Array) -> Array:
 
 
 def _require_alive(array: Array) -> None:
-    context = array._state.context
-    if not array._export or context.engine.fault is not None:
-        context.require_open()
+    runtime = array._state.runtime
+    if not array._export or runtime.engine.fault is not None:
+        runtime.require_open()
 
 
 def _typestr(array: Array) -> str:
@@ -129,34 +146,55 @@ def _typestr(array: Array) -> str:
 
 def _consumers(array: Array) -> Consumers | None:
     """Return those of an array's memory. A module's global has none, since it is never reused."""
-    runtime, allocation, owner = array._state.context.runtime, array._allocation, array._view.owner
+    runtime, allocation, owner = array._state.runtime, array._allocation, array._view.owner
     if allocation is not None:
-        found: Consumers = allocation.cache.consumers.setdefault(
-            allocation.serial, Consumers(runtime)
-        )
-        return found
+        fresh = Consumers(runtime.external)
+        return cast(Consumers, allocation.cache.consumers.setdefault(allocation.serial, fresh))
     if isinstance(owner, Borrowed):
-        owner.consumers = owner.consumers or Consumers(runtime)
+        owner.consumers = owner.consumers or Consumers(runtime.external)
         return owner.consumers
     return None
 
 
-def _use(array: Array, running: Running | None, handle: int, stream: Any) -> Use:
-    streams = array._state.context.streams
-    if running is None or running.stream is None or handle != streams[running.stream].handle:
-        key = array._state.number, handle
-        return Use(partial(_consumers, array), key, owner_of(stream, array.device))
+def _use(
+    array: Array, running: Running | None, handle: int | None, stream: Any, may_write: bool
+) -> Use:
+    runtime, device = array._state.runtime, array._state.number
+    if running is None or running.stream is None or handle != runtime.streams[running.stream].handle:
+        key = device, handle or _DEFAULT_STREAM
+        consumer = Consumer(key, owner_of(stream, array.device), may_write)
+        # One that asks for no ordering gets none.
+        access = None if handle is None else array._view.access().without_owner()
+        return Use(runtime.external, partial(_consumers, array), consumer, access)
 
     def unless_covered() -> Consumers | None:
         """The task's own event follows its work. What outlives the function is used elsewhere."""
         return None if inside.running is running else _consumers(array)
 
-    return Use(unless_covered, (array._state.number, _DEFAULT_STREAM))
+    return Use(runtime.external, unless_covered, Consumer((device, _DEFAULT_STREAM), None, True))
 
 
 def _running(array: Array) -> Running | None:
-    running = inside.running
-    return running if running is not None and running.context is array._state.context else None
+    """Return the function that this thread is in, which must have declared the array."""
+    running, view = inside.running, array._view
+    if running is None or running.runtime is not array._state.runtime:
+        return None
+    start, stop = view.bounds
+    spans = (one.view.bounds for one in running.operands if one.view.overlaps(view))
+    if view.nbytes and not any(first <= start and stop <= last for first, last in spans):
+        raise BufferError(
+            f"{array!r} is not among this task's arrays, so other tasks could be using it; "
+            "pass it as an argument, or name it in uses="
+        )
+    return running
+
+
+def _refuse_reversed(array: Array) -> None:
+    view = array._view
+    if any(stride < 0 and length > 1 for stride, length in zip(view.strides, view.shape, strict=True)):
+        raise BufferError(
+            "PyTorch would end the process on a reversed slice; export it forwards, and flip() that"
+        )
 
 
 def _keeper(array: Array, running: Running | None) -> Export | None:
@@ -167,7 +205,7 @@ def _keeper(array: Array, running: Running | None) -> Export | None:
             raise BufferError("a module's global is exported only inside a task; or copy it")
     publish(array)
     allocation = array._allocation
-    return allocation and allocation.cache.export(allocation)
+    return allocation and Export(allocation)
 
 
 def _is_readonly(array: Array, running: Running | None) -> bool:
@@ -198,60 +236,60 @@ def _to_follow(array: Array, can_order: bool) -> tuple[Access, list[Blocker], Bl
 
     If it cannot be made to follow some reader, that comes last, and the consumer must not write.
     """
-    context = array._state.context
+    runtime = array._state.runtime
 
     def stuck(blockers: list[Blocker]) -> Blocker | None:
         return next((one for one in blockers if one.stream == ANY_STREAM or not can_order), None)
 
     (reading,) = array._view.accesses(READ)
-    writers, failure = context.engine.blockers(reading)
+    writers, failure = runtime.engine.blockers(reading)
     _require_alive(array)
-    if failure is None and context.check:
-        failure = context.engine.blockers(reading.shadow())[1]
+    if failure is None and runtime.check:
+        failure = runtime.engine.blockers(reading.shadow())[1]
     if (writer := stuck(writers)) is not None:
         raise _must_wait(writer, "write")
     if failure is not None:
-        cause = context.engine.seen(failure)
+        cause = runtime.engine.failures.see(failure)
         raise BufferError(f"{failure.name} did not write the array") from cause
     if array._readonly:
         return reading, writers, None
     writing = reading.with_mode(FENCE)
-    users = context.engine.blockers(writing)[0]
+    users = runtime.engine.blockers(writing)[0]
     reader = stuck(users)
     return (writing, users, None) if reader is None else (reading, writers, reader)
 
 
 def _order_consumer(array: Array, consumer: int | None, may_be_readonly: bool) -> bool:
     """Make a consumer follow the array's tasks, and return whether it may then write."""
-    context, number = array._state.context, array._state.number
+    runtime, number = array._state.runtime, array._state.number
     access, blockers, reader = _to_follow(array, can_order=consumer is not None)
     if reader is not None and not may_be_readonly:
         raise _must_wait(reader, "read")
     # What is finished needs no edge, and so may be used in a capture.
     if blockers and consumer is not None:
         try:
-            target = context.runtime.external.stream(consumer, number)
+            target = runtime.external.stream(consumer, number)
         except CapturingError:
-            if not may_be_readonly or context.engine.blockers(access.with_mode(READ))[0]:
+            if not may_be_readonly or runtime.engine.blockers(access.with_mode(READ))[0]:
                 raise
             return False
-        context.engine.handoff(access, number, target)
+        runtime.engine.streams.handoff(access, number, target)
     return reader is None
 
 
 def _stream_after(array: Array, access: Access, blockers: list[Blocker]) -> int | None:
     # There is at most one for each stream.
     if len(blockers) > 1 or (blockers and blockers[0].external):
-        return array._state.context.runtime.bridges.after(array._state.number, access)
+        return array._state.runtime.bridges.after(array._state.number, access)
     return blockers[0].stream if blockers else None
 
 
 def _order_after_stream(running: Running, number: int, consumer: int) -> None:
-    runtime = running.context.runtime
-    backend, (device, _, stream) = runtime.backend, runtime.streams[number]
+    runtime = running.runtime
+    backend, (device, _, stream) = runtime.backend, runtime.own_streams[number]
     if consumer == backend.stream_handle(stream):
         return
-    with backend.bound(device):
+    with runtime.engine.bound(device):
         if backend.is_capturing(stream):  # The function's own capture, which the edge joins.
             target = backend.foreign_stream(device, consumer)
         else:

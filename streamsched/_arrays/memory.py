@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .._backends import HOST
 from .._memory import Export, Extent, Shape
-from .._runtime import Context
+from .._runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -32,30 +32,30 @@ class MemoryStatistics:
     total: int
 
 
-def statistics(context: Context) -> MemoryStatistics:
-    runtime, state = context.runtime, context.scope.state
+def statistics(runtime: Runtime) -> MemoryStatistics:
+    state = runtime.scope.state
     free, total = 0, state.device.total_memory
-    if not context.closed and context.engine.fault is None:
-        with runtime.backend.bound(state.number):
+    if not runtime.closed and runtime.engine.fault is None:
+        with runtime.engine.bound(state.number):
             free, total = runtime.backend.memory_info(state.number)
-        context.engine.poll()
-        context.engine.poisons.release_frames()
+        runtime.engine.poll()
+        runtime.engine.failures.release_frames()
         runtime.collect()
     pool, pinned = state.allocator, runtime.pinned.reserved
     return MemoryStatistics(pool.allocated, pool.reserved, pool.peak, pinned, free, total)
 
 
-async def pinned(context: Context, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-    pool = context.runtime.pinned
+async def pinned(runtime: Runtime, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    pool = runtime.pinned
     nbytes = math.prod(shape) * dtype.itemsize
 
     def allocate() -> NDArray[Any]:
-        export = pool.export(pool.allocate(max(nbytes, 1)))
-        start, tracker = export.allocation.address, context.runtime.address_tracker
-        context.runtime.addresses.add(export, Extent(start, start + nbytes, tracker, HOST, None))
+        export = Export(pool.allocate(max(nbytes, 1)))
+        start, tracker = export.allocation.address, runtime.address_tracker
+        runtime.addresses.add(export, Extent(start, start + nbytes, tracker, HOST, None))
         return array_in(export, shape, dtype)
 
-    return await context.run_chore("pinned", allocate)
+    return await runtime.run_chore("pinned", allocate)
 
 
 def array_in(export: Export, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -66,13 +66,11 @@ def array_in(export: Export, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]
     return np.ndarray(shape, dtype, buffer)
 
 
-async def empty_cache(context: Context) -> None:
-    runtime = context.runtime
-
+async def empty_cache(runtime: Runtime) -> None:
     def free() -> None:
         runtime.engine.poll()
-        runtime.engine.poisons.release_frames()
+        runtime.engine.failures.release_frames()
         for pool in runtime.pools:
             pool.free(pool.shed())
 
-    await context.run_chore("empty_cache", free)
+    await runtime.run_chore("empty_cache", free)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from .._memory import View
-from .._runtime import Context
+from .._runtime import Runtime
 
 
 class Operand(NamedTuple):
@@ -17,14 +17,12 @@ class Operand(NamedTuple):
     mode: int
     #: For messages, as text such as `argument 2`.
     label: object
-    #: Whether it lies in a pool block.
-    padded: bool = False
 
 
 class Running(NamedTuple):
     """The user's function that a worker is in."""
 
-    context: Context
+    runtime: Runtime
     operands: Sequence[Operand]
     #: `None` unless its dependencies are only ordered before this stream, not complete.
     stream: int | None

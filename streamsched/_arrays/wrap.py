@@ -3,40 +3,54 @@
 from __future__ import annotations
 
 import operator
+import sys
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .._backends import HOST
 from .._engine import FENCE, Future
 from .._memory import Allocation, View
-from .._runtime import Context, DeviceState, handle_of
-from . import dlpack
+from .._runtime import Consumer, DeviceState, Runtime, handle_of
+from . import dlpack, tensors
 from .addresses import publish
 from .array import Array, checked_dtype
 from .borrowed import Borrowed
+from .export import lasting_use
 
 _Found = tuple[DeviceState, dlpack.Description, object, Future | None]
 
 
-def wrap(context: Context, obj: Any) -> Array:
-    if isinstance(obj, Array) and obj._state.context is context:
+def wrap(runtime: Runtime, obj: Any) -> Array:
+    if isinstance(obj, Array) and obj._state.runtime is runtime:
         return obj
-    array, ready = alias(context, obj)
+    array, ready = alias(runtime, obj)
     if ready is not None:
         for access in array._view.accesses(FENCE):
-            context.engine.fence(access, [ready])
+            runtime.engine.fence(access, [ready])
+        if (stream := _producers_stream(obj)) is not None:
+            for device in runtime.devices_of(stream, array._state.number):
+                lasting_use(array, Consumer((device, handle_of(stream)), stream, may_write=True))
     return array
 
 
-def alias(context: Context, obj: Any) -> tuple[Array, Future | None]:
+def _producers_stream(obj: Any) -> Any:
+    """Return the stream on which an array's library goes on working, if it tells."""
+    if tensors.is_tensor(obj):
+        return sys.modules["torch"].cuda.current_stream(obj.device)
+    if isinstance(obj, getattr(cupy := sys.modules.get("cupy"), "ndarray", ())):
+        return cast(Any, cupy).cuda.get_current_stream(obj.device.id)
+    return None
+
+
+def alias(runtime: Runtime, obj: Any) -> tuple[Array, Future | None]:
     """Return an array over another library's, and the end of the work queued on that, if any."""
     _refuse_hidden_values(obj)
-    state, found, holders, ready = _describe(context, obj)
+    state, found, holders, ready = _describe(runtime, obj)
     array = _tracked(state, found, holders)
     if ready is not None:
-        context.engine.hold_until(ready, array)
+        runtime.engine.hold_until(ready, array)
     return array, ready
 
 
@@ -58,16 +72,17 @@ def _refuse_hidden_values(obj: Any) -> None:
             )
 
 
-def _describe(context: Context, obj: Any) -> _Found:
-    state, on_host = context.scope.state, context.runtime.backend.dlpack_type == dlpack.CPU
+def _describe(runtime: Runtime, obj: Any) -> _Found:
+    state, on_host = runtime.scope.state, runtime.backend.dlpack_type == dlpack.CPU
     if on_host and isinstance(obj, np.ndarray):  # Its DLPack lacks many of its dtypes.
+        obj = np.asarray(obj)  # A subclass's attributes could say anything.
         address, readonly = obj.__array_interface__["data"]
         dtype = checked_dtype(obj.dtype)
         found = dlpack.Description(address, obj.shape, obj.strides, dtype, readonly)
         return state, found, obj, None
     if hasattr(obj, "__dlpack__") and hasattr(obj, "__dlpack_device__"):
         try:
-            return _from_dlpack(context, obj)
+            return _from_dlpack(runtime, obj)
         except (BufferError, TypeError, ValueError):
             # DLPack has no dates and no structs, which the older protocols have.
             interface = _offer(
@@ -82,7 +97,7 @@ def _describe(context: Context, obj: Any) -> _Found:
             f"wrap takes an object with __dlpack__ or __cuda_array_interface__, "
             f"not {type(obj).__name__}"
         )
-    return _from_interface(context, obj, interface)
+    return _from_interface(runtime, obj, interface)
 
 
 def _offer(obj: Any, protocol: str) -> Any:
@@ -92,18 +107,17 @@ def _offer(obj: Any, protocol: str) -> Any:
         return None
 
 
-def _from_dlpack(context: Context, obj: Any) -> _Found:
-    runtime = context.runtime
+def _from_dlpack(runtime: Runtime, obj: Any) -> _Found:
     kind, index = map(int, obj.__dlpack_device__())
     kind = dlpack.CUDA if kind == dlpack.CUDA_MANAGED else kind
     kind = dlpack.CPU if kind in dlpack.ON_HOST else kind
     if kind != runtime.backend.dlpack_type:
         where = "host memory; use sched.to_device" if kind == dlpack.CPU else f"device type {kind}"
-        raise ValueError(f"cannot wrap for {context.states[0].device}: the array is in {where}")
+        raise ValueError(f"cannot wrap for {runtime.states[0].device}: the array is in {where}")
     if kind == dlpack.CPU:
         capsule = _capsule(obj, None)
-        return context.scope.state, dlpack.describe(capsule), capsule, None
-    state = _state(context, [state.device.index for state in context.states], index)
+        return runtime.scope.state, dlpack.describe(capsule), capsule, None
+    state = _state(runtime, [state.device.index for state in runtime.states], index)
     capsule, ready = runtime.bridges.follow(state.number, partial(_capsule, obj))
     return state, dlpack.describe(capsule), capsule, ready
 
@@ -115,23 +129,23 @@ def _capsule(obj: Any, stream: int | None) -> Any:
         return obj.__dlpack__(stream=stream)
 
 
-def _from_interface(context: Context, obj: Any, interface: Any) -> _Found:
-    runtime, state = context.runtime, context.scope.state
+def _from_interface(runtime: Runtime, obj: Any, interface: Any) -> _Found:
+    state = runtime.scope.state
     if runtime.backend.dlpack_type not in (dlpack.CUDA, dlpack.ROCM):
         raise ValueError(f"cannot wrap a GPU array for {state.device}")
     found, stream = _read_interface(obj, interface), interface.get("stream")
     if stream == 0:
         raise ValueError("__cuda_array_interface__ forbids stream 0")
     if found.address:
-        with runtime.backend.bound(state.number):
+        with runtime.engine.bound(state.number):
             number = runtime.backend.device_of_address(found.address)
-        state = _state(context, list(range(len(context.states))), number)
+        state = _state(runtime, list(range(len(runtime.states))), number)
     ready = None
     if stream is not None:
         stream = handle_of(stream)
         device = runtime.external.device_of(stream)
         step = runtime.external.record(stream, state.number if device is None else device)
-        ready = context.engine.submit("wrap", [step])
+        ready = runtime.engine.submit("wrap", [step])
     return state, found, obj, ready
 
 
@@ -162,28 +176,28 @@ def _read_interface(obj: Any, interface: Any) -> dlpack.Description:
     return dlpack.Description(address, shape, strides, checked_dtype(dtype), bool(readonly))
 
 
-def _state(context: Context, numbers: list[int], number: int | None) -> DeviceState:
+def _state(runtime: Runtime, numbers: list[int], number: int | None) -> DeviceState:
     if number is None or number not in numbers:
-        ours = context.device_names
+        ours = runtime.device_names
         raise ValueError(f"cannot wrap an array that is not on this scheduler's {ours}")
-    return context.states[numbers.index(number)]
+    return runtime.states[numbers.index(number)]
 
 
 def _tracked(state: DeviceState, found: dlpack.Description, holders: object) -> Array:
     """Return an array that is tracked with whatever else names the same memory."""
-    context, runtime = state.context, state.context.runtime
+    runtime = state.runtime
     if min(found.shape, default=0) < 0:
         raise ValueError(f"cannot wrap an array of shape {found.shape}")
     if not found.address and 0 not in found.shape:
         raise ValueError("cannot wrap an array that has no memory behind it")
     layout = found.address, found.shape, found.strides, found.dtype
-    for keeper, extent in runtime.addresses.find(found.address):
-        if extent.tracker.start and extent.home is not None:
+    for keeper, extent in runtime.addresses.find(found.address, own_only=True):
+        if extent.home is not None:
             block = keeper if isinstance(keeper, Allocation) else None
             view = View(*layout, extent.device, extent.tracker, None if block else keeper)
             if not extent.start <= view.bounds[0] <= view.bounds[1] <= extent.stop:
                 raise ValueError("cannot wrap an array that reaches outside the one that it is of")
-            return Array(context.states[extent.home], view, block, found.readonly)
+            return Array(runtime.states[extent.home], view, block, found.readonly)
     on_host = runtime.backend.dlpack_type == dlpack.CPU
     owner = Borrowed(runtime, holders, on_host)
     # To a back end that is strict about it, the host's memory is no device's.

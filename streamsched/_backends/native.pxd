@@ -50,6 +50,8 @@ cdef extern from "_backends/driver.h" namespace "streamsched" nogil:
         CReplay& make_replay "emplace<streamsched::Replay>"()
 
     CLaunch& as_launch "std::get<streamsched::Launch>"(Command&)
+    CCopy* if_copy "std::get_if<streamsched::Copy>"(Command*)
+    CFill* if_fill "std::get_if<streamsched::Fill>"(Command*)
 
     cppclass Commands:
         size_t size()

@@ -1,76 +1,14 @@
-"""Turns a launch, a copy or a function into steps."""
+"""Copies, fills, uploads, downloads and functions, each planned once. Start at native.pyx."""
 
-from . import downloads, general, sizes, uploads, values
-from .binder import Launcher, is_container, overwrite, read
-from .capture import Capture, Captured, stand_ins
-from .containers import Spot, transform, unmarked
-from .dispatch import dispatch
-from .globals import Uses
-from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module
-from .operands import Arguments, copyable, mirrored, operand
-from .parameters import Address
-from .placeholders import Parameter, is_array, is_one_value, leaves
-from .recipes import not_a_kernel
-from .recording import Inlet, Recording
-from .refusals import is_some_array, not_an_array
-from .submission import Plan, name_of, submit
-from .submitter import (
-    DIVISIBLE,
-    ONE,
-    UNSIGNED,
-    WIDE,
-    Repeat,
-    Specialised,
-    Submitter,
-    traits,
-)
+from . import uploads, values
+from .checks import add_checks
+from .fills import ZEROS
+from .functions import calls_function, run_on_host, run_on_stream
+from .native import COPY, Downloads, Launchable, Replayable, Submitter, copyable, name_of, submit_call
+from .parameter import Parameter, is_array, is_one_value
+from .records import record
+from .downloads import is_downloaded
 
 __all__ = [
-    "DIVISIBLE",
-    "ONE",
-    "UNSIGNED",
-    "WIDE",
-    "Address",
-    "Arguments",
-    "Capture",
-    "Captured",
-    "Inlet",
-    "Kernel",
-    "KernelAttributes",
-    "Launcher",
-    "Module",
-    "Parameter",
-    "Plan",
-    "Recording",
-    "Repeat",
-    "Specialised",
-    "Spot",
-    "Submitter",
-    "Uses",
-    "compile_module",
-    "copyable",
-    "dispatch",
-    "downloads",
-    "general",
-    "is_array",
-    "is_container",
-    "is_one_value",
-    "is_some_array",
-    "leaves",
-    "load_module",
-    "mirrored",
-    "name_of",
-    "not_a_kernel",
-    "not_an_array",
-    "operand",
-    "overwrite",
-    "read",
-    "sizes",
-    "stand_ins",
-    "submit",
-    "traits",
-    "transform",
-    "unmarked",
-    "uploads",
-    "values",
+    "COPY", "ZEROS", "Downloads", "Launchable", "Parameter", "Replayable", "Submitter", "add_checks", "calls_function", "copyable", "is_array", "is_downloaded", "is_one_value", "name_of", "record", "run_on_host", "run_on_stream", "submit_call", "uploads", "values",
 ]

@@ -24,6 +24,7 @@ from .._engine import (
     WRITES,
     Access,
     Route,
+    Row,
     Step,
     Tracker,
     Work,
@@ -31,7 +32,7 @@ from .._engine import (
 )
 from .._errors import HazardError, OutOfMemoryError
 from .._memory import View, host_view, raw
-from .._runtime import Context, Runtime, Scope
+from .._runtime import Runtime, Scope
 
 _BYTE: Final = np.dtype(np.uint8)
 # Fresh memory may well hold the very zeros that a kernel writes by mistake.
@@ -43,10 +44,10 @@ class _Watch(NamedTuple):
     complaint: str
 
 
-def checked(
-    context: Context, scope: Scope, name: str, steps: list[Step], operands: Sequence[Operand]
-) -> list[Step]:
-    """Return the steps that stand in for a task's. One with operands has a single step."""
+def add_checks(row: Row, scope: Scope) -> None:
+    """A row with operands has a single step."""
+    row.watch()
+    runtime, name, steps, operands = scope.state.runtime, row.name, row.steps(), row.operands
     shadows = tuple(access.shadow() for step in steps for access in step.accesses)
     verdict = Step(Work.JOIN)
     if operands:
@@ -55,7 +56,7 @@ def checked(
             if step.device != scope.state.number:
                 raise scope.misplaced(name, step.device)
             step.stream = scope.stream
-        check = _Check(context.runtime, name, step, [one for one in operands if one.view.nbytes])
+        check = _Check(runtime, name, step, [one for one in operands if one.view.nbytes])
         *steps, verdict = check.on_device() or [check.on_host(), verdict]
     if steps[0].work == Work.HOST and not steps[0].harmless:
         # It waits for completion anyway, so it need not run on what a verdict will condemn.
@@ -65,12 +66,12 @@ def checked(
         steps[0] = dataclasses.replace(steps[0], accesses=(*steps[0].accesses, *blind))
     if scope.stream != ANY_STREAM:
         # A function on a named stream may count on the tasks before it having been judged.
-        order = context.verdicts_on[scope.stream]
+        order = runtime.verdicts_on[scope.stream]
         shadows += (order.whole(OBSERVE),)
         if any(step.work == Work.ENQUEUE for step in steps):
             steps[0].accesses += (order.whole(FENCE),)
     verdict.accesses, verdict.verdict, verdict.harmless = shadows, True, True
-    return [*steps, verdict]
+    row.replace([*row.guards, *steps, verdict])
 
 
 class _Check:
@@ -84,7 +85,7 @@ class _Check:
         self._borrowed: list[tuple[_Watch, bytes]] = []
         self._paddings: list[View] = []
         watches = []
-        for view, mode, label, padded in operands:
+        for view, mode, label in operands:
             lent = isinstance(view.owner, np.ndarray)
             changed = f"the host changed {label} while the task had borrowed it"
             if lent and not runtime.engine.blockers(view.accesses(OBSERVE)[0])[0]:
@@ -93,7 +94,7 @@ class _Check:
                 wrote = f"wrote to {label}, which it declared read-only"
                 watches.append(_Watch(view, f"{wrote}, or {changed}" if lent else wrote))
                 self._observed += view.accesses(OBSERVE)
-            if padded and view.contiguous:
+            if view.owner is None and view.contiguous:  # It lies in a pool block, with padding.
                 watches.append(_Watch(self._guard(view), f"wrote past the end of {label}"))
         written = [operand.view for operand in operands if operand.mode & WRITES]
         self._watches = [watch for watch in watches if not any(map(watch.view.overlaps, written))]

@@ -1,22 +1,43 @@
-"""Tasks that run a user's function."""
+"""Plans the tasks that run a user's function."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from .._arrays import Running, dlpack, inside
+import numpy as np
+
+from .._arrays import Array, Running, dlpack, inside, tensors
 from .._backends import HOST
-from .._engine import Step, Work, host_step
-from .._runtime import Context, Scope, context_for_thread
-from .containers import unmarked
-from .operands import Arguments
-from .submission import Plan
+from .._containers import Arguments, Spot, transform, unmarked
+from .._engine import Row, Step, Work, host_step
+from .._runtime import Planner, Runtime, Scope, Task, context_for_thread, futures_of
+from .native import name_of, submit_call
 
 
-def function_name(call: str, fn: Any) -> str:
+def run_on_host(
+    runtime: Runtime, fn: Any, arguments: tuple[Any, ...], after: Any, name: Any
+) -> Task[Any]:
+    """`arguments` are `kwargs`, `uses` and then the function's own."""
+    scope, title = runtime.admit().off_stream(), name_of(name, _name("run_on_host", fn))
+    return submit_call(_OnHost(fn), arguments, scope, title, futures_of(runtime, after))
+
+
+def run_on_stream(
+    runtime: Runtime, fn: Any, arguments: tuple[Any, ...], after: Any, name: Any
+) -> Task[Any]:
+    scope, title = runtime.admit(), name_of(name, _name("run_on_stream", fn))
+    return submit_call(_OnStream(fn), arguments, scope, title, futures_of(runtime, after))
+
+
+def calls_function(runtime: Runtime, step: Step) -> bool:
+    """Whether a step runs a function of the user's."""
+    return step.work == Work.ENQUEUE or step.limiter == runtime.functions
+
+
+def _name(call: str, fn: Any) -> str:
     if not callable(fn):
         raise TypeError(f"{call} takes a function, not {type(fn).__name__}")
     if inspect.iscoroutinefunction(fn):
@@ -24,97 +45,108 @@ def function_name(call: str, fn: Any) -> str:
     return str(getattr(fn, "__name__", call))
 
 
-class Call(Arguments):
+class _Call:
     """A function with its arguments. It lives until the function has run, or never will."""
 
-    def __init__(
-        self,
-        context: Context,
-        name: str,
-        fn: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Any,
-        uses: Any,
-    ) -> None:
-        super().__init__(context, name, uses)
-        self._fn = fn
-        self._args = [self.bare(arg, f"argument {n}") for n, arg in enumerate(args, 1)]
-        self._kwargs = {} if kwargs is None else self._keywords(*unmarked(kwargs))
+    def __init__(self, found: Arguments, fn: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        kwargs, uses, *args = arguments
+        row = found.row
+        row.watch()
+        found.add_uses(uses)
+        self._runtime, self._fn = found.runtime, fn
+        self._args = [transform(arg, found, f"argument {n}") for n, arg in enumerate(args, 1)]
+        self._kwargs = {} if kwargs is None else _keywords(found, *unmarked(kwargs))
+        self._operands, self._kept = row.operands, row.kept
+        self._lent = [array._view.bounds for array in row.lent or ()]
         self._variables = context_for_thread()
-        if self.hint is not None:
-            context.keepers.add(self, self.kept)
+        #: The bytes of its host arrays.
+        self.borrowed = sum(one.view.nbytes for one in row.operands if one.view.device == HOST)
+        if found.hint is not None:
+            self._runtime.capacity.note_function(self, row.kept)
 
     def run(self, stream: int | None, keep: list[object], *first: object) -> Any:
-        inside.running = Running(self._context, self.operands, stream, keep)
+        inside.running = Running(self._runtime, self._operands, stream, keep)
         try:
             args = *first, *self._args
-            return self._variables.run(self._context.serve, self._fn, args, self._kwargs)
+            result = self._variables.run(self._runtime.serve, self._fn, args, self._kwargs)
         finally:
             inside.running = None
+        return transform(result, self._unless_lent) if self._lent else result
 
-    def _keywords(self, kwargs: Any, mode: int | None) -> dict[str, Any]:
-        if not isinstance(kwargs, Mapping):
-            raise TypeError(f"{self._call}: kwargs= takes a mapping, not {type(kwargs).__name__}")
-        for key in kwargs:
-            if not isinstance(key, str):
-                raise TypeError(f"{self._call}: a keyword is a string, not {type(key).__name__}")
-        return {key: self.bare(value, f'argument "{key}"', mode) for key, value in kwargs.items()}
+    def _unless_lent(self, leaf: Any, _: Spot) -> Any:
+        """Once the function has ended, a mirror's memory may hold anything."""
+        address = _address_of(leaf)
+        return _Expired() if any(start <= address < stop for start, stop in self._lent) else leaf
 
 
-def plan(
-    make_step: Callable[[Context, Scope, str, Call], Step],
-    fn: Callable[..., Any],
-    context: Context,
-    scope: Scope,
-    name: str,
-    kwargs: Any,
-    uses: Any,
-    *args: Any,
-) -> Plan:
-    call = Call(context, name, fn, args, kwargs, uses)
-    return Plan([make_step(context, scope, name, call)], call.operands)
+class _OnHost(Planner):
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+
+    def plan(self, row: Row, scope: Scope, arguments: tuple[Any, ...]) -> None:
+        runtime = scope.state.runtime
+        call = _Call(Arguments(runtime, row, row.name), self._fn, arguments)
+        step = host_step(partial(call.run, None, []), runtime.functions)
+        step.nbytes = call.borrowed
+        row.add(step)
 
 
-def host_function(context: Context, scope: Scope, name: str, args: Call) -> Step:
-    step = host_step(partial(args.run, None, []), context.runtime.functions, args.accesses())
-    step.nbytes = _borrowed(args)
-    return step
-
-
-def stream_function(context: Context, scope: Scope, name: str, args: Call) -> Step:
-    device = args.state(scope).number
-    backend = context.runtime.backend
-    if not backend.lends_streams:
-        raise TypeError(
-            f"run_on_stream: no other library can use the streams of {backend.devices[device]}; "
-            "launch a kernel, or download the arrays for run_on_host"
-        )
-    enqueues = backend.dlpack_type in (dlpack.CUDA, dlpack.ROCM)
-    keep: list[object] = []
-
-    def work(number: int) -> Any:
-        stream = context.runtime.streams[number].stream
-        backend.lend(stream)
-        try:
-            result = args.run(number if enqueues else None, keep, context.streams[number])
-        finally:
-            # Or the task's event, and every later task on the stream, would land in the graph.
-            if captured := backend.is_capturing(stream):
-                backend.abort_capture(stream)
-        if captured:
-            raise RuntimeError(
-                f"{name} left its stream capturing; end the capture before returning"
+class _OnStream(_OnHost):
+    def plan(self, row: Row, scope: Scope, arguments: tuple[Any, ...]) -> None:
+        runtime = scope.state.runtime
+        found = Arguments(runtime, row, row.name)
+        call, state = _Call(found, self._fn, arguments), found.state(scope)
+        if not runtime.backend.lends_streams:
+            raise TypeError(
+                f"run_on_stream: no other library can use the streams of {state.device}; "
+                "launch a kernel, or download the arrays for run_on_host"
             )
-        return result
+        enqueues = runtime.backend.dlpack_type in (dlpack.CUDA, dlpack.ROCM)
+        keep: list[object] = []
+        work = partial(_enqueue, runtime, row.name, call, enqueues, keep)
+        step = Step(Work.ENQUEUE, function=work, device=state.number, keep=keep)
+        # A guess at how much of the driver's queue the function fills.
+        step.weight, step.nbytes = 32, call.borrowed
+        # Where the function does the work itself, or may touch host arrays, all before it must end.
+        step.after_completion = not enqueues or step.nbytes > 0
+        row.add(step)
 
-    step = Step(Work.ENQUEUE, args.accesses(), function=work, keep=keep, nbytes=_borrowed(args))
-    step.device = device
-    # A guess at how much of the driver's queue the function fills.
-    step.weight = 32
-    # Where the function does the work itself, or may touch host arrays, all before it must end.
-    step.after_completion = not enqueues or step.nbytes > 0
-    return step
+
+def _enqueue(
+    runtime: Runtime, name: str, call: _Call, enqueues: bool, keep: list[object], number: int
+) -> Any:
+    backend, stream = runtime.backend, runtime.own_streams[number].stream
+    backend.lend(stream)
+    try:
+        result = call.run(number if enqueues else None, keep, runtime.streams[number])
+    finally:
+        # Or the task's event, and every later task on the stream, would land in the graph.
+        if captured := backend.is_capturing(stream):
+            backend.abort_capture(stream)
+    if captured:
+        raise RuntimeError(f"{name} left its stream capturing; end the capture before returning")
+    return result
 
 
-def _borrowed(args: Arguments) -> int:
-    return sum(one.view.nbytes for one in args.operands if one.view.device == HOST)
+def _keywords(found: Arguments, kwargs: Any, mode: int | None) -> dict[str, Any]:
+    if not isinstance(kwargs, Mapping):
+        raise TypeError(f"{found.call}: kwargs= takes a mapping, not {type(kwargs).__name__}")
+    for key in kwargs:
+        if not isinstance(key, str):
+            raise TypeError(f"{found.call}: a keyword is a string, not {type(key).__name__}")
+    return {key: transform(one, found, f'argument "{key}"', mode) for key, one in kwargs.items()}
+
+
+class _Expired:
+    def __repr__(self) -> str:
+        return "<a view of a mirror's device memory, which was only lent to the task>"
+
+
+def _address_of(leaf: Any) -> int:
+    if isinstance(leaf, Array):
+        return leaf._view.address
+    if isinstance(leaf, np.ndarray):
+        return int(leaf.ctypes.data)
+    if tensors.is_tensor(leaf):
+        return int(leaf.data_ptr()) if tensors.is_dense(leaf) else 0
+    return int(getattr(leaf, "__cuda_array_interface__", {"data": (0,)})["data"][0])

@@ -1,29 +1,11 @@
 """Runs steps as if in order. It knows no arrays and no event loop. Start at machine.h."""
 
-from .books import ABORTED
-from .engine import Blocker, Engine, Stage, Wait
-from .failures import log_failure, report
-from .future import Failure, Future, Members
-from .row import (
-    FENCE,
-    INCIDENTAL,
-    MAX_WEIGHT,
-    MENDS,
-    OBSERVE,
-    OVERWRITE,
-    PROVISIONAL,
-    READ,
-    READS,
-    UPDATE,
-    WINDOW,
-    WRITES,
-    Access,
-    Program,
-    Row,
-    Tracker,
+from .native import (
+    ABORTED, FENCE, INCIDENTAL, MAX_WEIGHT, OBSERVE, OVERWRITE, PROVISIONAL, READ, READS, UPDATE, WINDOW, WRITES, Access, Blocker, Engine, Failure, Future, Members, Payload, Program, RegionSet, Row, Stage, Tracker, Wait,
 )
+from .reports import log_failure, report
 from .step import ANY_STREAM, NO_WORKER, PRIORITIES, Priority, Route, Step, Work, host_step
-from .threads import SerialWorker, start_thread, start_thread_soon
+from .workers import SerialWorker, start_thread, start_thread_soon
 
 __all__ = [
     "ABORTED",
@@ -31,7 +13,6 @@ __all__ = [
     "FENCE",
     "INCIDENTAL",
     "MAX_WEIGHT",
-    "MENDS",
     "NO_WORKER",
     "OBSERVE",
     "OVERWRITE",
@@ -48,8 +29,10 @@ __all__ = [
     "Failure",
     "Future",
     "Members",
+    "Payload",
     "Priority",
     "Program",
+    "RegionSet",
     "Route",
     "Row",
     "SerialWorker",

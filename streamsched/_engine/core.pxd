@@ -54,6 +54,15 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         uint8_t limiter
         cbool after_completion, harmless, unordered, gives_back, verdict, irrevocable
 
+    cppclass Steps:
+        size_t size()
+        CStep* begin()
+        CStep& back()
+        CStep& operator[](size_t)
+        void push_back(CStep) except +
+        void resize(size_t) except +
+        void clear()
+
     cppclass Node:
         pass
 
@@ -134,8 +143,8 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
     cppclass Worker:
         int stream
 
-    cppclass Bell:
-        void ring()
+    cppclass Waker:
+        void wake()
 
     cppclass Interpreter:
         void* (*release)() noexcept nogil
@@ -160,10 +169,10 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Status handoff(const CAccess&, int, void*) except +
         int borrow(int) except +
         void give_back(int) except +
-        cbool watch(Ticket&, shared_ptr[Bell]) except +
-        void unwatch(Ticket&, const Bell*) except +
+        cbool watch(Ticket&, shared_ptr[Waker]) except +
+        void unwatch(Ticket&, const Waker*) except +
         void signal(Ticket&) except +
-        cbool relieve_with(Ticket&) except +
+        cbool finish_with_next(Ticket&) except +
         void lie_down(Ticket&) except +
         void sleep_on(const Ticket&) except +
         void drain() except +
@@ -173,7 +182,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         void record_job(const Job&) except +
         void end_job(const Job&, cbool) except +
         cbool rest(Worker&) except +
-        void excuse() except +
+        void cancel_hire() except +
         cbool pause() except +
         void attend() except +
         Snapshot snapshot() except +
@@ -181,6 +190,14 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         void trace(cbool, void (*)(Ticket*, cbool) noexcept nogil) except +
         double clock_offset(int) except +
         void validate() except +
-        void abandon(double) except +
+        cbool abandon(double) except +
         void stop(cbool) except +
-        void bury() except +
+        void release() except +
+
+
+cdef extern from "_engine/region_set.h" namespace "streamsched" nogil:
+    cppclass CRegionSet "streamsched::RegionSet":
+        void add(const Place&, void*) except +
+        void remove(const Place&, void*) except +
+        cbool meets(const Place&) except +
+        vector[void*] overlapping(const Place&) except +

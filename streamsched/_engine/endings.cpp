@@ -106,15 +106,15 @@ void Machine::retire(Node& node) {
         }
     }
     nodes_.destroy(node);
-    relieve();
+    finish_next_waiters();
 }
 
-void Machine::relieve() {
-    for (Ticket* ticket : reliefs_) {
+void Machine::finish_next_waiters() {
+    for (Ticket* ticket : next_waiters_) {
         outbox_.finish(*ticket, nullptr);
         outbox_.post({Notice::Kind::done, false, any_stream, ticket});
     }
-    reliefs_.clear();
+    next_waiters_.clear();
 }
 
 bool Machine::withdraw(Ticket& ticket) {
@@ -154,7 +154,7 @@ void Machine::skip(Node& first, Cause& cause) {
         }
         if (node.step.verdict) doom(first_unstarted(node));
     }
-    relieve();
+    finish_next_waiters();
 }
 
 /// Whether a node will fail with `culprit`, whatever becomes of its other dependencies.
@@ -174,7 +174,7 @@ bool Machine::surely_poisons(const Node& culprit, const Node& node) {
                        });
 }
 
-void Machine::bury() {
+void Machine::release() {
     issuer.tracer.close();
     nodes_.for_each([&](Node& node) {
         issuer.recycle_events(node);

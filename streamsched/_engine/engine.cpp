@@ -5,7 +5,7 @@ namespace streamsched {
 
 Engine::Engine(std::shared_ptr<Driver> driver, Interpreter interpreter)
     : driver_(std::move(driver)), lock_(interpreter), machine_(*driver_, outbox_) {
-    host_crew_.call();  // The owner starts the first worker.
+    host_pool_.call();  // The owner starts the first worker.
 }
 
 Engine::~Engine() {
@@ -131,11 +131,11 @@ void Engine::give_back(int stream) {
     transact([&] { machine_.give_back(machine_.stream(stream)); });
 }
 
-bool Engine::watch(Ticket& ticket, std::shared_ptr<Bell> bell) {
+bool Engine::watch(Ticket& ticket, std::shared_ptr<Waker> waker) {
     const Guard guard(lock_);
     if (ticket.finished) return false;
     apply([&] {
-        bells_.emplace(&ticket, std::move(bell));
+        wakers_.emplace(&ticket, std::move(waker));
         ++outbox_.waiting;
         // Activity makes the polling eager again, which a further waiter is no reason for.
         if (ticket.waiters++ == 0) ++outbox_.activity;
@@ -143,14 +143,14 @@ bool Engine::watch(Ticket& ticket, std::shared_ptr<Bell> bell) {
     return true;
 }
 
-void Engine::unwatch(Ticket& ticket, const Bell* bell) {
+void Engine::unwatch(Ticket& ticket, const Waker* waker) {
     if (lock_.is_mine()) return;
     transact([&] {
-        const auto [first, last] = bells_.equal_range(&ticket);
+        const auto [first, last] = wakers_.equal_range(&ticket);
         const auto entry =
-            std::find_if(first, last, [&](const auto& one) { return one.second.get() == bell; });
+            std::find_if(first, last, [&](const auto& one) { return one.second.get() == waker; });
         if (entry == last) return;
-        bells_.erase(entry);
+        wakers_.erase(entry);
         --ticket.waiters;
         --outbox_.waiting;
     });
@@ -160,12 +160,12 @@ void Engine::signal(Ticket& ticket) {
     transact([&] { outbox_.finish(ticket, nullptr); });
 }
 
-bool Engine::relieve_with(Ticket& ticket) {
+bool Engine::finish_with_next(Ticket& ticket) {
     bool taken = false;
     transact([&] {
         // Else something has ended since the caller looked.
         taken = machine_.live() > 0 && outbox_.empty();
-        if (taken) machine_.relieve_with(ticket);
+        if (taken) machine_.finish_with_next(ticket);
     });
     return taken;
 }
@@ -235,7 +235,7 @@ void Engine::validate() {
 }
 
 void Engine::fail(const Status& status) {
-    if (std::exchange(dead_, true)) return;
+    if (dead_.exchange(true)) return;
     try {
         machine_.issuer.unbind();
     } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): it only repeats the first.
@@ -243,30 +243,34 @@ void Engine::fail(const Status& status) {
     outbox_.press({Notice::Kind::fault, false, any_stream, nullptr, 0, nullptr, status});
     has_notices_.store(true, std::memory_order_release);
     sleepers_.notify_all();
-    for (const auto& [ticket, bell] : bells_) {
-        if (bell) bell->ring();
+    for (const auto& [ticket, waker] : wakers_) {
+        if (waker) waker->wake();
     }
-    call_courier();
+    request_delivery();
 }
 
-void Engine::abandon(double patience) {
+bool Engine::abandon(double patience) {
     const auto deadline =
         std::chrono::steady_clock::now() + std::chrono::duration<double>(patience);
     while (patience >= 0 && !lock_.try_lock()) {
-        if (std::chrono::steady_clock::now() > deadline) return;
+        if (std::chrono::steady_clock::now() > deadline) {
+            dead_ = true;
+            return false;
+        }
         std::this_thread::yield();
     }
     if (patience < 0) lock_.lock();
     const Guard guard(lock_, std::adopt_lock);
     dead_ = true;
     sleepers_.notify_all();
+    return true;
 }
 
-void Engine::bury() {
+void Engine::release() {
     const Guard guard(lock_);
     dead_ = true;
-    bells_.clear();
-    machine_.bury();
+    wakers_.clear();
+    machine_.release();
 }
 
 }  // namespace streamsched

@@ -4,16 +4,16 @@
 #include <set>
 #include <unordered_map>
 
-#include "_engine/crew.h"
+#include "_engine/worker_pool.h"
 #include "_engine/machine.h"
 
 namespace streamsched {
 
 /// Wakes an event loop or a blocked thread, so that it takes the notices. It must not block.
-class Bell {
+class Waker {
 public:
-    virtual ~Bell() = default;
-    virtual void ring() = 0;
+    virtual ~Waker() = default;
+    virtual void wake() = 0;
 };
 
 /// A function to run. With no node, the worker is only to take the notices.
@@ -93,12 +93,12 @@ public:
 
     // Waiting
 
-    /// Rings when a ticket finishes; a null bell calls a worker. False if it already has finished.
-    bool watch(Ticket& ticket, std::shared_ptr<Bell> bell);
-    void unwatch(Ticket& ticket, const Bell* bell);
+    /// Wakes when a ticket finishes; a null waker calls a worker. False if it already has finished.
+    bool watch(Ticket& ticket, std::shared_ptr<Waker> waker);
+    void unwatch(Ticket& ticket, const Waker* waker);
     /// For a ticket without steps: finishes it now, with no notice, or when any other finishes.
     void signal(Ticket& ticket);
-    bool relieve_with(Ticket& ticket);
+    bool finish_with_next(Ticket& ticket);
     /// On a worker: counts it as waiting for a ticket, and then sleeps until that finishes.
     void lie_down(Ticket& ticket);
     void sleep_on(const Ticket& ticket);
@@ -118,7 +118,7 @@ public:
     /// Sleeps until there is something to do. False if the thread should end.
     bool rest(Worker& worker);
     /// Notes that a worker that was to be hired could not be started.
-    void excuse();
+    void cancel_hire();
     /// Sleeps until a poll is due. False once the engine has stopped.
     bool pause();
     /// Polls for as long as the engine runs, so that work advances with no waiter.
@@ -134,11 +134,12 @@ public:
 
     // The end
 
-    /// Runs nothing more. With `patience >= 0`, gives up on the lock after so many seconds.
-    void abandon(double patience);
+    /// Runs nothing more. With `patience >= 0`, it waits only so many seconds for a driver call
+    /// that hangs, and returns false if that still has the lock.
+    bool abandon(double patience);
     /// Ends `attend`, the watchers and the workers. Without `wait`, watchers end when they can.
     void stop(bool wait);
-    void bury();
+    void release();
 
 private:
     using Guard = std::unique_lock<Lock>;
@@ -146,7 +147,7 @@ private:
 
     struct Watcher {
         std::thread thread;
-        std::condition_variable_any bell;
+        std::condition_variable_any wakeup;
         bool wanted = false;
     };
 
@@ -154,11 +155,11 @@ private:
     template <class Change> void apply(Change change);
     void fail(const Status& status);
     void dispatch();
-    void call_courier();
+    void request_delivery();
     void summon_pollers();
     void watch_stream(StreamState& stream, Watcher& watcher);
     void tick();
-    Crew& crew_of(int stream) { return stream == any_stream ? host_crew_ : stream_crews_[stream]; }
+    WorkerPool& pool_of(int stream) { return stream == any_stream ? host_pool_ : stream_pools_[stream]; }
 
     std::shared_ptr<Driver> driver_;
     /// Guards all that follows.
@@ -166,22 +167,22 @@ private:
     Outbox outbox_;
     Machine machine_;
     std::atomic<bool> has_notices_{false};
-    bool dead_ = false;
+    std::atomic<bool> dead_{false};
     bool stopped_ = false;
 
     /// One for each waiter, since they may be on different threads.
-    std::unordered_multimap<const Ticket*, std::shared_ptr<Bell>> bells_;
+    std::unordered_multimap<const Ticket*, std::shared_ptr<Waker>> wakers_;
     std::condition_variable_any sleepers_;
     bool draining_ = false;
     std::atomic<bool> drained_{false};
 
-    Crew host_crew_;
+    WorkerPool host_pool_;
     /// One lasting thread for each stream's functions: cuBLAS keeps a workspace for each pair of
     /// thread and stream, and torch.compile keeps state for each thread.
-    std::map<int, Crew> stream_crews_;
+    std::map<int, WorkerPool> stream_pools_;
     std::set<int> staffed_;
     /// Whether a worker has been called to take the notices.
-    bool courier_ = false;
+    bool delivery_wanted_ = false;
 
     std::map<int, Watcher> watchers_;
     std::condition_variable_any monitor_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <stdexcept>
 #include <thread>
@@ -35,7 +36,7 @@ public:
             mutex_.lock();
             if (!state) return claim();
             mutex_.unlock();
-            interpreter_.acquire(state);
+            reacquire(state);
         }
     }
 
@@ -60,6 +61,19 @@ private:
                 return true;
         }
         return try_lock();
+    }
+
+    /// At exit Python ends a thread here by unwinding it, and a `catch (...)` on the way would
+    /// abort the process. So the thread sleeps instead, as it does from Python 3.14 on.
+    void reacquire(void* state) const {
+        struct Parking {
+            bool unwinding = true;
+            ~Parking() {
+                while (unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
+            }
+        } parking;
+        interpreter_.acquire(state);
+        parking.unwinding = false;
     }
 
     void claim() { owner_.store(std::this_thread::get_id(), std::memory_order_relaxed); }

@@ -46,7 +46,7 @@ public:
     int borrow(int device);
     void give_back(StreamState& stream);
     /// Has a ticket without steps finish when any other does.
-    void relieve_with(Ticket& ticket) { reliefs_.push_back(&ticket); }
+    void finish_with_next(Ticket& ticket) { next_waiters_.push_back(&ticket); }
 
     std::vector<Blocker> blockers(const Access& access);
     /// The issued nodes whose events stand for these tasks or blockers, which are released.
@@ -58,7 +58,7 @@ public:
     /// Whether anything waits for what is in flight.
     bool is_urgent() const { return outbox_.waiting > 0 || live() > nodes_.count(State::issued); }
     /// After a fault, once nothing runs: gives back the events, and lets go of the trackers.
-    void bury();
+    void release();
     /// A task, the one that holds it up, and so on to one that nothing does.
     std::vector<Stage> explain(const Ticket& ticket);
     /// Throws `std::logic_error` unless the queues and counts agree with the states.
@@ -105,7 +105,7 @@ private:
     // From completion to done
     void complete(StreamState& stream, std::uint64_t position);
     void retire(Node& node);
-    void relieve();
+    void finish_next_waiters();
 
     // Failure
     void fail(Node& node, Ref<Cause> cause);
@@ -122,7 +122,7 @@ private:
     std::deque<Limiter> limiters_;
     std::map<std::pair<int, void*>, StreamState*> external_;
     std::vector<StreamState*> unused_external_;
-    std::vector<Ticket*> reliefs_;
+    std::vector<Ticket*> next_waiters_;
 
     /// The work lists: nodes that nothing blocks, and streams that have gained room.
     std::deque<Node*> unblocked_;

@@ -18,7 +18,7 @@ public:
     std::size_t working = 0;
     /// Counts submissions, new waiters and wake-ups.
     std::uint64_t activity = 0;
-    /// The tickets that have finished, and whose bells have not been rung.
+    /// The tickets that have finished, and whose wakers have not been called.
     std::vector<const Ticket*> awaited;
     /// Whether a sleeping worker is to be woken, and whether a notice must not wait for a waiter.
     bool wakes_sleeper = false;

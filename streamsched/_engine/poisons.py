@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
-from .failures import clear_frames
-from .future import release_before_collections
+from .reports import clear_frames
 
 if TYPE_CHECKING:
-    from .future import Failure, Payload
-    from .row import Access
+    from .native import Access, Failure, Payload
 
 _MAX_TRACEBACKS: Final = 64
 
@@ -27,35 +25,34 @@ class Poisons:
         self._causes = causes
         self._expired = expired
         self._ties: dict[int, list[weakref.ref[Any]]] = {}
-        self._recent: dict[int, Failure] = {}
+        self.recent: dict[int, Failure] = {}
 
     def note(self, cause: int, task: int, payload: Payload) -> None:
         """Take note of a failed task that has left the graph."""
         failure = self._causes.get(cause)
         if failure is None:
             return
-        for access in payload.borrowed():
-            if access.is_by_address:
+        for access in payload.accesses():
+            if access.owner is not None and access.writes and access.is_by_address:
                 self._ties.setdefault(cause, []).append(self._tie(access, task))
         if not failure.withdrawn:
-            release_before_collections(self)
-            self._recent[cause] = failure
-            for old in list(self._recent)[:-_MAX_TRACEBACKS]:
-                if (oldest := self._recent.pop(old, None)) is not None:
+            self.recent[cause] = failure
+            for old in list(self.recent)[:-_MAX_TRACEBACKS]:
+                if (oldest := self.recent.pop(old, None)) is not None:
                     oldest.error.with_traceback(None)
                     oldest.traceback = None
 
     def forget(self, cause: int) -> None:
         self._ties.pop(cause, None)
-        self._recent.pop(cause, None)
+        self.recent.pop(cause, None)
 
     def release_frames(self) -> None:
         """Drop the locals of the frames that have ended."""
-        for failure in list(self._recent.values()):
+        for failure in list(self.recent.values()):
             clear_frames(failure.error)
 
     def clear(self) -> None:
-        for store in (self._causes, self._ties, self._recent):
+        for store in (self._causes, self._ties, self.recent):
             store.clear()
 
     def _tie(self, access: Access, task: int) -> weakref.ref[Any]:

@@ -25,12 +25,12 @@ void Engine::dispatch() {
             outbox_.press({Notice::Kind::job, false, any_stream, job.ticket, 0, node});
             continue;
         }
-        Crew& crew = crew_of(job.stream);
-        crew.jobs.push_back(node);
+        WorkerPool& pool = pool_of(job.stream);
+        pool.jobs.push_back(node);
         if (job.stream != any_stream && staffed_.insert(job.stream).second) {
             outbox_.press({Notice::Kind::hire, false, job.stream});
         }
-        if (crew.has_spare()) crew.call();  // Else its threads are at work, and will come.
+        if (worker_pool.has_spare()) pool.call();  // Else its threads are at work, and will come.
     }
     outbox_.jobs.clear();
     if (!outbox_.empty()) has_notices_.store(true, std::memory_order_release);
@@ -38,20 +38,20 @@ void Engine::dispatch() {
         sleepers_.notify_all();
     }
     for (const Ticket* ticket : outbox_.awaited) {
-        const auto [first, last] = bells_.equal_range(ticket);
+        const auto [first, last] = wakers_.equal_range(ticket);
         for (auto entry = first; entry != last; ++entry) {
-            entry->second ? entry->second->ring() : call_courier();
+            entry->second ? entry->second->wake() : request_delivery();
         }
-        bells_.erase(first, last);
+        wakers_.erase(first, last);
     }
     outbox_.awaited.clear();
-    if (std::exchange(outbox_.pressing, false)) call_courier();
+    if (std::exchange(outbox_.pressing, false)) request_delivery();
     if (!stopped_) summon_pollers();
 }
 
-void Engine::call_courier() {
-    courier_ = true;
-    if (host_crew_.has_spare()) host_crew_.call();
+void Engine::request_delivery() {
+    delivery_wanted_ = true;
+    if (host_pool_.has_spare()) host_pool_.call();
 }
 
 void Engine::summon_pollers() {
@@ -62,7 +62,7 @@ void Engine::summon_pollers() {
         for (StreamState* stream : busy) {
             Watcher& watcher = watchers_[stream->id];
             if (std::exchange(watcher.wanted, true)) continue;
-            watcher.bell.notify_one();
+            watcher.wakeup.notify_one();
             if (watcher.thread.joinable()) continue;
             try {
                 watcher.thread = std::thread([self = shared_from_this(), stream, &watcher] {
@@ -90,7 +90,7 @@ void Engine::watch_stream(StreamState& stream, Watcher& watcher) {
     while (!status.failed() && !stopped_) {
         if (dead_ || stream.issued.empty() || !machine_.is_urgent()) {
             watcher.wanted = false;
-            watcher.bell.wait(guard, [&] { return watcher.wanted || stopped_; });
+            watcher.wakeup.wait(guard, [&] { return watcher.wanted || stopped_; });
             continue;
         }
         void* event = stream.watched = stream.issued.front()->event;
@@ -133,7 +133,7 @@ void Engine::tick() {
     // Notices that nobody waits for still hold memory, and the owner may make no further call.
     if (!std::exchange(taken_, false) && !outbox_.empty()) {
         has_notices_.store(true, std::memory_order_release);
-        call_courier();
+        request_delivery();
     }
     apply([&] {
         if (machine_.poll()) since_ = now;
@@ -154,18 +154,18 @@ Job Engine::job_of(Node& node) {
 bool Engine::take_job(Worker& worker, Job& job) {
     const Guard guard(lock_);
     const bool on_host = worker.stream == any_stream;
-    Crew& crew = crew_of(worker.stream);
-    crew.arrive(worker);
+    WorkerPool& pool = pool_of(worker.stream);
+    pool.arrive(worker);
     job = {};
-    if (on_host && std::exchange(courier_, false)) {
-        if (!crew.jobs.empty() && crew.has_spare()) crew.call();
+    if (on_host && std::exchange(delivery_wanted_, false)) {
+        if (!pool.jobs.empty() && worker_pool.has_spare()) pool.call();
         return true;
     }
-    if (dead_ || crew.jobs.empty()) return false;
-    job = job_of(*crew.jobs.front());
-    crew.jobs.pop_front();
+    if (dead_ || pool.jobs.empty()) return false;
+    job = job_of(*pool.jobs.front());
+    pool.jobs.pop_front();
     if (machine_.issuer.tracer.active) job.started = driver_->now();
-    if (on_host && (!crew.jobs.empty() || !crew.has_spare())) job.hire = !crew.call();
+    if (on_host && (!pool.jobs.empty() || !worker_pool.has_spare())) job.hire = !pool.call();
     return true;
 }
 
@@ -183,15 +183,15 @@ void Engine::end_job(const Job& job, bool raised) {
 
 bool Engine::rest(Worker& worker) {
     Guard guard(lock_);
-    Crew& crew = crew_of(worker.stream);
-    if ((!dead_ && !crew.jobs.empty()) || (courier_ && worker.stream == any_stream)) return true;
-    return !stopped_ && crew.rest(worker, guard);
+    WorkerPool& pool = pool_of(worker.stream);
+    if ((!dead_ && !pool.jobs.empty()) || (delivery_wanted_ && worker.stream == any_stream)) return true;
+    return !stopped_ && pool.rest(worker, guard);
 }
 
-void Engine::excuse() {
+void Engine::cancel_hire() {
     const Guard guard(lock_);
     Worker absent;
-    host_crew_.arrive(absent);
+    host_pool_.arrive(absent);
 }
 
 void Engine::stop(bool wait) {
@@ -200,10 +200,10 @@ void Engine::stop(bool wait) {
         const Guard guard(lock_);
         stopped_ = true;
         monitor_.notify_one();
-        host_crew_.close();
-        for (auto& [stream, crew] : stream_crews_) crew.close();
+        host_pool_.close();
+        for (auto& [stream, pool] : stream_pools_) pool.close();
         for (auto& [stream, watcher] : watchers_) {
-            watcher.bell.notify_one();
+            watcher.wakeup.notify_one();
             if (wait && watcher.thread.joinable()) threads.push_back(std::move(watcher.thread));
         }
     }

@@ -84,6 +84,8 @@ struct Step {
     bool irrevocable = false;
 };
 
+using Steps = SmallVector<Step, 1>;
+
 struct Node;
 
 /// A task's place in the engine. The caller owns it, and keeps it until the notice `done`, or for

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final
 from .._backends import Command
 
 if TYPE_CHECKING:
-    from .row import Access, Program
+    from .native import Access, Program
 
 ANY_STREAM: Final = -1
 #: In place of a limiter: the function runs on whichever thread hears that it is ready.

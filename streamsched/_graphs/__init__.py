@@ -1,5 +1,5 @@
 """Tasks recorded once, to be replayed as one."""
 
-from .graph import Graph
+from .graph import Graph, capturing
 
-__all__ = ["Graph"]
+__all__ = ["Graph", "capturing"]

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from .._calls import Capture, Inlet, Recording, name_of
-from .._engine import Step, Work
+from .._engine import Future, Row, Work
 from .._errors import DeviceLostError
-from .._runtime import Context, Scope, Task, futures_of
-from .plan import dependencies, schedule
+from .._runtime import Runtime, Scope, Task, entered
+from .capture import Capture
+from .native import Binding, Recording, dependencies, schedule
 from .replay import Replayer
+
+
+@contextmanager
+def capturing(runtime: Runtime) -> Iterator[Graph]:
+    runtime.require_usable()
+    runtime.refuse_capture("another capture")
+    capture = Capture(runtime)
+    graph = Graph(runtime, capture)
+    try:
+        with entered(runtime, runtime.scope.in_capture(capture)):
+            yield graph
+        capture.finish()
+    finally:
+        capture.close()
+    graph._build(capture)
 
 
 class Graph(Recording):
     """What `Scheduler.capture` recorded. It keeps its arrays and kernels alive."""
 
-    _context: Context
-
-    def __init__(self, context: Context, capture: Capture) -> None:
-        super().__init__(context)
+    def __init__(self, runtime: Runtime, capture: Capture) -> None:
+        super().__init__(runtime)
         self._tasks = capture.tasks
         self._replayer: Replayer | None = None
 
@@ -30,7 +45,7 @@ class Graph(Recording):
         lines = ["digraph {", "  node [shape=box];"]
         for stream in sorted(set(stream_of.values())):
             places = [place for place in stream_of if stream_of[place] == stream]
-            device = self._context.states[items[places[0]].device].device
+            device = self._runtime.states[items[places[0]].device].device
             lines += [f"  subgraph cluster_{stream} {{", f'    label="{device} stream {stream}";']
             lines += [f"    {ids[place]} [{self._looks(items[place].task)}];" for place in places]
             lines.append("  }")
@@ -50,20 +65,18 @@ class Graph(Recording):
         return f"label={_quoted(task.name)}" + ", style=rounded" * (task.step.work == Work.HOST)
 
     def _build(self, capture: Capture) -> None:
-        context = self._context
-        context.require_usable()
+        runtime = self._runtime
+        runtime.require_usable()
         try:
-            self._replayer = Replayer(context, capture, self._width())
+            self._replayer = Replayer(runtime, capture, self._width())
         except DeviceLostError as error:
-            raise context.engine.lost(error) from error
-        self._borrows = self._replayer.borrows
+            raise runtime.engine.lose(error) from error
 
-    def _stored(self) -> tuple[list[Step], tuple[Inlet, ...]]:
+    def _stored(self) -> tuple[Row | None, tuple[Binding, ...]]:
         return self._built().stored()
 
-    def _replay(self, scope: Scope, values: Any, after: Any, name: Any) -> Task[None]:
-        earlier = futures_of(self._context, after)
-        return self._built().replay(scope, name_of(name, "replay"), values, earlier)
+    def _replay(self, scope: Scope, values: Any, after: tuple[Future, ...], name: str) -> Task[None]:
+        return self._built().replay(scope, name, values, after)
 
     def _built(self) -> Replayer:
         if self._replayer is None:
@@ -72,7 +85,7 @@ class Graph(Recording):
 
     def _width(self) -> int:
         """Return the streams for each device: one for each compute stream and copy direction."""
-        streams = self._context.runtime.streams
+        streams = self._runtime.own_streams
         return sum(
             stream.device == 0 and stream.role not in ("copy", "priority") for stream in streams
         )

@@ -8,27 +8,17 @@ from functools import partial, reduce
 from operator import or_
 from typing import Any
 
-import numpy as np
-
-from .._arrays import Array, view_of_host
-from .._calls import (
-    Capture,
-    Captured,
-    Inlet,
-    Launcher,
-    Parameter,
-    Plan,
-    dispatch,
-    is_container,
-    leaves,
-    stand_ins,
-    submit,
-    unmarked,
-)
-from .._engine import FENCE, OBSERVE, Access, Future, Step, Tracker, Work
-from .._mirrors import Mirror
-from .._runtime import Context, Scope, Task
+from .._arrays import Array
+from .._calls import Parameter, submit_call
+from .._containers import is_container, leaves, unmarked
+from .._engine import FENCE, NO_WORKER, OBSERVE, Access, Future, Row, Step, Tracker, Work, host_step
+from .._errors import OutOfMemoryError
+from .._kernels import FIRST_ARGUMENT, Launcher
+from .._mirrors import Mirror, vet
+from .._runtime import Runtime, Scope, Task
+from .capture import Capture, Captured, stand_ins
 from .footprint import footprint
+from .native import Binding
 from .segments import Segments, is_live
 from .values import checked_values
 
@@ -38,12 +28,12 @@ _Values = Mapping[Parameter, Any]
 class Replayer:
     """Keeps all that a graph's replays need. Immutable."""
 
-    def __init__(self, context: Context, capture: Capture, width: int) -> None:
-        self._context = context
+    def __init__(self, runtime: Runtime, capture: Capture, width: int) -> None:
+        self._runtime = runtime
         self._tasks = tasks = capture.tasks
         self._hidden = capture.hidden
         self._parameters = [one for one in capture.stand_ins if isinstance(one, Parameter)]
-        firsts = (task.arguments[0] for task in tasks)
+        firsts = (task.planner for task in tasks)
         self._launchers = list(dict.fromkeys(one for one in firsts if isinstance(one, Launcher)))
         # Replays share the graph's streams, buffers and nodes, so they go one at a time.
         self._turn = Tracker().whole(FENCE)
@@ -61,67 +51,66 @@ class Replayer:
                 self._modes[owners[access.tracker]].append(access.mode)
             else:
                 self._fixed.append(access)
-        self.borrows = any(isinstance(access.owner, np.ndarray) for access in self._fixed)
         defaults = [one.default for one in self._parameters]
         unrolled = any(isinstance(one, Mirror) for one in (*capture.stand_ins, *defaults))
-        self._segments = None if unrolled else Segments(context.runtime, tasks, width)
+        self._segments = None if unrolled else Segments(runtime, tasks, width)
 
-    def stored(self) -> tuple[list[Step], tuple[Inlet, ...]]:
-        """Return steps that serve every replay, with the places for values; or else nothing."""
+    def stored(self) -> tuple[Row | None, tuple[Binding, ...]]:
+        """Return a row that serves every replay, with the places for values; or else nothing."""
         if self._segments is None or not all(map(self._can_store, self._tasks)):
-            return [], ()
+            return None, ()
         sites: dict[Parameter, list[tuple[int, int, int, int]]] = {p: [] for p in self._parameters}
         alignments = dict.fromkeys(self._parameters, 1)
         for number, segment in enumerate(self._segments.row):
             for command, place in enumerate(segment.patched):
-                launcher, _, _, *args = self._tasks[place].arguments
-                for at, arg in enumerate(unmarked(arg)[0] for arg in args):
+                launcher, args = self._tasks[place].planner, self._tasks[place].arguments
+                assert isinstance(launcher, Launcher)
+                for at, arg in enumerate(unmarked(arg)[0] for arg in args[FIRST_ARGUMENT:]):
                     if isinstance(arg, Parameter):
                         offset, code, alignment = launcher.layout(at)
                         sites[arg].append((number, command, offset, code))
                         alignments[arg] = max(alignments[arg], alignment)
-        inlets = (Inlet(p, sites[p], self._modes[p], alignments[p]) for p in self._parameters)
-        steps = [segment.step for segment in self._segments.row]
-        return self._as_one(steps, self._fixed, ()), tuple(inlets)
+        bindings = (Binding(p, sites[p], self._modes[p], alignments[p]) for p in self._parameters)
+        row = Row(self._runtime.engine.driver, "replay")
+        row.extend(self._as_one([segment.step for segment in self._segments.row], self._fixed, ()))
+        return row, tuple(bindings)
 
     def replay(self, scope: Scope, name: str, given: Any, after: tuple[Future, ...]) -> Task[None]:
-        context, values = self._context, checked_values(self._parameters, given)
+        values = checked_values(self._parameters, given)
         if self._segments is None or any(isinstance(one, Mirror) for one in values.values()):
             return self._unroll(scope, name, values, after)
-        plans = {
-            place: task.plan(values, task.scope)
+        rows = {
+            place: task.plan(values, {}, reusable=False)
             for place, task in enumerate(self._tasks)
             if task.placeholders or task.calls
         }
+        plans = {place: row.steps() for place, row in rows.items()}
         if self._is_aliased(values):
             steps = [step for at in range(len(self._tasks)) for step in self._alone(at, plans)]
         else:
             steps = []
             for step, patched, live in self._segments.row:
-                commands = [plans[place].steps[0].commands[0] for place in patched]
+                commands = [plans[place][0].commands[0] for place in patched]
                 stored = dataclasses.replace(step, commands=commands) if patched else step
                 steps += [stored] if live is None else self._alone(live, plans)
         accesses = self._fixed
         if plans:
             touched = (
-                [one for step in plans[at].steps for one in step.accesses]
+                [one for step in plans[at] for one in step.accesses]
                 if at in plans
                 else task.step.accesses
                 for at, task in enumerate(self._tasks)
             )
             accesses = footprint(touched, self._hidden)
-        for access in accesses if context.mirrors is not None else ():
-            if isinstance(access.owner, np.ndarray):
-                context.mirrors.touch(view_of_host(context, access.owner), access.mode)
-        kept = [plan.kept for plan in plans.values()]
-        return submit(context, scope, name, self._as_one(steps, accesses, kept), after)
+        kept = [row.kept for row in rows.values()]
+        return self._runtime.submit_steps(scope, name, self._as_one(steps, accesses, kept), after)
 
     def _can_store(self, task: Captured) -> bool:
         if task.calls or not task.placeholders:
             return not task.calls
-        if is_live(task) or not self._context.engine.driver.is_native:
+        if is_live(task) or not self._runtime.engine.driver.is_native:
             return False
-        nested = [arg for arg in task.arguments[3:] if is_container(unmarked(arg)[0])]
+        nested = [arg for arg in task.arguments[FIRST_ARGUMENT:] if is_container(unmarked(arg)[0])]
         return not any(isinstance(leaf, Parameter) for leaf in leaves(nested))
 
     def _as_one(self, steps: list[Step], accesses: Sequence[Access], kept: object) -> list[Step]:
@@ -136,9 +125,9 @@ class Replayer:
             steps[end] = dataclasses.replace(steps[end], accesses=whole, keep=keep)
         return steps
 
-    def _alone(self, place: int, plans: Mapping[int, Plan]) -> list[Step]:
+    def _alone(self, place: int, plans: Mapping[int, list[Step]]) -> list[Step]:
         task = self._tasks[place]
-        steps = plans[place].steps if place in plans else [task.step]
+        steps = plans.get(place, [task.step])
         steps = [dataclasses.replace(step, accesses=()) for step in steps]
         if task.calls and steps[0].function is not None:
             steps[0].function = partial(_for_effect, steps[0].function)
@@ -158,17 +147,37 @@ class Replayer:
         self, scope: Scope, name: str, values: _Values, after: tuple[Future, ...]
     ) -> Task[None]:
         """Submit the tasks one by one, since their mirrors need not fit the device all at once."""
-        context, trial = self._context, Capture(self._context)
-        for task in self._tasks:
-            if task.placeholders:  # A wrong value is refused before anything is submitted.
-                task.plan(stand_ins(task, values), task.scope.in_capture(trial))
+        # A wrong value is refused before anything is submitted.
+        touched = [_vetted(task, values) for task in self._tasks]
         members: list[Future] = []
-        for task in self._tasks:
-            earlier = (*after, *[members[place] for place in task.after])
-            call = task.name, task.planner, task.filled(values), earlier
-            members.append(dispatch(context, task.scope.within(scope), *call))
         end = Step(Work.JOIN, irrevocable=True)
-        return submit(context, scope, name, [end], (*after, *members))
+        for place, task in enumerate(self._tasks):
+            earlier = (*after, *[members[at] for at in task.after])
+            call = task.planner, task.filled(values), task.scope.within(scope), task.name, earlier
+            try:
+                members.append(submit_call(*call))
+            except OutOfMemoryError as error:
+                if not members:
+                    raise
+                # It is too late to refuse, so the replay fails, and spoils what the rest would write.
+                rest = tuple(footprint(touched[place:], self._hidden))
+                end = host_step(partial(_raise, error.with_traceback(None)), NO_WORKER, rest)
+                break
+        return self._runtime.submit_steps(scope, name, [end], (*after, *members))
+
+
+def _vetted(task: Captured, values: _Values) -> Sequence[Access]:
+    """Return a task's accesses, unless it would be refused."""
+    if not task.placeholders:
+        return task.step.accesses
+    own, lent = stand_ins(task, values)
+    row = task.plan(own, lent, reusable=True)
+    vet(row, lent)
+    return row.accesses()
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _for_effect(function: Callable[..., Any], *args: Any) -> None:

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
 from .._arrays import Array
 from .._backends import HOST, Command, Copy, GraphNode, Launch, Replay
-from .._calls import Captured, Launcher, Parameter, is_array, leaves
+from .._calls import Parameter, is_array
+from .._containers import leaves
 from .._engine import Program, Step, Work, host_step
+from .._kernels import FIRST_ARGUMENT, Launcher
 from .._runtime import Runtime
-from .plan import Turn, dependencies, schedule
+from .capture import Captured
+from .native import Turn, dependencies, schedule
 
 #: Commands in one stored plan. With its waits and records it fits what the issue window leaves.
 _MAX_PLANNED: Final = 112
+#: Graphs take turns at so many sets of streams, each of which can cost threads or hardware queues.
+_SETS: Final = 4
+_graphs: Final = itertools.count()
 
 
 class Segment(NamedTuple):
@@ -31,11 +37,11 @@ def is_live(task: Captured) -> bool:
     """Whether more than the arguments of a launch may differ between replays."""
     if task.calls or not task.placeholders:
         return task.calls
-    if not isinstance(task.arguments[0], Launcher) or not task.step.commands:
+    if not isinstance(task.planner, Launcher) or not task.step.commands:
         return True
     (launch,) = task.step.commands
     assert isinstance(launch, Launch)
-    sized = any(isinstance(leaf, Parameter) for leaf in leaves([task.arguments[1]]))
+    sized = any(isinstance(leaf, Parameter) for leaf in leaves(task.arguments[: FIRST_ARGUMENT - 1]))
     defaults = [one.default for one in task.placeholders if isinstance(one, Parameter)]
     borrowed = any(is_array(one) and not isinstance(one, Array) for one in defaults)
     return sized or borrowed or launch.cooperative or launch.cluster is not None
@@ -45,14 +51,15 @@ class Segments:
     """Owns a graph's driver objects. Immutable once built.
 
     Device work becomes a native graph where the driver can run it so, and otherwise a stored plan
-    on streams of its own. Host jobs and live tasks cut the graph into segments.
+    on streams that only graphs use. Host jobs and live tasks cut the graph into segments.
     """
 
     def __init__(self, runtime: Runtime, tasks: Sequence[Captured], width: int) -> None:
         self._backend = runtime.backend
         self._tasks = tasks
         self._width = width
-        self._releases = runtime.own(self)
+        self._runtime = runtime
+        self._set = next(_graphs) % _SETS
         self.row: list[Segment] = []
         apart = [is_live(task) or task.step.work == Work.HOST for task in tasks]
         for alone, run in itertools.groupby(range(len(tasks)), apart.__getitem__):
@@ -98,9 +105,9 @@ class Segments:
             ends.append(before)
             if item.task is not None and tasks[item.task].placeholders:
                 patched[start + item.task] = before[0]
-        with backend.bound(device):
+        with self._runtime.engine.bound(device):
             graph = backend.create_graph(device, nodes)
-            self._own(device, partial(backend.destroy_graph, graph))
+            self._runtime.own(self, device, partial(backend.destroy_graph, graph))
         if not patched:
             return Segment(Step(commands=[Replay(graph)], device=device))
         slots = [(graph.handle, graph.nodes[node]) for node in patched.values()]
@@ -114,10 +121,7 @@ class Segments:
         turns = schedule(items, self._width)
         devices = {turn.stream: items[turn.item].device for turn in turns}
         streams: list[tuple[int, Any]] = [(devices[0], None)]
-        for device in [devices[stream] for stream in range(1, len(devices))]:
-            with backend.bound(device):
-                streams.append((device, backend.create_stream(device)))
-                self._own(device, partial(backend.destroy_stream, streams[-1][1]))
+        streams += [(devices[at], self._stream(devices[at], at)) for at in range(1, len(devices))]
         work = [() if item.task is None else tasks[item.task].step.commands for item in items]
         varying = [
             at
@@ -134,14 +138,14 @@ class Segments:
         step.commands = [self._tasks[place].step.commands[0] for place in patched]
         return Segment(step, patched)
 
-    def _own(self, device: int, destroy: Callable[[], None]) -> None:
-        backend = self._backend
-
-        def release() -> None:
-            with backend.bound_to_release(device):
-                destroy()
-
-        self._releases.append(release)
+    def _stream(self, device: int, place: int) -> Any:
+        streams, key = self._runtime.graph_streams, (self._set, device, place)
+        with self._runtime.engine.bound(device):
+            if key not in streams:
+                fresh = self._backend.create_stream(device)
+                if streams.setdefault(key, fresh) is not fresh:  # Another thread was first.
+                    self._backend.destroy_stream(fresh)
+        return streams[key]
 
 
 def _assemble(

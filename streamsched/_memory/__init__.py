@@ -2,17 +2,16 @@
 
 from .addresses import AddressBook, Extent
 from .allocator import CachingAllocator, Export
-from .blocks import MAX_SLOT, Allocation
+from .native import MAX_SLOT, Allocation
 from .copier import Copier
-from .host import copy_on_host, raw
-from .layout import Shape
-from .pacing import PIECE, paced
-from .view import MAX_DIMENSIONS, View, host_view, ndarray_at
+from .host import copy_on_host, fill_on_host, raw
+from .layout import Shape, fill_commands
+from .pacing import paced
+from .native import MAX_DIMENSIONS, View, host_view, ndarray_at
 
 __all__ = [
     "MAX_DIMENSIONS",
     "MAX_SLOT",
-    "PIECE",
     "AddressBook",
     "Allocation",
     "CachingAllocator",
@@ -22,6 +21,8 @@ __all__ = [
     "Shape",
     "View",
     "copy_on_host",
+    "fill_commands",
+    "fill_on_host",
     "host_view",
     "ndarray_at",
     "paced",

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from functools import partial
 from typing import NamedTuple
 
-from .._engine import Tracker
+from .._engine import RegionSet, Tracker
 
 
 class Extent(NamedTuple):
@@ -21,50 +20,35 @@ class Extent(NamedTuple):
     readonly: bool = False
 
 
-_Bin = dict[int, tuple["weakref.ref[object]", Extent]]
+class _Entry(weakref.ref[object]):
+    """To what keeps an extent allocated."""
+
+    __slots__ = ("extent",)
+    extent: Extent
 
 
 class AddressBook:
     """It keeps nothing alive. Any thread may use it, and so may finalizers."""
 
-    def __init__(self) -> None:
-        # By the bit length of their size, then by address in units of that size. Unlike a sorted
-        # list, this takes extents that overlap, and each change is one atomic step.
-        self._bins: dict[tuple[int, int], _Bin] = {}
-        self._levels: tuple[int, ...] = ()
+    def __init__(self, space: Tracker) -> None:
+        self._space = space
+        #: Pool blocks and globals, which have trackers of their own and never overlap.
+        self.own: RegionSet[_Entry] = RegionSet()
+        self._others: RegionSet[_Entry] = RegionSet()
 
     def add(self, keeper: object, extent: Extent) -> None:
-        """Note an extent, once, for as long as what keeps it allocated lives."""
-        level = (extent.stop - extent.start).bit_length()
-        keys = {(level, extent.start >> level), (level, (extent.stop - 1) >> level)}
-        if id(keeper) in self._bins.get(min(keys), ()):
-            return
-        entry = weakref.ref(keeper, partial(self._remove, keys, id(keeper))), extent
-        for key in keys:
-            # A finalizer may have just dropped the bin.
-            while self._bins.get(key, {}).get(id(keeper)) is not entry:
-                self._bins.setdefault(key, {})[id(keeper)] = entry
-        while level not in self._levels:
-            self._levels += (level,)
+        """Note an extent for as long as what keeps it allocated lives."""
+        entries = (one for one in weakref.getweakrefs(keeper) if isinstance(one, _Entry))
+        if extent.start < extent.stop and all(one.extent[:2] != extent[:2] for one in entries):
+            known = self.own if extent.tracker.start else self._others
+            entry = _Entry(keeper, known.discard)
+            entry.extent = extent
+            known.add(entry, self._space.part(extent.start, extent.stop - extent.start))
 
-    def find(self, address: int) -> list[tuple[object, Extent]]:
+    def find(self, address: int, own_only: bool = False) -> list[tuple[object, Extent]]:
         """Return each extent that holds an address, with its keeper."""
-        found = []
-        for level in self._levels:
-            if entries := self._bins.get((level, address >> level)):
-                for reference, extent in list(entries.values()):
-                    if extent.start <= address < extent.stop and (keeper := reference()):
-                        found.append((keeper, extent))
-        return found
-
-    def tracker_at(self, address: int) -> Tracker | None:
-        """Return the tracker of the pool block or the global that holds an address."""
-        trackers = (extent.tracker for _, extent in self.find(address))
-        return next((tracker for tracker in trackers if tracker.start), None)
-
-    def _remove(self, keys: set[tuple[int, int]], identity: int, _: object) -> None:
-        for key in keys:
-            entries = self._bins[key]
-            del entries[identity]
-            if not entries:
-                del self._bins[key]
+        if not 0 < address < self._space.stop:
+            return []
+        place = self._space.part(address, 1)
+        entries = self.own.overlapping(place) + ([] if own_only else self._others.overlapping(place))
+        return [(keeper, one.extent) for one in entries if (keeper := one()) is not None]

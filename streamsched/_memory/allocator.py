@@ -5,15 +5,14 @@ from __future__ import annotations
 import contextlib
 import gc
 import threading
-import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Final
+from typing import Final, Protocol
 
 from .._backends import HOST
-from .._engine import Engine, SerialWorker
+from .._engine import Engine, Future, SerialWorker
 from .._errors import DeviceLostError, OutOfMemoryError
-from .blocks import Allocation, BlockCache
+from .native import Allocation, BlockCache
 
 _ALIGNMENT: Final = 256
 #: How long a refused allocation waits for idle segments to reach the driver.
@@ -24,13 +23,25 @@ _HOARD: Final = 2.5
 _HEADROOM: Final = 0.1
 
 
+class Users(Protocol):
+    """Other libraries that may have work queued on a block."""
+
+    def settle(self) -> list[Future] | None:
+        """Once the block is dropped: return the work to wait for, or `None` to be asked again."""
+
+
 class Export:
     """Held by whatever lets an allocation's address out. Its memory then survives closing."""
 
-    __slots__ = ("__weakref__", "allocation")
+    __slots__ = ("__weakref__", "_pool", "allocation")
 
     def __init__(self, allocation: Allocation) -> None:
-        self.allocation = allocation
+        self.allocation, self._pool = allocation, allocation.cache
+        self._pool.exported[id(self)] = allocation.segment
+
+    def __del__(self) -> None:
+        if self._pool.exported.pop(id(self), None) is not None:
+            self._pool.export_ended()
 
 
 class CachingAllocator(BlockCache):
@@ -43,15 +54,17 @@ class CachingAllocator(BlockCache):
         self.device = device
         self.limit = limit
         #: Called, from a finalizer, when an export ends.
-        self.export_ended: Callable[[], None] | None = None
+        self.export_ended: Callable[[], object] = int
         #: Drops some memory that is only a cache, and returns whether there was any.
         self.evict: Callable[[], bool] = lambda: False
         self._janitor = janitor
         #: Set once the newest of the segments that were shed has reached the driver.
         self._shed = threading.Event()
         self._shed.set()
-        #: The segment of each.
-        self._exports: dict[weakref.ref[Export], int] = {}
+        #: The segment of each export, by identity.
+        self.exported: dict[int, int] = {}
+        #: What threads are getting from the driver just now, by their identities.
+        self._growth: dict[int, int] = {}
 
     def allocate(self, nbytes: int, padding: int = 0, insist: bool = True) -> Allocation:
         """Lease `nbytes > 0`. For the host this may wait for the device.
@@ -69,9 +82,9 @@ class CachingAllocator(BlockCache):
             raise self.exhausted(nbytes)
         return allocation
 
-    def allocate_spare(self, nbytes: int, wanted: int) -> Allocation | None:
+    def allocate_spare(self, nbytes: int, padding: int, wanted: int) -> Allocation | None:
         """Lease what nobody else needs, for a cache. A new segment has up to `wanted` bytes."""
-        size = _aligned(nbytes)
+        size = _aligned(nbytes + padding)
         if (found := self.take(nbytes, size, True)) is None and self.has_busy_blocks:
             self.engine.poll()
             found = self.take(nbytes, size, True)
@@ -119,35 +132,28 @@ class CachingAllocator(BlockCache):
         if errors:
             raise errors[0]
 
-    def export(self, allocation: Allocation) -> Export:
-        export = Export(allocation)
-        self._exports[weakref.ref(export, self._forget_export)] = allocation.segment
-        return export
-
     def pin_segment(self, allocation: Allocation) -> Export:
         """Like `export`, but the block can be dropped and leased again meanwhile."""
-        export = self.export(allocation)
+        export = Export(allocation)
         del export.allocation
         return export
 
     def release_unexported(self) -> None:
         """After closing: free each segment that no export is in."""
-        self.free(self.close(set(self._exports.copy().values())))
-
-    def _forget_export(self, reference: weakref.ref[Export]) -> None:
-        del self._exports[reference]
-        if self.export_ended is not None:
-            self.export_ended()
+        self.free(self.close(set(self.exported.copy().values())))
 
     def _find(self, nbytes: int, size: int) -> Allocation | None:
         take = partial(self.take, nbytes, size)
 
         def take_new() -> Allocation | None:
-            return take(True) if self._grow(size) else None
+            while self._grow(size):  # Another thread may take it first.
+                if found := take(True):
+                    return found
+            return None
 
         if found := take():
             return found
-        self.engine.poisons.release_frames()
+        self.engine.failures.release_frames()
         if self.has_busy_blocks:
             self.engine.poll()
         if found := take():
@@ -161,7 +167,9 @@ class CachingAllocator(BlockCache):
             if found is None and self._fits(size) and freed.wait(_FREE_PATIENCE):
                 found = take_new()
         # The host would touch a busy block at once, without waiting for its users.
-        return found or (take(True) if self.device == HOST else self.reclaim(nbytes, size))
+        if self.device == HOST:
+            return found or take(True)
+        return found or self.reclaim(nbytes, size) or take_new()
 
     def _fits(self, size: int) -> bool:
         return self.limit is None or self.reserved + size <= self.limit
@@ -170,28 +178,33 @@ class CachingAllocator(BlockCache):
         if self.limit is not None:
             return self.limit - self.reserved
         backend = self.engine.backend
-        with backend.bound(self.device):
+        with self.engine.bound(self.device):
             free, total = backend.memory_info(self.device)
         return free - int(_HEADROOM * total)
 
     def _grow(self, size: int) -> bool:
-        backend = self.engine.backend
         for wanted in (self.segment_size, size) if size < self.segment_size else (size,):
-            if not self._fits(wanted):
-                continue
             try:
-                with backend.bound(max(self.device, 0)):
-                    if self.device == HOST:
-                        address = backend.allocate_host(wanted)
-                    else:
-                        address = backend.allocate(self.device, wanted)
-                    self.grow(address, wanted)  # Before unbinding, which can fail.
+                self.in_transit += 1
+                self._growth[threading.get_ident()] = wanted
+                if self._fits(sum(self._growth.values())):
+                    self._fetch(wanted)
                     return True
             except OutOfMemoryError:
                 continue
             except DeviceLostError as error:
-                raise self.engine.lost(error) from error
+                raise self.engine.lose(error) from error
+            finally:
+                self.in_transit -= 1
+                self._growth.pop(threading.get_ident(), None)
         return False
+
+    def _fetch(self, size: int) -> None:
+        backend = self.engine.backend
+        with self.engine.bound(max(self.device, 0)):
+            host = self.device == HOST
+            address = backend.allocate_host(size) if host else backend.allocate(self.device, size)
+            self.grow(address, size)  # Before unbinding, which can fail.
 
     def _shed_in_background(self, *below: int) -> threading.Event | None:
         segments = self.shed(*below)

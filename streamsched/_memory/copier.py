@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._backends import HOST, Command
 from .._engine import (
@@ -18,6 +20,7 @@ from .._engine import (
     Route,
     Step,
     Tracker,
+    Work,
     host_step,
 )
 from .._errors import OutOfMemoryError
@@ -26,12 +29,12 @@ from .errand import Errand
 from .host import copy_on_host, fill_on_host
 from .layout import fill_commands, in_memory_order
 from .mover import Mover, in_device_order, is_gather, route_of
-from .view import View, host_view
+from .native import CopierBase, View, host_view
 
 Pairs = Sequence[tuple[View, View]]
 
 
-class Copier:
+class Copier(CopierBase):
     """Chooses for each copy the first of three ways that can do it.
 
     1. One device step, if the driver can reach both sides in a few commands.
@@ -44,8 +47,9 @@ class Copier:
         self._allocators = allocators
         self.mover = Mover(pinned)
         self.staging = self.mover.staging
+        super().__init__(pinned, self.staging.slots)
         # On a stepped device a worker's timing would change the order, which its seed must fix.
-        self._host_copies = NO_WORKER if engine.backend.stepped else engine.add_limiter(4)
+        self._host_copies = NO_WORKER if engine.backend.stepped else engine.threads.add_limiter(4)
 
     def plan_copy(self, pairs: Pairs, name: str, device: int, reusable: bool = False) -> list[Step]:
         """Return steps that copy each source to its destination, in order.
@@ -77,6 +81,14 @@ class Copier:
         step = self.direct([(dst, own)], 0) or self.job([(dst, own)], name)
         step.accesses, step.nbytes, step.keep = dst.accesses(OVERWRITE), dst.nbytes, own
         return step
+
+    def plan_downloads(self, pairs: Sequence[tuple[NDArray[Any], View]], name: str) -> list[Step]:
+        """Return steps that fill new arrays, which no other task knows."""
+        steps: list[Step] = []
+        for result, src in pairs:
+            steps += self.plan_copy([(host_view(result, Tracker()), src)], name, max(src.device, 0))
+        # Each step needs the one before, so this way the device waits for no worker.
+        return sorted(steps, key=lambda step: step.work == Work.HOST)
 
     def plan_fill(self, parts: Sequence[tuple[View, bytes]], name: str, device: int) -> Step:
         """Return a step that sets each of one array's parts to its element."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .view import View, ndarray_at
+from .native import View, ndarray_at
 
 
 def raw(view: View) -> NDArray[Any]:

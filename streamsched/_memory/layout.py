@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backends import Command, Copy, Fill
 from .._engine import OBSERVE
-from .view import View
+from .native import View
 
 Shape = tuple[int, ...]
 #: A length, and the strides of the destination and of the source.

@@ -16,7 +16,7 @@ from .errand import Errand
 from .host import copy_on_host
 from .layout import Layout, chunks, in_memory_order
 from .staging import CHUNK, Staging
-from .view import View, host_view
+from .native import View, host_view
 
 #: Copy engines move shorter rows so slowly that the host had better gather them.
 _NARROW: Final = 64
@@ -34,7 +34,7 @@ class Mover:
         self.max_pitch = min(device.limits.max_pitch for device in backend.devices)
         self._peers: set[tuple[int, int]] = set()
         for device, peer in itertools.permutations(range(len(backend.devices)), 2):
-            with backend.bound(device):
+            with engine.bound(device):
                 if backend.connect(device, peer):
                     self._peers.add((device, peer))
         self.staging = Staging(pinned)

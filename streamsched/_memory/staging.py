@@ -10,9 +10,9 @@ import numpy as np
 
 from .._backends import HOST
 from .._engine import Tracker
-from .allocator import CachingAllocator
-from .blocks import Slots
-from .view import View
+from .allocator import CachingAllocator, Export
+from .native import Slots
+from .native import View
 
 #: Copies without a slot wait for their dependencies and then move in chunks, two at a time.
 CHUNK: Final = 2 << 20
@@ -30,7 +30,7 @@ class Staging:
 
     def __init__(self, pinned: CachingAllocator) -> None:
         #: Host jobs under this limiter may call `chunks`.
-        self.movers = pinned.engine.add_limiter(_MOVERS)
+        self.movers = pinned.engine.threads.add_limiter(_MOVERS)
         self._allocation = pinned.allocate(_SLOT_BYTES + _MOVERS * 2 * CHUNK)
         self._tracker = Tracker()
         start = self._allocation.address
@@ -38,7 +38,7 @@ class Staging:
         self._pairs = [start + _SLOT_BYTES + mover * 2 * CHUNK for mover in range(_MOVERS)]
 
     def close(self) -> None:
-        self.slots.close(self._allocation.cache.export(self._allocation))
+        self.slots.close(Export(self._allocation))
 
     def slot(self, like: View) -> View | None:
         """Return a packed twin of a view, which owns its slot, if there is room."""

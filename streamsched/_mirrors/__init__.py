@@ -1,6 +1,6 @@
 """Host arrays that are cached on the devices. Start at coherence.py."""
 
-from .mirror import Mirror, mirror, raise_losses
-from .residence import Residence, Stay
+from .mirror import Mirror
+from .stage import mirror, vet
 
-__all__ = ["Mirror", "Residence", "Stay", "mirror", "raise_losses"]
+__all__ = ["Mirror", "mirror", "vet"]

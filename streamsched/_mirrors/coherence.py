@@ -1,161 +1,127 @@
 """Which copies of a host array's elements are current, and the transfers that keep them so.
 
-A piece is device memory for one box of the array. A part says that a piece holds the current values
-of some box, and is dirty if the host does not. An element is in at most one part of each piece, and
-in at most one dirty part. All this is worked out as tasks are submitted, long before they run.
+An element is dirty in at most one piece. All this is worked out as tasks are submitted, long before
+they run. Each step visits only the parts that it changes, so a task costs what it moves.
 
 A task may then fail or be withdrawn. Its accesses are to the host array's bytes, which it spoils as
 it would any array's, while transfers are blind to that and so still move what was there before.
 Only a blank, which was not fetched because the task was to overwrite it, is spoiled on the device.
 Its write-back is then skipped, and so that this takes nothing else with it, parts are never merged.
 
-The residence's lock guards everything here.
+An interrupt may strike anywhere here. The steps are ordered so that one thing still holds: to write
+back all that is dirty brings the host up to date. The stage's lock guards everything.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections import deque
-from typing import NamedTuple
-
-from .._arrays import Array
-from .._engine import FENCE, Future
-from .._memory import Allocation, View, paced
-from .._runtime import Context
-from .boxes import Box, BoxIndex, common, key_of, without
+from .._engine import FENCE, Access, Priority, RegionSet
+from .._memory import View, paced
+from .._runtime import Runtime
+from .backing import Backing, Parts, Piece, Transfer
+from .boxes import Box
+from .digests import Digests
 
 
-@dataclasses.dataclass(eq=False)
-class Piece:
-    backing: Backing
-    box: Box
-    #: Packed. It does not keep the allocation, so that queued tasks do not hold up an eviction.
-    array: Array
-    allocation: Allocation
-    parts: dict[Part, None] = dataclasses.field(default_factory=dict)
+class Coherence:
+    """The pieces of all of a scheduler's mirrors, by their bytes on the host."""
 
-    def view(self, box: Box) -> View:
-        return self.array._view.index(key_of(box, self.box))
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.pieces: RegionSet[Piece] = RegionSet()
+        #: At least those that have a dirty part.
+        self._dirty: RegionSet[Piece] = RegionSet()
+        #: Those that have lost some of their values, and so may be empty.
+        self.losers: dict[Piece, None] = {}
+        self.digests = Digests(runtime)
+        #: That of the task which the transfers are for.
+        self.priority: int = Priority.NORMAL
 
+    def add(self, piece: Piece) -> None:
+        self.pieces.add(piece, piece.place)
+        piece.backing.pieces.add(piece, piece.place)
+        piece.backing.resident += piece.array.nbytes
 
-@dataclasses.dataclass(eq=False)
-class Part:
-    piece: Piece
-    box: Box
-    dirty: bool
+    def remove(self, piece: Piece, name: str) -> None:
+        for part in piece.dirty.all:
+            self.write_back(piece, part.box, name)
+        piece.backing.windows.clear()
+        piece.backing.resident -= piece.array.nbytes
+        piece.allocation = None
+        self.digests.forget(piece.place)
+        for index in (self._dirty, piece.backing.pieces, self.pieces):
+            index.discard(piece)
 
+    def fetch(self, piece: Piece, box: Box, overwritten: bool) -> list[Piece]:
+        """Make a box of a piece current, but for its blanks. Return the pieces that it drew on."""
+        backing, state, sources = piece.backing, piece.array._state, []
+        for gap in piece.missing.within(box):
+            others = [one for one in backing.pieces.overlapping(backing.place(gap)) if one is not piece]
+            sources += [one for one in others if self._gather(piece, gap, one, one.dirty)]
+            if not overwritten:
+                near = [one for one in others if one.array._state is state]
+                sources += [one for one in near if self._gather(piece, gap, one, one.clean)]
+                for rest in piece.missing.within(gap):
+                    self._move("fetch", backing, rest, piece.view(rest), backing.host_view(rest))
+                    piece.missing.move(rest, piece.clean)
+        return sources
 
-class Transfer(NamedTuple):
-    future: Future
-    box: Box
-    #: Whether it carries values that the host lacks.
-    precious: bool
+    def own(self, piece: Piece, box: Box) -> None:
+        """Make a piece's copy of a box the only one, for a task that is about to write it."""
+        self.mark_dirty(piece, piece.clean, box)
+        for other in piece.backing.pieces.overlapping(piece.backing.place(box)):
+            if other is not piece:
+                self._invalidate(other, box)
 
+    def absorb(self, piece: Piece, other: Piece) -> None:
+        """Have a piece that has all of another's values take over its debts to the host."""
+        for part in other.dirty.all:
+            self.mark_dirty(piece, piece.clean, part.box)
+        self._invalidate(other, other.box)
 
-class Backing:
-    """One mirrored array."""
+    def mark_dirty(self, piece: Piece, parts: Parts, box: Box) -> None:
+        self._dirty.add(piece, piece.place)
+        parts.move(box, piece.dirty)
 
-    def __init__(self, context: Context, host: View, readonly: bool) -> None:
-        self.context = context
-        self.host = host
-        self.readonly = readonly
-        self.box: Box = tuple((0, length) for length in host.shape)
-        self.pieces: BoxIndex[Piece] = BoxIndex()
-        self.parts: BoxIndex[Part] = BoxIndex()
-        #: The bytes of its pieces.
-        self.resident = 0
-        #: Those not yet seen to end, oldest first; and those that ended in an error of their own.
-        self.transfers: deque[Transfer] = deque()
-        self.failed: list[Transfer] = []
+    def settle(self, host: Access, writes: bool, own: Backing | None = None) -> None:
+        """Bring host memory up to date with the other mirrors of it, which a write then outdates."""
+        for piece in self._dirty.overlapping(host):
+            if piece.backing is not own:
+                for part in piece.dirty.all.overlapping(host):
+                    self.write_back(piece, part.box, "flush")
+                if not piece.dirty.all:
+                    self._dirty.discard(piece)
+        for piece in self.pieces.overlapping(host) if writes else ():
+            if piece.backing is not own:
+                for part in piece.clean.all.overlapping(host):
+                    self._invalidate(piece, part.box)
 
-    def host_view(self, box: Box) -> View:
-        return self.host.index(key_of(box, self.box))
+    def write_back(self, piece: Piece, box: Box, name: str) -> None:
+        backing = piece.backing
+        self._move(name, backing, box, backing.host_view(box), piece.view(box))
+        piece.dirty.move(box, piece.clean)
 
-    def fetch(self, piece: Piece, box: Box, overwritten: bool, priority: int) -> list[Box]:
-        """Make a box of a piece current. Return its blanks, if it is about to be overwritten."""
-        missing, sources = [box], []
-        for part in self.parts.overlapping(box):
-            if part.piece is piece:
-                missing = list(without(missing, part.box))
-            elif part.dirty or (part.piece.array._state is piece.array._state and not overwritten):
-                sources.append(part)
-        for part in sorted(sources, key=lambda part: not part.dirty):
-            for found in (common(gap, part.box) for gap in missing):
-                if found is not None:
-                    self._move("gather", piece.view(found), part.piece.view(found), found, priority)
-                    self._add(Part(piece, found, False))
-            missing = list(without(missing, part.box))
-        if overwritten:
-            return missing
-        for gap in missing:
-            self._move("fetch", piece.view(gap), self.host_view(gap), gap, priority)
-            self._add(Part(piece, gap, False))
-        return []
+    def _invalidate(self, piece: Piece, box: Box) -> None:
+        piece.dirty.move(box, piece.missing)
+        piece.clean.move(box, piece.missing)
+        self.losers[piece] = None
 
-    def note_write(self, piece: Piece, box: Box, blanks: list[Box]) -> list[Piece]:
-        """Make a piece's copy of a box the only one. Return the pieces that may now be empty."""
-        losers = []
-        for part in self.parts.overlapping(box):
-            inner = self._carve(part, box)
-            if part.piece is piece:
-                inner.dirty = True
-            else:
-                self._remove(inner)
-                losers.append(part.piece)
-        for blank in blanks:
-            self._add(Part(piece, blank, True))
-        return losers
+    def _gather(self, piece: Piece, gap: Box, source: Piece, parts: Parts) -> bool:
+        found = [box for held in parts.within(gap) for box in piece.missing.within(held)]
+        for box in found:
+            self._move("gather", piece.backing, box, piece.view(box), source.view(box))
+            piece.missing.move(box, piece.clean)
+        return bool(found)
 
-    def write_back(self, part: Part, name: str, priority: int) -> None:
-        if part.dirty:
-            self._move(
-                name, self.host_view(part.box), part.piece.view(part.box), part.box, priority
-            )
-            part.dirty = False
-
-    def forget(self, part: Part, name: str, priority: int) -> None:
-        self.write_back(part, name, priority)
-        self._remove(part)
-
-    def prune(self) -> None:
-        """Let go of the oldest transfers, as far as they have ended."""
-        while self.transfers and self.transfers[0].future._finished:
-            transfer = self.transfers.popleft()
-            if transfer.future._at_fault:
-                self.failed.append(transfer)
-
-    def acknowledge(self, failed: list[Transfer]) -> None:
-        known = {one.future for one in failed}
-        self.failed = [one for one in self.failed if one.future not in known]
-        self.transfers = deque(one for one in self.transfers if one.future not in known)
-
-    def _move(self, name: str, dst: View, src: View, box: Box, priority: int) -> None:
-        context = self.context
-        steps = context.runtime.copier.plan_copy([(dst, src)], name, max(dst.device, src.device))
+    def _move(self, name: str, backing: Backing, box: Box, dst: View, src: View) -> None:
+        runtime, priority = self._runtime, self.priority
+        steps = runtime.copier.plan_copy([(dst, src)], name, max(dst.device, src.device))
         for step in steps:
             step.accesses = tuple(
                 one if one.owner is None else one.with_mode(one.mode & FENCE)
                 for one in step.accesses
             )
-        future = context.engine.submit(name, paced(steps, priority), (), priority)
-        self.prune()
-        self.transfers.append(Transfer(future, box, src.owner is None))
-
-    def _carve(self, part: Part, box: Box) -> Part:
-        """Split a part at the edges of a box, and return what is inside."""
-        inner = common(part.box, box)
-        if inner is None or inner == part.box:
-            return part
-        self._remove(part)
-        for rest in without([part.box], inner):
-            self._add(Part(part.piece, rest, part.dirty))
-        return self._add(Part(part.piece, inner, part.dirty))
-
-    def _add(self, part: Part) -> Part:
-        part.piece.parts[part] = None
-        self.parts.add(part)
-        return part
-
-    def _remove(self, part: Part) -> None:
-        del part.piece.parts[part]
-        self.parts.remove(part)
+        if dst.owner is not None:
+            steps = self.digests.around(dst.access(), steps)
+        future = runtime.engine.submit(name, paced(steps, priority), (), priority)
+        backing.prune()
+        backing.transfers.append(Transfer(future, box, src.owner is None))

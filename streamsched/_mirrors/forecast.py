@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Final
 
-from .coherence import Piece
+from .backing import Piece
 
 #: Of more pieces than this, a random sample stands for all.
 _SAMPLE: Final = 128
@@ -58,10 +58,11 @@ class Forecast:
         if len(self._histories) > 2 * (most := _MEMORY * max(len(self._resident), 16)):
             self._histories = dict(itertools.islice(self._histories.items(), most, None))
 
-    def victim(self, spared: Collection[Piece]) -> Piece | None:
-        pool, count = self._resident, _SAMPLE + len(spared)
-        sample = self._random.sample(pool, count) if len(pool) > count else pool
+    def victim(self, spared: Collection[Piece | None]) -> Piece | None:
+        pool = self._resident
+        sample = self._random.sample(pool, _SAMPLE) if len(pool) > _SAMPLE else pool
         free = [one for one in sample if one[0] not in spared]
+        free = free or [one for one in pool if one[0] not in spared]
         return max(free, key=lambda one: self._distance(one[1]))[0] if free else None
 
     def _distance(self, history: _History) -> tuple[int, float]:

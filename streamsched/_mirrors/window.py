@@ -3,63 +3,60 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
-from typing import Any, Final
 
-from .._engine import Tracker
+from .._arrays import Array
+from .._engine import Access
 from .._memory import View
+from .backing import ORIGIN, Backing, Piece
 from .boxes import Box, shape_of
-from .coherence import Backing, Piece
-
-#: Where the packed twins lie. Nothing is there.
-_ORIGIN: Final = 1 << 20
 
 
 class Window:
-    """Immutable. The host may have any strides, so it is also kept as a slice of a packed twin."""
+    """One that is not empty. The stage's lock guards what it says of its piece."""
 
-    def __init__(self, backing: Backing, host: View, twin: View | None = None) -> None:
-        self.backing = backing
-        self.host = host
-        self.twin = twin or View(_ORIGIN, host.shape, None, host.dtype, host.device, Tracker())
+    #: Its array on a device, and that array's bytes.
+    array: Array
+    cache: Access
 
-    def index(self, key: Any) -> Window:
-        return Window(self.backing, self.host.index(key), self.twin.index(key))
+    def __init__(self, backing: Backing, twin: View) -> None:
+        self.backing, self.twin = backing, twin
+        self.key = twin.address, twin.shape, twin.strides
+        low, high = twin.bounds
+        ends = zip(self._position(low), self._position(high - 1), strict=True)
+        #: The smallest box that holds it, and one that also holds the slices that it must alias.
+        self.box = self.wanted = tuple((start, end + 1) for start, end in ends)
+        self.is_dense = math.prod(shape_of(self.box)) == math.prod(twin.shape)
+        self.host = self.seen_in(backing.host, backing.box).access()
+        #: The host's memory for all of its box, which is what gets moved.
+        self.extent = self.host if self.is_dense else backing.place(self.box)
+        self.piece: Piece | None = None
+        #: Whether its piece has the only copy of its box, so that a write changes no part.
+        self.is_owned = False
 
-    @cached_property
-    def box(self) -> Box:
-        """The smallest that holds it, if it is not empty."""
-        low, high = self.twin.bounds
-        first, last = self._position(low), self._position(high - 1)
-        return tuple((start, end + 1) for start, end in zip(first, last, strict=True))
+    def lodge(self, piece: Piece) -> None:
+        self.piece, self.is_owned = piece, False
+        self.array = piece.array._with(self.seen_in(piece.array._view, piece.box))
+        self.cache = self.array._view.access()
 
-    @cached_property
-    def is_dense(self) -> bool:
-        return math.prod(shape_of(self.box)) == math.prod(self.twin.shape)
-
-    @cached_property
-    def extent(self) -> View:
-        """The host's memory for all of its box, which is what gets moved."""
-        return self.host if self.is_dense else self.backing.host_view(self.box)
-
-    def seen_in(self, piece: Piece) -> View:
-        packed, twin = piece.array._view, self.twin
-        if twin.shape == packed.shape and min(twin.strides, default=1) > 0:
-            return packed
+    def seen_in(self, whole: View, box: Box) -> View:
+        """Return its elements in a view of some box."""
+        twin = self.twin
+        if twin.shape == whole.shape and min(twin.strides, default=1) > 0:
+            return whole
 
         def moved(address: int) -> int:
-            places = zip(self._position(address), piece.box, packed.strides, strict=True)
-            return packed.address + sum((at - start) * step for at, (start, _), step in places)
+            places = zip(self._position(address), box, whole.strides, strict=True)
+            return whole.address + sum((at - start) * step for at, (start, _), step in places)
 
         origin = moved(twin.address)
         strides = tuple(
             moved(twin.address + stride) - origin if length > 1 else twin.dtype.itemsize
             for length, stride in zip(twin.shape, twin.strides, strict=True)
         )
-        return packed.at(origin, twin.shape, strides)
+        return whole.at(origin, twin.shape, strides)
 
     def _position(self, address: int) -> list[int]:
-        rest, position = (address - _ORIGIN) // self.twin.dtype.itemsize, []
+        rest, position = (address - ORIGIN) // self.twin.dtype.itemsize, []
         for length in reversed(self.backing.host.shape):
             rest, place = divmod(rest, length)
             position.append(place)

@@ -14,11 +14,12 @@ import numpy as np
 from anyio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled
 from numpy.typing import NDArray
 
-from .._arrays import Array, Operand
-from .._calls import Spot, Submitter, copyable, downloads, general, submit, transform, uploads
+from .._arrays import Array
+from .._calls import COPY, Downloads, Submitter, copyable, is_downloaded, uploads
+from .._containers import Spot, transform
 from .._engine import ANY_STREAM, READ, Future
 from .._memory import View
-from .._runtime import Collector, Context, Task, raise_first, wait, wait_for_all
+from .._runtime import Collector, Runtime, Task, collecting, raise_first, wait, wait_for_all
 from .batches import END, Source, not_the_end
 from .results import PinnedResults
 from .uploads import upload_lent
@@ -47,24 +48,24 @@ class _Results:
     def __init__(
         self,
         sched: Submitter,
-        context: Context,
+        runtime: Runtime,
         step: Callable[..., Any],
         batches: Any,
         depth: int,
         deep: bool,
     ):
         self._sched = sched
-        self._context = context
+        self._runtime = runtime
         self._step = step
         self._deep = deep
         self._source = Source(batches)
         # The caller holds one result, and often still the one before.
-        self._pinned = PinnedResults(self._context, min(depth, _MOST_PINNED) + 2)
+        self._pinned = PinnedResults(self._runtime, min(depth, _MOST_PINNED) + 2)
         self._slots = anyio.Semaphore(depth, fast_acquire=True)
         # Nobody can tell when a list is read.
-        self._looks_ahead = depth > 1 and self._source.is_listed and not self._context.check
-        device = self._context.scope.state.number
-        streams = sum(one[:2] == (device, "compute") for one in self._context.runtime.streams)
+        self._looks_ahead = depth > 1 and self._source.is_listed and not self._runtime.check
+        device = self._runtime.scope.state.number
+        streams = sum(one[:2] == (device, "compute") for one in self._runtime.own_streams)
         self._has_streams = depth <= streams
         self._holds_downloads = streams < min(depth, _STAGES)
         #: Those that hold a slot, and before them at most one that has given its slot up.
@@ -100,7 +101,7 @@ class _Results:
         self._land(flight)
         self._landed.popleft()
         try:
-            raise_first(self._context.engine, flight.tasks.futures())
+            raise_first(self._runtime.engine, flight.tasks.futures())
         except StopAsyncIteration as error:
             raise not_the_end(error, _CULPRIT) from error
         await cancel_shielded_checkpoint()  # The next batch goes in before the caller gets busy.
@@ -109,7 +110,7 @@ class _Results:
     async def _finish(self, flight: _Flight) -> None:
         for future in reversed(flight.tasks.futures()):
             if not future._finished:
-                await wait(self._context.engine, future)
+                await wait(self._runtime.engine, future)
 
     def _land(self, flight: _Flight) -> None:
         if self._flights and self._flights[0] is flight:
@@ -138,7 +139,7 @@ class _Results:
                 del batch
                 self._news.set()
                 if self._source.refills:
-                    await wait_for_all(self._context.engine, readers)
+                    await wait_for_all(self._runtime.engine, readers)
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:
@@ -150,7 +151,7 @@ class _Results:
         """Submit one batch. Return the futures that read the source's arrays."""
         readers: list[Future] = []
         blocks: list[int] = []
-        with self._context.collecting() as tasks:
+        with collecting(self._runtime) as tasks:
             self._stranded = tasks
             if early:
                 batch = self._move(batch, partial(self._upload_early, blocks))
@@ -188,19 +189,19 @@ class _Results:
 
         The depth and the memory stay the same, but the copy engine need not wait for the loop.
         """
-        context, oldest = self._context, self._flights[0]
-        scope = context.admit()
-        state, source = scope.state, copyable(context, "pipeline", label, part, READ).view
+        runtime, oldest = self._runtime, self._flights[0]
+        scope = runtime.admit()
+        state, source = scope.state, copyable(runtime, "pipeline", label, part, READ)
         for serial in oldest.blocks:
             block = state.allocator.take_over(serial, source.nbytes, oldest.tasks.futures())
             if block is not None:
                 view = View(
-                    block.address, part.shape, None, part.dtype, state.number, block.tracker
+                    block.address, source.shape, None, source.dtype, state.number, block.tracker
                 )
-                steps = context.runtime.copier.plan_copy([(view, source)], "upload", state.number)
+                steps = runtime.copier.plan_copy([(view, source)], "upload", state.number)
                 # It would wait on a compute stream, so there must be one for each batch.
                 steps[-1].after_completion = not self._has_streams
-                submit(context, scope, "upload", steps, ())
+                runtime.submit_steps(scope, "upload", steps)
                 blocks.append(block.serial)
                 return Array(state, view, block)
         return None
@@ -208,47 +209,49 @@ class _Results:
     def _upload(
         self, readers: list[Future], blocks: list[int], part: NDArray[Any], label: object
     ) -> Array:
-        context = self._context
-        scope = context.admit()
-        source = copyable(context, "pipeline", label, part, READ).view
-        array = uploads.place(self._sched.empty, part, "pipeline", label).array
+        runtime = self._runtime
+        scope = runtime.admit()
+        source = copyable(runtime, "pipeline", label, part, READ)
+        array = uploads.place(self._sched.empty, source, "pipeline", label)
         if array._allocation is not None:
             blocks.append(array._allocation.serial)
-        if self._source.refills and not context.check:
-            readers += upload_lent(context, scope, array, source)
+        if self._source.refills and not runtime.check:
+            readers += upload_lent(scope, array, source)
         else:
             readers.append(self._sched.copy(array, part, name="upload"))
         return array
 
     def _download(self, returned: Any, spot: Spot) -> Any:
         if not isinstance(returned, Array):
-            moves = self._deep and (isinstance(returned, Task) or downloads.is_downloaded(returned))
+            moves = self._deep and (isinstance(returned, Task) or is_downloaded(returned))
             return self._sched.to_host(returned, name="download") if moves else returned
-        context = self._context
-        scope = context.admit()
+        runtime = self._runtime
+        scope = runtime.admit()
         result = self._pinned.take(returned)
-        borrowed: list[Operand] = []
+        row = runtime.row("download")
         if result is None:
-            found = downloads.Downloads(context, "download", returned, str(spot))
-            steps, result = found.steps(), found.result
+            found = Downloads(runtime, row.name, returned, str(spot))
+            result = found.result
+            row.extend(runtime.copier.plan_downloads(found.pairs, row.name))
         else:
-            pair = "the destination", "the source", result, returned
-            steps, borrowed = general.plan_copy(context, scope, [pair], "download")
+            COPY.plan(row, scope, (result, returned))
         if self._holds_downloads and scope.stream == ANY_STREAM:
             # Queued behind its kernel, it would take a compute stream that a later batch needs.
+            steps = row.steps()
             steps[0].after_completion = True
-        submit(context, scope, "download", steps, (), borrowed)
+            row.replace(steps)
+        runtime.submit(row, scope)
         return result
 
     async def _clean_up(self, patient: bool) -> None:
         groups = [flight.tasks for flight in (*self._landed, *self._flights)] + [self._stranded]
         futures = [future for group in groups if group is not None for future in group.futures()]
-        engine = self._context.engine
+        engine = self._runtime.engine
         self._flights.clear()
         self._landed.clear()
         self._ending = StopAsyncIteration()
         engine.cancel(futures)
-        engine.give_up(futures)
+        engine.failures.give_up(futures)
         await self._source.aclose()
         if patient:
             await wait_for_all(engine, futures)
@@ -257,13 +260,13 @@ class _Results:
 @asynccontextmanager
 async def pipeline(
     sched: Submitter,
-    context: Context,
+    runtime: Runtime,
     step: Callable[..., Any],
     batches: Any,
     depth: int,
     deep: bool,
 ) -> AsyncIterator[AsyncIterator[Any]]:
-    results = _Results(sched, context, step, batches, depth, deep)
+    results = _Results(sched, runtime, step, batches, depth, deep)
     passing: BaseException | None = None
     try:
         async with anyio.create_task_group() as feeder:

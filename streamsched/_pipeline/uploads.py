@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from .._arrays import Array
-from .._calls import submit
-from .._engine import Future
+from .._engine import READ, Future
 from .._memory import MAX_SLOT, View, paced
-from .._runtime import Context, Scope
+from .._runtime import Scope
 
 
-def upload_lent(context: Context, scope: Scope, array: Array, source: View) -> list[Future]:
+def upload_lent(scope: Scope, array: Array, source: View) -> list[Future]:
     """Return the futures that read the source. They end before the upload does, if they can."""
-    copier, engine, target = context.runtime.copier, context.engine, array._view
+    runtime = scope.state.runtime
+    copier, engine, target = runtime.copier, runtime.engine, array._view
+    if runtime.mirrors is not None and source.nbytes:
+        runtime.mirrors.settle(source.access(READ), scope.priority)
     readers: list[Future] = []
     if source.nbytes > MAX_SLOT and source.contiguous and copier.mover.is_direct(source):
         # Only the end goes through a slot. It is on its way while the next batch is pulled.
@@ -23,10 +25,10 @@ def upload_lent(context: Context, scope: Scope, array: Array, source: View) -> l
         target, source = target.index(slice(cut, None)), source.index(slice(cut, None))
     if halves := copier.through_slot(target, source):
         readers.append(engine.submit("upload", halves[:1], (), scope.priority))
-        submit(context, scope, "upload", halves[1:], tuple(readers))
+        runtime.submit_steps(scope, "upload", halves[1:], tuple(readers))
         return readers
     steps = copier.plan_copy([(target, source)], "upload", scope.state.number)
-    return [submit(context, scope, "upload", steps, tuple(readers))]
+    return [runtime.submit_steps(scope, "upload", steps, tuple(readers))]
 
 
 def _flat(view: View) -> View:

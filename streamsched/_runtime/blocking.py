@@ -13,7 +13,7 @@ from typing import TypeVar
 import anyio
 
 from .._engine import Engine, Future
-from .waiting import call_unblocked, is_blocking, run_blocking, wait
+from .native import call_unblocked, is_blocking, run_blocking, wait
 
 T = TypeVar("T")
 

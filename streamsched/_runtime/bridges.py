@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Final, NamedTuple, TypeVar
 
 from .._engine import Access, Engine, Future, Step, start_thread
+from .._errors import ClosedError
 from .external import CapturingError
 
 T = TypeVar("T")
@@ -37,9 +38,9 @@ class Bridges:
 
     def after(self, device: int, access: Access) -> int:
         """Return the number of a stream whose later work follows the access's issued blockers."""
-        number = self._engine.borrow(device)
+        number = self._engine.streams.borrow(device)
         try:
-            self._engine.handoff(access, device, self._streams[number].stream)
+            self._engine.streams.handoff(access, device, self._streams[number].stream)
         finally:
             self._give_back("export", number)
         return number
@@ -47,10 +48,10 @@ class Bridges:
     def follow(self, device: int, produce: Callable[[int | None], T]) -> tuple[T, Future]:
         """Call a producer that makes a stream wait. Return its result, and that wait's future."""
         backend = self._engine.backend
-        number = self._engine.borrow(device)
+        number = self._engine.streams.borrow(device)
         stream, captured = self._streams[number].stream, False
         try:
-            with backend.bound(device):
+            with self._engine.bound(device):
                 try:
                     result = produce(backend.stream_handle(stream))
                 finally:
@@ -61,7 +62,7 @@ class Bridges:
             if captured:
                 self._sitters.append(start_thread("bridge", partial(self._sit_out_capture, number)))
             else:
-                self._engine.give_back(number)
+                self._engine.streams.give_back(number)
             raise
         return result, self._give_back("wrap", number)
 
@@ -78,11 +79,13 @@ class Bridges:
     def _sit_out_capture(self, number: int) -> None:
         """A wait for a captured event has drawn the stream into that capture, until it ends."""
         engine, (device, _, stream) = self._engine, self._streams[number]
-        engine.adopt_thread()
+        engine.threads.adopt()
         try:
-            with engine.backend.bound(device):
+            with engine.bound(device):
                 while not self._closed and engine.backend.is_capturing(stream):
                     time.sleep(_CAPTURE_POLL)
+        except ClosedError:
+            pass
         except Exception as error:
             engine.lose(error)
-        engine.give_back(number)
+        engine.streams.give_back(number)

@@ -7,34 +7,55 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final
 
+from .._engine import PRIORITIES, Engine
 from .._errors import OutOfMemoryError
 from .._memory import CachingAllocator
 from .blocking import sleep
-from .waiting import wait
+from .native import Semaphore, wait
 
 if TYPE_CHECKING:
-    from .context import Context
+    from .runtime import Runtime
 
 # The marks, unless half of `max_pending` or of `memory_limit` is less.
 _TASK_MARK: Final = 1024
 _BYTE_MARK: Final = 1 << 30
 #: How long those whom the last tasks woke get to drop their arrays.
 _GRACE: Final = 0.05
+#: A waiter lets more urgent ones pass so many times, as a task does.
+_MAX_PASSED: Final = 16
 
 
-class Keepers:
-    """The unfinished functions that keep device arrays from being dropped, oldest first."""
+class Capacity:
+    """Any thread may use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine) -> None:
+        #: For each priority: lets its waiters through one at a time, and counts them.
+        self._turnstiles = [Semaphore(engine, 1) for _ in PRIORITIES]
+        self._waiters: list[set[object]] = [set() for _ in PRIORITIES]
+        #: The unfinished functions that keep device arrays from being dropped, oldest first.
         self._blocks: dict[weakref.ref[object], dict[tuple[CachingAllocator, int], int]] = {}
 
-    def add(self, call: object, arrays: Sequence[Any]) -> None:
+    async def wait(self, runtime: Runtime, nbytes: int, padding: int) -> None:
+        priority, me = runtime.scope.priority, object()
+        try:
+            self._waiters[priority].add(me)
+            await self._turnstiles[priority].acquire()
+            try:
+                await self._wait_for_room(runtime, priority)
+                if nbytes and not runtime.options.host_fallback:
+                    await _wait_for_memory(runtime, nbytes, padding)
+            finally:
+                self._turnstiles[priority].release()
+        finally:
+            self._waiters[priority].discard(me)
+
+    def note_function(self, call: object, arrays: Sequence[Any]) -> None:
         blocks = filter(None, (getattr(array, "_allocation", None) for array in arrays))
         sizes = {(block.cache, block.serial): block.size for block in blocks}
         self._blocks[weakref.ref(call, self._blocks.pop)] = sizes
 
-    def crowd(self, pool: CachingAllocator) -> bool:
-        """Whether they keep more than is free.
+    def _is_crowded(self, pool: CachingAllocator) -> bool:
+        """Whether functions keep more than is free.
 
         The oldest is left out, and with it whatever all of them take, such as a model's weights.
         """
@@ -45,23 +66,27 @@ class Keepers:
         kept = {key: size for sizes in later for key, size in sizes.items() if key not in oldest}
         return sum(size for (cache, _), size in kept.items() if cache is pool) > free
 
+    async def _wait_for_room(self, runtime: Runtime, priority: int) -> None:
+        engine, pools = runtime.engine, [state.allocator for state in runtime.states]
+        tasks = min(_TASK_MARK, max(runtime.options.max_pending // 2, 1))
+        nbytes = min(_BYTE_MARK, sum(pool.limit or math.inf for pool in pools) / 2)
+        passed = 0
+        while True:
+            runtime.require_usable()
+            runtime.collect()
+            crowded = engine.pending and any(map(self._is_crowded, pools))
+            if engine.pending >= tasks or engine.held_bytes >= nbytes or crowded:
+                await wait(engine, engine.next_finished())
+            elif passed < _MAX_PASSED and any(self._waiters[priority + 1 :]):
+                passed += 1
+                await sleep(0)
+            else:
+                return
 
-async def wait_for_room(context: Context, max_pending: int) -> None:
-    engine, pools = context.engine, context.runtime.allocators
-    tasks = min(_TASK_MARK, max(max_pending // 2, 1))
-    nbytes = min(_BYTE_MARK, sum(pool.limit or math.inf for pool in pools) / 2)
-    while True:
-        context.require_usable()
-        context.runtime.collect()
-        crowded = engine.pending and any(map(context.keepers.crowd, pools))
-        if engine.pending < tasks and engine.held_bytes < nbytes and not crowded:
-            return
-        await wait(engine, engine.relief())
 
-
-async def wait_for_memory(context: Context, nbytes: int, padding: int) -> None:
+async def _wait_for_memory(runtime: Runtime, nbytes: int, padding: int) -> None:
     """Allocate, and drop the block on returning, so that the caller finds it in the cache."""
-    engine, pool = context.engine, context.scope.state.allocator
+    engine, pool = runtime.engine, runtime.scope.state.allocator
     if nbytes + padding > pool.capacity:
         raise pool.exhausted(nbytes)
     last_try = False
@@ -73,14 +98,14 @@ async def wait_for_memory(context: Context, nbytes: int, padding: int) -> None:
     while pool.take(nbytes, nbytes + padding) is None:
         ended = engine.submitted - engine.pending, pool.allocated
         try:
-            await context.run_chore("allocate", allocate)
+            await runtime.run_chore("allocate", allocate)
         except OutOfMemoryError:
             pool.collect()
             if ended != (engine.submitted - engine.pending, pool.allocated):
                 last_try = False
             elif engine.snapshot().live:
                 last_try = False
-                await wait(engine, engine.relief())
+                await wait(engine, engine.next_finished())
             elif last_try:
                 raise
             else:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import Generic, TypeVar
 
-from .semaphore import Semaphore
+from .native import Semaphore
 from .task import Task
 
 T = TypeVar("T")
@@ -25,7 +25,9 @@ class _Completions(Generic[T]):
         if engines:
             self._arrivals = Semaphore(engines[0])
         for task, engine in zip(tasks, engines, strict=True):
-            engine.when_finished(task, partial(self._arrive, task))
+            # Neither runs Python code, so no interrupt can strike between them.
+            engine.when_finished(task, partial(self._ended.append, task))
+            engine.when_finished(task, self._arrivals.release)
 
     def __aiter__(self) -> _Completions[T]:
         return self
@@ -40,10 +42,6 @@ class _Completions(Generic[T]):
             self._left += 1
             raise
         return self._ended.popleft()
-
-    def _arrive(self, task: Task[T]) -> None:
-        self._ended.append(task)
-        self._arrivals.release()
 
 
 def as_completed(tasks: Iterable[Task[T]]) -> AsyncIterator[Task[T]]:

@@ -20,7 +20,7 @@ _logger: Final = logging.getLogger("streamsched")
 
 
 def explain(task: Future) -> str:
-    engine, streams = task._context.engine, task._context.streams
+    engine, streams = task._runtime.engine, task._runtime.streams
     engine.poll()
     stages = engine.explain(task)
     if task._finished or not stages:
@@ -91,15 +91,19 @@ class StallWatch:
         self._engine = engine
         self._seconds = seconds
         self._closed = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
         self._thread = start_thread("stalls", self._watch)
 
     def close(self) -> None:
         self._closed.set()
-        self._thread.join()
+        if self._thread is not None:
+            self._thread.join()
 
     def _watch(self) -> None:
         engine = self._engine
-        engine.adopt_thread()
+        engine.threads.adopt()
         ended, due = -1, 0.0
         while not self._closed.wait(min(max(self._seconds / 4, 0.001), 1)):
             engine.poll()

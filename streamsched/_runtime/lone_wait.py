@@ -7,14 +7,15 @@ from functools import partial
 from typing import Any, Final
 
 from .._backends import GPU_BACKENDS, Device, Platform, platform
+from .._engine import Engine
 from .._errors import DeviceUnavailableError
-from . import waiting
+from . import native, process
 from .blocking import off_loop
-from .runtime import Core
+from .external import External
 from .stream import device_index_of, handle_of
 
 #: One for each device that has been waited on. They park when idle, and last until exit.
-_cores: Final[dict[tuple[Platform, int], Core]] = {}
+_engines: Final[dict[tuple[Platform, int], Engine]] = {}
 _opening: Final = threading.Lock()
 
 
@@ -26,11 +27,11 @@ async def wait(stream: Any) -> None:
     device = gpus.device_of_stream(handle) if index is None else gpus.device(index)
     if device is None:
         raise ValueError(f"the stream is on device {index}, which does not exist")
-    core = _cores.get((device._platform, device.index))
-    if core is None or core.engine.fault is not None:
-        core = await off_loop(partial(_open, device))
-    future = core.engine.submit("wait", [core.external.record(handle, 0, stream)])
-    await waiting.wait(core.engine, future, True)
+    engine = _engines.get((device._platform, device.index))
+    if engine is None or engine.fault is not None:
+        engine = await off_loop(partial(_open, device))
+    future = engine.submit("wait", [External(engine).record(handle, 0, stream)])
+    await native.wait(engine, future, True)
 
 
 def _gpu() -> Platform:
@@ -47,12 +48,13 @@ def _gpu() -> Platform:
     )
 
 
-def _open(device: Device) -> Core:
+def _open(device: Device) -> Engine:
     key = device._platform, device.index
     with _opening:
-        old = _cores.get(key)
-        if old is None or old.engine.fault is not None:
-            _cores[key] = Core(device._platform.open([device]))
+        old = _engines.get(key)
+        if old is None or old.fault is not None:
+            process.start(engine := Engine(device._platform.open([device])))
+            _engines[key] = engine
             if old is not None:
-                old.engine.stop(False)
-        return _cores[key]
+                old.threads.stop(False)
+        return _engines[key]

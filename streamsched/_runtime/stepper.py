@@ -6,7 +6,7 @@ from functools import partial
 from typing import Final
 
 from .._engine import ABORTED, Engine
-from .waiting import Wakeup
+from .native import Wakeup
 
 _CALM_TURNS: Final = 4
 _STEPS_A_TURN: Final = 256
@@ -39,7 +39,7 @@ class Stepper:
     def attend(self) -> None:
         engine = self._engine
         activity, quiet_ticks = -1, 0
-        while engine.pause():
+        while engine.threads.pause():
             look = engine.snapshot()
             quiet_ticks = quiet_ticks + 1 if look.activity == activity else 1
             activity = look.activity

@@ -6,13 +6,13 @@ from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._engine import Engine, Future, Priority, Step, Work
-from .admission import Collector
+from .native import Collector
 from .diagnosis import explain
 from .stream import handle_of
-from .waiting import wait, wait_for_all
+from .native import await_task, wait, wait_for_all
 
 if TYPE_CHECKING:
-    from .context import Context
+    from .runtime import Runtime
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Task(Future, Generic[T]):
 
     __slots__ = ()
 
-    _context: Context
+    _runtime: Runtime
 
     @property
     def name(self) -> str:
@@ -40,7 +40,7 @@ class Task(Future, Generic[T]):
     def done(self) -> bool:
         """Return whether the task has completed, failed or been withdrawn."""
         if not self._finished:
-            self._context.engine.poll()
+            self._runtime.engine.poll()
         return self._finished
 
     def result(self) -> T:
@@ -54,7 +54,7 @@ class Task(Future, Generic[T]):
     def exception(self) -> BaseException | None:
         """Return the error that `result` would raise; `None` if it succeeded or has not ended."""
         engine = self._engine()
-        return engine.error(self) if self.done() else None
+        return engine.failures.error_of(self) if self.done() else None
 
     def explain(self) -> str:
         """Say what it waits for and over which bytes, down to the task at the root."""
@@ -69,23 +69,22 @@ class Task(Future, Generic[T]):
 
         The task itself may still be running. If it will not run, its error is raised.
         """
-        engine, context = self._engine(), self._context
+        engine, runtime = self._engine(), self._runtime
         handle = handle_of(stream)
-        context.require_usable()
-        devices = context.devices_of(stream, self._device)
+        runtime.require_usable()
+        devices = runtime.devices_of(stream, self._device)
         issued = engine.submit(
             f"handoff of {self._name}", [Step(Work.SIGNAL)], [self], Priority.LOW
         )
         await wait(engine, issued)
         if issued._failure is not None:
             await self
-        context.require_open()
+        runtime.require_open()
         # What is finished needs no edge, and so may be used in a capture.
         for device in () if self._finished else devices:
-            engine.handoff(self, device, context.runtime.external.stream(handle, device))
+            engine.streams.handoff(self, device, runtime.external.stream(handle, device))
 
-    def __await__(self) -> Generator[Any, Any, T]:
-        return wait(self._engine(), self, True).__await__()
+    __await__ = await_task
 
     def __repr__(self) -> str:
         state = "pending" if self._counted else "captured"
@@ -97,16 +96,16 @@ class Task(Future, Generic[T]):
     def _engine(self) -> Engine:
         if not self._counted:
             raise RuntimeError(f"{self._name} was captured, not run; await sched.replay(graph)")
-        return self._context.engine
+        return self._runtime.engine
 
 
 class Group:
     """The tasks that were submitted inside `with sched.group()`."""
 
-    __slots__ = ("_context", "_join", "_members")
+    __slots__ = ("_runtime", "_join", "_members")
 
-    def __init__(self, context: Context, members: Collector) -> None:
-        self._context = context
+    def __init__(self, runtime: Runtime, members: Collector) -> None:
+        self._runtime = runtime
         self._members = members
         self._join: Future | None = None
 
@@ -118,11 +117,11 @@ class Group:
         return f"<Group of {self._members.count} tasks>"
 
     async def _wait(self) -> None:
-        engine, futures = self._context.engine, self._members.futures()
+        engine, futures = self._runtime.engine, self._members.futures()
         try:
             await wait_for_all(engine, futures)
         except BaseException:
-            engine.give_up(futures)
+            engine.failures.give_up(futures)
             raise
         raise_first(engine, futures)
 
@@ -133,7 +132,7 @@ class Group:
         if last is None or fresh:
             after = fresh if last is None else [last, *fresh]
             join, low = [Step(Work.JOIN)], Priority.LOW  # To wait for them is not to hurry them.
-            last = self._join = self._context.engine.submit("a group", join, after, low)
+            last = self._join = self._runtime.engine.submit("a group", join, after, low)
         return last
 
 
@@ -147,18 +146,18 @@ def raise_first(engine: Engine, futures: Sequence[Future]) -> None:
                 engine.outcome(future)
 
 
-def futures_of(context: Context, after: Any) -> tuple[Future, ...]:
+def futures_of(runtime: Runtime, after: Any) -> tuple[Future, ...]:
     """Check an `after=` argument, and return its futures."""
     if after is None:
         return ()
     if isinstance(after, Task | Group | str) or not isinstance(after, Iterable):
         after = [after]
-    capture = context.scope.capture
+    capture = runtime.scope.capture
     futures: list[Future] = []
     for item in after:
         if not isinstance(item, Task | Group):
             raise TypeError(f"after= takes tasks and groups, not {type(item).__name__}")
-        if item._context is not context:
+        if item._runtime is not runtime:
             raise ValueError("after= names a task of another scheduler; await it first")
         if isinstance(item, Group):
             if not item._members.count:

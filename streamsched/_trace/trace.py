@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from .._engine import ANY_STREAM, PRIORITIES, Future
-from .._runtime import Context, Stream
+from .._runtime import Runtime, Stream
 from . import timeline
 
 MAX_SPANS: Final = 100_000
@@ -38,25 +38,25 @@ class Span:
 class Trace:
     """The newest 100,000 spans of a scheduler. It stays readable after closing."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     def start(self) -> None:
         """Time the tasks that are issued from now on."""
         profiled = importlib.util.find_spec("nvtx") and importlib.import_module("nvtx")
-        self._context.engine.start_trace(
+        self._runtime.engine.tracing.start(
             MAX_SPANS, partial(_annotate, profiled) if profiled else None
         )
 
     def stop(self) -> None:
-        self._context.engine.stop_trace()
+        self._runtime.engine.tracing.stop()
 
     @property
     def spans(self) -> list[Span]:
         """The finished spans, by start."""
-        streams = self._context.streams
+        streams = self._runtime.streams
         spans = []
-        for number, name, on, start, end, waited, level in self._context.engine.spans():
+        for number, name, on, start, end, waited, level in self._runtime.engine.tracing.spans():
             stream = None if on == ANY_STREAM else streams[on]
             spans.append(Span(name, stream, start, end, number, waited, priority=PRIORITIES[level]))
         return sorted(spans, key=lambda span: span.start)

@@ -7,9 +7,10 @@ import sys
 import warnings
 from typing import Final
 
-from .._calls import Specialised, not_a_kernel
+from .._calls import Launchable
 from .._errors import CompileError
-from .._runtime import Context
+from .._runtime import Runtime
+from .recipes import not_a_kernel
 
 __all__ = ["adopt"]
 
@@ -18,7 +19,7 @@ _OLDEST: Final = (3, 6)
 _NEWEST: Final = (3, 9)
 
 
-def adopt(context: Context, kernel: object) -> Specialised:
+def adopt(runtime: Runtime, kernel: object) -> Launchable:
     """Return what launches a Triton kernel on one scheduler, or say why this is none."""
     triton = sys.modules.get("triton")
     if triton is None or not isinstance(kernel, triton.runtime.KernelInterface):
@@ -26,7 +27,7 @@ def adopt(context: Context, kernel: object) -> Specialised:
     _check_version(triton.__version__)
     from .function import TritonFunction
 
-    return TritonFunction(context, kernel)
+    return TritonFunction(runtime, kernel)
 
 
 def _check_version(version: str) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 from triton.runtime.autotuner import Autotuner, Heuristics
 
 from .._arrays import Array
-from .._calls import not_a_kernel
 from .._runtime import DeviceState
 from .compiler import jit_function
+from .recipes import not_a_kernel
 from .shown import Tensor, Varying, for_decorators, original
 
 
@@ -23,6 +23,8 @@ class Choice:
         self._tuner = tuner
         self.configs = configs
         self.tuning = threading.Lock()
+        #: The parameters whose arrays the first launch zeroes.
+        self.zeroed: tuple[str, ...] = tuple(tuner.reset_to_zero) if len(tuner.configs) > 1 else ()
 
     def settle(self, config: Any) -> None:
         self.configs = [config]
@@ -111,4 +113,6 @@ def _usual(shown: Any) -> Any:
 
 
 def _as_key(shown: Any) -> Any:
+    if isinstance(shown, tuple):
+        return tuple(map(_as_key, shown))
     return shown.shape if type(shown) is Tensor else _usual(shown)

@@ -11,12 +11,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._arrays import Array
+from .._arrays import view_of
 from .._backends import HOST, Launch
-from .._calls import Address, Arguments, Plan, general, sizes, unmarked
-from .._engine import FENCE, WRITES, Access, Step, Work
+from .._containers import Arguments, unmarked
+from .._engine import FENCE, READ, WRITES, Access, Row, Step, Work
 from .._errors import CompileError, OutOfMemoryError
-from .._runtime import Context, Scope
+from .._kernels import Address, sizes
+from .._memory import View, fill_commands, fill_on_host
+from .._runtime import Planner, Runtime, Scope
 from .decorators import Choice
 from .operations import Reach
 from .signature import Path
@@ -57,13 +59,15 @@ def usable(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
         candidates[0].variant.build()
 
 
-class Deferred:
+class Deferred(Planner):
     """Plans such a launch, and in a graph again for each replay. Immutable, and holds no array."""
 
-    def __init__(self, candidates: list[Candidate], choice: Choice | None) -> None:
+    def __init__(
+        self, candidates: list[Candidate], choice: Choice | None, zeroed: tuple[str, ...]
+    ) -> None:
         first = candidates[0]
         self._draft = first.variant.draft({n for one in candidates for n in one.variant.written})
-        self._choice = choice
+        self._choice, self._zeroed = choice, zeroed
         self._slots = first.variant.signature.slots
         #: For each, its variant, its configuration and the numbers that differ from the first's.
         self._options: list[tuple[Variant, Any, dict[Path, Any]]] = []
@@ -75,14 +79,11 @@ class Deferred:
                 raise TypeError(f"{first.variant.name}: its configurations pass different arrays")
             self._options.append((one.variant, one.config, changes))
 
-    def plan(
-        self, context: Context, scope: Scope, name: str, grids: Any, uses: Any, *values: Any
-    ) -> Plan:
-        """`values` are those of the first candidate."""
-        args, shape = (*values, None, None), sizes.Sizes(1, 1)
-        plan = general.plan_launch(context, scope, name, self._draft, shape, uses, *args)
-        (planned,) = plan.steps
-        shared, written = self._bound(planned, values)
+    def plan(self, row: Row, scope: Scope, arguments: tuple[Any, ...]) -> None:
+        """`arguments` are the grids, `uses`, and then the first candidate's values."""
+        runtime, (grids, uses, *values) = scope.state.runtime, arguments
+        planned = self._draft.draft(row, scope, (*sizes.Sizes(1, 1), uses, *values, None, None))
+        shared, written = self._bound(runtime, planned, values)
         candidates = []
         for (variant, config, changes), grid in zip(self._options, grids, strict=True):
             own = [
@@ -90,11 +91,15 @@ class Deferred:
             ]
             candidates.append(Candidate(variant, own, variant.checked_grid(grid), config))
         # What it reaches through `uses` could not be swapped for copies.
-        may_tune = not any(one.mode & WRITES for one in Arguments(context, name, uses).operands)
-        run = _Run(candidates, self._choice, planned.accesses, written)
-        return plan._replace(steps=[run.step(may_tune)])
+        used = Row(runtime.engine.driver, row.name)
+        Arguments(runtime, used, row.name).add_uses(uses)
+        zeroed = [one.view for one in written if one.name in self._zeroed]
+        run = _Run(candidates, self._choice, row.accesses(), written, zeroed)
+        row.add(run.step(may_tune=not any(access.writes for access in used.accesses())))
 
-    def _bound(self, planned: Step, values: Sequence[Any]) -> tuple[dict[Path, Any], list[Written]]:
+    def _bound(
+        self, runtime: Runtime, planned: Step, values: Sequence[Any]
+    ) -> tuple[dict[Path, Any], list[Written]]:
         """Return the values with addresses for their arrays, and the arrays that are written."""
         (command,) = planned.commands
         assert isinstance(command, Launch)
@@ -105,8 +110,8 @@ class Deferred:
             address = int.from_bytes(data, "little") if slot.is_pointer else 0
             shared[slot.path] = Address(address) if slot.is_pointer else value
             if address and (not parameter.const if mode is None else mode & WRITES):
-                device = value._view.device if isinstance(value, Array) else HOST
-                written.append(Written(slot.path, address, value.nbytes, device))
+                view = view_of(runtime, self._draft.name, slot.name, value, READ)
+                written.append(Written(slot.path, slot.name, view))
         return shared, written
 
 
@@ -117,11 +122,12 @@ class _Run:
         self,
         candidates: list[Candidate],
         choice: Choice | None,
-        accesses: tuple[Access, ...],
+        accesses: list[Access],
         written: list[Written],
+        zeroed: list[View],
     ) -> None:
         self._candidates, self._choice = candidates, choice
-        self._accesses, self._written = accesses, written
+        self._accesses, self._written, self._zeroed = accesses, written, zeroed
         self._state = candidates[0].variant.state
         #: Memory of our own, which must outlive the work.
         self._keep: list[object] = []
@@ -131,16 +137,17 @@ class _Run:
         tunes = may_tune and len(self._candidates) > 1 and not interprets
         gates = [one.variant.start() for one in self._candidates[: None if tunes else 1]]
         work = self._interpret if interprets else partial(self._launch, tunes)
-        step = Step(Work.ENQUEUE, (*self._accesses, *gates), function=work, keep=self._keep)
+        step = Step(Work.ENQUEUE, tuple(gates), function=work, keep=self._keep)
         step.device, step.weight = self._state.number, 1
-        # Both keep the stream's thread, which is better not kept waiting for earlier work.
-        step.after_completion = interprets or tunes
+        # These keep the stream's thread, which is better not kept waiting for earlier work.
+        step.after_completion = interprets or tunes or bool(self._zeroed)
         return step
 
     def _interpret(self, number: int) -> None:
-        chosen, engine = self._first(), self._state.context.engine
+        chosen, engine = self._first(), self._state.runtime.engine
         assert chosen.variant.interpreted is not None
         require_unchanged(chosen.variant.source.bindings)
+        fill_on_host((view, bytes(view.dtype.itemsize)) for view in self._zeroed)
         if command := self._command(chosen):
             readable = [_span(access) for access in self._accesses]
             writable = [_span(access) for access in self._accesses if access.mode & WRITES]
@@ -148,8 +155,15 @@ class _Run:
             chosen.variant.interpreted.run(command.grid, _arguments(command), reach)
 
     def _launch(self, tunes: bool, number: int) -> None:
-        runtime = self._state.context.runtime
-        stream = runtime.streams[number].stream
+        runtime = self._state.runtime
+        stream = runtime.own_streams[number].stream
+        for view in self._zeroed:
+            zero = bytes(view.dtype.itemsize)
+            if view.device == HOST:
+                fill_on_host([(view, zero)])
+                continue
+            for fill in fill_commands(view, zero, runtime.copier.mover.max_pitch):
+                runtime.backend.enqueue(stream, fill)
         chosen = self._tune(stream) if tunes else self._first()
         if command := self._command(chosen):
             runtime.backend.enqueue(stream, command)
@@ -180,15 +194,16 @@ class _Run:
     def _command(self, candidate: Candidate) -> Launch | None:
         """Return `None` for an empty grid."""
         variant = candidate.variant
-        values, shape = variant.complete(candidate.values, candidate.grid, self._allocate)
-        step, _ = variant.build().step(values, shape, self._state)
+        values = variant.complete(candidate.values, candidate.grid, None, self._allocate)
+        row = Row(self._state.runtime.engine.driver, variant.name)
+        step = variant.build().draft(row, Scope(self._state), values)
         return next((one for one in step.commands if isinstance(one, Launch)), None)
 
     def _allocate(self, nbytes: int) -> Address:
-        allocator = self._state.context.runtime.allocators[self._state.number]
+        allocator = self._state.allocator
         block = allocator.allocate(nbytes, insist=False)
         # At the limit a block may still have users, and it is too late to be ordered after them.
-        if self._state.context.engine.blockers(block.tracker.whole(FENCE))[0]:
+        if self._state.runtime.engine.blockers(block.tracker.whole(FENCE))[0]:
             raise allocator.exhausted(nbytes)
         self._keep.append(block)
         return Address(block.address)

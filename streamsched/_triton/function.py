@@ -1,6 +1,6 @@
 """A Triton function on one scheduler: from a call of `launch` to the path that every kernel takes.
 
-A launch that repeats an earlier one does not come here, but is found in `_calls/specialised.pxi`.
+A launch that repeats an earlier one does not come here, but is found in `native.pyx`.
 """
 
 from __future__ import annotations
@@ -14,19 +14,13 @@ import triton.language as tl
 
 from .._arrays import Array, allocate
 from .._backends import GPU_BACKENDS
-from .._calls import (
-    Parameter,
-    Repeat,
-    Specialised,
-    dispatch,
-    general,
-    leaves,
-    name_of,
-    overwrite,
-    sizes,
-)
+from .._calls import Parameter, name_of, submit_call
+from .._containers import leaves, overwrite
+from .._engine import Future
+from .._kernels import FIRST_ARGUMENT, sizes
 from .._mirrors import Mirror
-from .._runtime import Context, DeviceState, Scope, Task, futures_of
+from .._runtime import DeviceState, Runtime, Scope, Task
+from .native import Repeat, Specialised
 from .compiler import OPTIONS, JITCallable
 from .decorators import Decorators
 from .deferred import Candidate, Deferred, usable
@@ -43,11 +37,11 @@ _COOPERATIVE: Final = "launch_cooperative_grid"
 class TritonFunction(Specialised):
     """Any thread may use it. It takes no lock: each change to its tables is atomic."""
 
-    def __init__(self, context: Context, kernel: object) -> None:
-        self._context, self._kernel = context, kernel
+    def __init__(self, runtime: Runtime, kernel: object) -> None:
+        self._runtime, self._kernel = runtime, kernel
         self._decorators = decorators = Decorators(kernel)
         self._fn = fn = decorators.fn
-        if (device := context.states[0].device).backend not in (*GPU_BACKENDS, *_INTERPRETED):
+        if (device := runtime.states[0].device).backend not in (*GPU_BACKENDS, *_INTERPRETED):
             raise TypeError(f"{fn.__name__}: {device} cannot run Triton kernels")
         self._source = Source(fn)
         self._variants: dict[Hashable, Variant] = {}
@@ -65,17 +59,17 @@ class TritonFunction(Specialised):
         found, _ = self._decorators.expand(args, kwargs, state)
         return found[0][1] if len(found) == 1 else None
 
-    def launch(
+    def launch_anew(
         self,
         scope: Scope,
-        args: tuple[Any, ...],
+        arguments: tuple[Any, ...],
         kwargs: Any,
-        given: sizes.Sizes,
-        uses: Any,
-        after: Any,
+        after: tuple[Future, ...],
         name: Any,
     ) -> Task[None]:
-        context = self._context
+        runtime, name = self._runtime, name_of(name, self._fn.__name__)
+        given, (uses, *rest) = sizes.Sizes(*arguments[: FIRST_ARGUMENT - 1]), arguments[FIRST_ARGUMENT - 1 :]
+        args = tuple(rest)
         kwargs = self._keywords(kwargs, given)
         self._source.check()
         found, choice = self._decorators.expand(args, kwargs, scope.state)
@@ -85,16 +79,19 @@ class TritonFunction(Specialised):
             self._candidate(state, call, config, given.grid)
             for call, (config, _) in zip(calls, found, strict=True)
         ]
-        if (ready := _ready(candidates, scope)) is None:
-            name, earlier = name_of(name, self._fn.__name__), futures_of(context, after)
+        # Triton zeroes them when it tunes, which a capture never does.
+        zeroed = choice.zeroed if choice is not None and scope.capture is None else ()
+        if zeroed or (ready := _ready(candidates, scope)) is None:
             arguments = tuple(one.grid for one in candidates), uses, *calls[0].values
-            planner = Deferred(candidates, choice).plan
-            return dispatch(context, scope, name, planner, arguments, earlier)
+            task = submit_call(Deferred(candidates, choice, zeroed), arguments, scope, name, after)
+            if choice is not None and zeroed:
+                choice.zeroed = ()
+            return task
         variant = ready.variant
-        values, shape = variant.complete(ready.values, ready.grid, partial(_scratch, state))
-        task = general.launch(context, scope, variant.build(), values, shape, uses, after, name)
+        values = variant.complete(ready.values, ready.grid, uses, partial(_scratch, state))
+        task = submit_call(variant.build(), values, scope, name, after)
         # With no array, `uses` may choose the device, and is no part of a repeat's key.
-        if len(candidates) == 1 and (len(context.states) == 1 or self._home(ready.values)):
+        if len(candidates) == 1 and (len(runtime.states) == 1 or self._home(ready.values)):
             looked_up = found[0][1] if self._decorators.has_heuristics else kwargs
             self._note(variant, calls[0], args, looked_up, scope.state)
         return task
@@ -116,7 +113,7 @@ class TritonFunction(Specialised):
     def _home(self, values: Iterable[Any]) -> DeviceState | None:
         """Return the device of the first array."""
         arrays = (one for one in map(for_grid, values) if isinstance(one, Array))
-        return next((one._state for one in arrays if one._state.context is self._context), None)
+        return next((one._state for one in arrays if one._state.runtime is self._runtime), None)
 
     def _default_home(self, scope: Scope, values: list[Any], uses: Any) -> DeviceState:
         """Return where any launch goes that has no array for an argument."""

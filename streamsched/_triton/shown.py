@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .._arrays import Array, checked_dtype
-from .._calls import Parameter, is_array, unmarked
+from .._calls import Parameter, is_array
+from .._containers import unmarked
 from .._mirrors import Mirror
 
 
@@ -24,11 +26,19 @@ def for_decorators(given: Any) -> Any:
     if type(given) is int:
         return given
     value = for_grid(given)
+    if isinstance(value, tuple):
+        return _like(value, map(for_decorators, value))
     return Tensor(value, given) if isinstance(value, Array | Mirror) else value
 
 
 def original(shown: Any) -> Any:
+    if isinstance(shown, tuple):
+        return _like(shown, map(original, shown))
     return shown.given if isinstance(shown, Tensor | Varying) else shown
+
+
+def _like(value: tuple[Any, ...], items: Iterable[Any]) -> Any:
+    return getattr(value, "_make", tuple)(items)
 
 
 class Varying:
@@ -90,6 +100,8 @@ class Tensor:
 
     def stride(self, dim: int | None = None) -> Any:
         strides = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim))
+        if isinstance(self.array, Array) and not self.is_contiguous():
+            strides = tuple(step // self.element_size() for step in self.array._view.strides)
         return strides if dim is None else strides[dim]
 
     def dim(self) -> int:
@@ -102,7 +114,7 @@ class Tensor:
         return self.array.dtype.itemsize
 
     def is_contiguous(self) -> bool:
-        return True  # Any other is refused.
+        return not isinstance(self.array, Array) or self.array._view.contiguous
 
     def data_ptr(self) -> int:
         array = unmarked(self.given)[0]

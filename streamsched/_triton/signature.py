@@ -10,24 +10,14 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 import triton.language as tl
 
-from .._arrays import Array, checked_dtype
+from .._arrays import Array, checked_dtype, is_some_array, not_an_array
 from .._backends import Parameter
-from .._calls import (
-    DIVISIBLE,
-    ONE,
-    UNSIGNED,
-    WIDE,
-    is_array,
-    is_some_array,
-    not_an_array,
-    overwrite,
-    read,
-    traits,
-    unmarked,
-)
 from .._calls import Parameter as GraphParameter
+from .._calls import is_array
+from .._containers import overwrite, read, unmarked
 from .._engine import READ
 from .compiler import OPTIONS, JITCallable
+from .native import DIVISIBLE, ONE, UNSIGNED, WIDE, traits
 from .shown import for_grid
 
 #: A parameter's place, then the place in each tuple on the way to a value.

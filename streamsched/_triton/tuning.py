@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 
 from .._backends import Copy, Launch
 from .._errors import ClosedError
+from .._memory import View
 from .._runtime import DeviceState
 from .signature import Path
 
@@ -22,9 +23,8 @@ _MAX_RUNS: Final = 20
 
 class Written(NamedTuple):
     path: Path
-    address: int
-    nbytes: int
-    device: int
+    name: str
+    view: View
 
 
 class Stopwatch:
@@ -37,18 +37,17 @@ class Stopwatch:
         written: Sequence[Written],
         allocate: Callable[[int], int],
     ) -> None:
-        self._engine, self._stream = state.context.engine, stream
-        self._backend = state.context.runtime.backend
+        self._engine, self._stream = state.runtime.engine, stream
+        self._backend = state.runtime.backend
         #: The addresses to pass in place of the written arrays'.
-        self.copies = {
-            one.path: allocate(one.nbytes + _ALIGNMENT) + one.address % _ALIGNMENT
-            for one in written
-        }
+        self.copies: dict[Path, int] = {}
         # Before every run, since a kernel may count on a lock or a counter starting at zero.
-        self._refresh = [
-            Copy(self.copies[one.path], state.number, one.address, one.device, one.nbytes)
-            for one in written
-        ]
+        self._refresh: list[Copy] = []
+        for path, _, view in written:
+            start, stop = view.bounds
+            copy = allocate(stop - start + _ALIGNMENT) + start % _ALIGNMENT
+            self.copies[path] = copy + view.address - start
+            self._refresh.append(Copy(copy, state.number, start, view.device, stop - start))
 
     def seconds(self, launch: Launch | None) -> float:
         if launch is None:  # Its grid is empty, which says nothing about the next one.

@@ -7,14 +7,13 @@ import dataclasses
 import math
 import threading
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from typing import Any
 
-from .._backends import GPU_BACKENDS, Backend, CacheConfig, Function, Library, Parameter
-from .._calls import Launcher, Uses, sizes
+from .._backends import GPU_BACKENDS, CacheConfig, Function, Parameter
 from .._engine import FENCE, OBSERVE, Access, Tracker, host_step
 from .._errors import CompileError
-from .._runtime import Context, DeviceState
+from .._kernels import Launcher, Uses, load_on, sizes
+from .._runtime import DeviceState
 from . import compiler, writes
 from .interpreter import Interpreted
 from .signature import Signature
@@ -39,17 +38,8 @@ class _Outline(Function):
 class _Loaded:
     """It is unloaded when no launcher holds it, or on closing."""
 
-    def __init__(self, context: Context, device: int, image: bytes) -> None:
-        backend = context.runtime.backend
-        releases = context.runtime.own(self)
-        with backend.bound(device):
-            self.library = backend.load(device, image)
-            releases.append(partial(_unload, backend, device, self.library))
-
-
-def _unload(backend: Backend, device: int, library: Library) -> None:
-    with backend.bound_to_release(device):
-        library.unload()
+    def __init__(self, state: DeviceState, image: bytes) -> None:
+        self.library = load_on(state, self, lambda backend, device: backend.load(device, image))
 
 
 class Variant:
@@ -79,9 +69,9 @@ class Variant:
     def start(self) -> Access:
         """Have a worker build it, once. Return the access by which a step waits for that."""
         if (gate := self._gate) is None:
-            context, gate = self.state.context, Tracker()
-            job = host_step(self._try_building, context.runtime.chores, (gate.whole(FENCE),))
-            context.engine.submit(f"compiling {self.name}", [job])
+            runtime, gate = self.state.runtime, Tracker()
+            job = host_step(self._try_building, runtime.chores, (gate.whole(FENCE),))
+            runtime.engine.submit(f"compiling {self.name}", [job])
             self._gate = gate
         return gate.whole(OBSERVE)
 
@@ -98,16 +88,16 @@ class Variant:
         return launcher
 
     def complete(
-        self, values: Sequence[Any], grid: Dim3, allocate: Callable[[int], Any]
-    ) -> tuple[tuple[Any, ...], sizes.Sizes]:
-        """Return what the built launcher takes. `allocate` supplies the scratch memory."""
+        self, values: Sequence[Any], grid: Dim3, uses: Any, allocate: Callable[[int], Any]
+    ) -> tuple[Any, ...]:
+        """Return what the built launcher plans. `allocate` supplies the scratch memory."""
         if (compiled := self.compiled) is None:
-            return (*values, None, None), sizes.Sizes(grid, 1)
+            return *sizes.Sizes(grid, 1), uses, *values, None, None
         blocks = grid[0] * compiled.blocks, *grid[1:]
         nbytes = math.prod(blocks) * compiled.scratch
         cluster = compiled.blocks if compiled.blocks > 1 else None
         shape = compiled.threads, compiled.shared_memory, compiled.cooperative, cluster
-        return (*values, allocate(nbytes) if nbytes else None, None), sizes.Sizes(blocks, *shape)
+        return blocks, *shape, uses, *values, allocate(nbytes) if nbytes else None, None
 
     def _try_building(self) -> None:
         # Each task that needs it calls `build` again, and so gets the error as its own.
@@ -127,7 +117,7 @@ class Variant:
         if compiled.shared_memory > (room := self.state.device.limits.max_shared_memory):
             needed = compiled.shared_memory
             raise compiler.too_large(self.fn, "bytes of shared memory", needed, room)
-        loaded = _Loaded(self.state.context, self.state.number, compiled.image)
+        loaded = _Loaded(self.state, compiled.image)
         function = loaded.library.functions[compiled.symbol]
         if compiled.threads > (room := function.max_threads_per_block):
             raise compiler.too_large(self.fn, "threads in a block", compiled.threads, room)
@@ -145,6 +135,7 @@ class Variant:
 
     def _launcher_for(self, function: Function, module: object) -> Launcher:
         # A launcher has an entry for each device, and this one is only ever used on ours.
-        context = self.state.context
-        count = len(context.states)
-        return Launcher(context, self.name, [function] * count, [Uses([], [])] * count, module)
+        runtime = self.state.runtime
+        count = len(runtime.states)
+        uses = [Uses([], [])] * count
+        return Launcher(runtime, self.name, [function] * count, uses, module, strided=True)

@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.one_loop]
 
 @pytest.mark.not_on("sim")  # Its streams are independent, though a gate holds them all.
 async def test_the_rigs_table_is_what_the_back_end_declares(rig, sched):
-    backend = sched._context.runtime.backend
+    backend = sched._runtime.backend
     declared = {
         "independent_streams": sched.current_device.limits.independent_streams,
         "dlpack": backend.dlpack_type is not None,

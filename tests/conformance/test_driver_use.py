@@ -65,7 +65,7 @@ async def test_queries_do_not_grow_with_waiters_and_stop_when_idle(rig, lab, sch
         await anyio.wait_all_tasks_blocked()
         assert sched.statistics().event_queries - before < 1000
         gate.open()
-    await until(lambda: not sched._context.engine.snapshot().attended)
+    await until(lambda: not sched._runtime.engine.snapshot().attended)
     rig.driver.clear_counts()
     await anyio.sleep(0.03)  # There is no event for nothing happening.
     assert calls(rig, "Event") == 0
@@ -93,7 +93,7 @@ async def test_a_held_legacy_stream_holds_none_of_ours(rig, lab, sched):
 
 
 async def test_polling_leaves_another_threads_global_capture_alone(rig, lab, sched):
-    backend = sched._context.runtime.backend
+    backend = sched._runtime.backend
     api = backend.driver.api
     if rig.name == "cuda":
         begin, end, mode = api.cuStreamBeginCapture, api.cuStreamEndCapture, api.CUstreamCaptureMode
@@ -130,7 +130,7 @@ async def test_polling_leaves_no_last_error(rig, lab):
 @pytest.mark.one_loop
 async def test_a_context_that_is_current_already_is_not_pushed_again(rig, lab, sched):
     x = await lab.ints()
-    with sched._context.runtime.backend.bound(0):
+    with sched._runtime.backend.bound(0):
         for _ in range(2):  # By the second time the engine has noticed.
             rig.driver.clear_counts()
             for _ in range(300):

@@ -193,7 +193,7 @@ async def test_simulated_streams_stand_for_another_librarys(rig, lab, sched):
 async def test_cuda_core_streams_and_buffers_work_with_ours(rig, lab, sched):
     rig.leaks = True  # cuda.core and ss.wait keep the context.
     core = require_module("cuda.core")
-    backend, device = sched._context.runtime.backend, core.Device(0)
+    backend, device = sched._runtime.backend, core.Device(0)
     await anyio.to_thread.run_sync(device.set_current)
     with backend.bound(0):
         stream = device.create_stream()

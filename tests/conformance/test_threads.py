@@ -53,7 +53,7 @@ async def test_threads_that_race_lose_no_task(lab):
 async def test_two_loops_and_a_blocked_thread_wait_for_one_task(lab):
     x, gate, seen = await lab.ints(), lab.gate(), []
     gate.hold(x)
-    task, engine = lab.sched.to_host(x), lab.sched._context.engine
+    task, engine = lab.sched.to_host(x), lab.sched._runtime.engine
 
     async def wait():
         seen.append((await task)[0])

@@ -86,7 +86,7 @@ void serve(Engine& engine, int stream) {
     worker.stream = stream;
     do {
         for (Job job; engine.take_job(worker, job);) {
-            if (job.hire) engine.excuse();
+            if (job.hire) engine.cancel_hire();
             job.node ? RandomProgram::work(engine, job) : take_notices(engine);
         }
     } while (engine.rest(worker));
@@ -128,7 +128,7 @@ TEST_CASE("in any legal order, results are the serial ones and the invariants ho
             take_notices(*engine);
         }
         program.judge();
-        engine->bury();
+        engine->release();
         const auto recycled = [](const UnkindDriver::Event& event) { return event.recycled; };
         REQUIRE(std::all_of(driver->events.begin(), driver->events.end(), recycled));
     }
@@ -164,7 +164,7 @@ TEST_CASE("they are too with the CPU device, workers, watchers and the monitor a
         engine->stop(true);
         for (std::thread& thread : threads) thread.join();
         program.judge();
-        engine->bury();
+        engine->release();
         for (void* stream : streams) driver->destroy_stream(stream);
     }
 }

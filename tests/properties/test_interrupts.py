@@ -52,7 +52,7 @@ def cancel_and_finish(sched, tasks):
     while not all(task.done() for task in tasks):
         trace = sys.gettrace()
         sys.settrace(None)  # This stands for a device, which no interrupt reaches.
-        sched._context.runtime.backend.step()
+        sched._runtime.backend.step()
         sys.settrace(trace)
 
 

@@ -55,7 +55,7 @@ class Machine(RuleBasedStateMachine):
             return self.portal.call(bounded)
         finally:
             if self.open:
-                self.program.sched._context.engine.validate()
+                self.program.sched._runtime.engine.validate()
 
     @initialize(seed=SEEDS, devices=st.integers(1, 2), streams=st.sampled_from([None, 1]))
     def start(self, seed, devices, streams):

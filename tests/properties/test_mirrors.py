@@ -183,7 +183,7 @@ class Program:
         except ValueError as error:
             assert "the same elements" in str(error)
         except ss.OutOfMemoryError:
-            assert self.sched._context.runtime.allocators[0].limit
+            assert self.sched._runtime.allocators[0].limit
 
     def _shape(self):
         return [_length(self.rng, size) for size in (4, 64)]

@@ -194,7 +194,7 @@ async def test_no_launch_keeps_its_arrays_or_its_scheduler(rig):
         await sched.launch(kernel, y, x, grid=blocks, kwargs={"n": N})
         del x, y
         await until(lambda: not sched.memory_statistics().allocated)
-    context = weakref.ref(sched._context)
+    context = weakref.ref(sched._runtime)
     sched = None
     await until(lambda: gc.collect() >= 0 and context() is None)
 

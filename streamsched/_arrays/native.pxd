@@ -1,0 +1,22 @@
+cimport numpy as cnp
+
+from streamsched._memory.native cimport Allocation, View
+from streamsched._runtime.native cimport DeviceState, RuntimeBase
+
+
+cdef class ArrayBase:
+    cdef object __weakref__
+    cdef readonly DeviceState _state
+    cdef readonly View _view
+    cdef readonly Allocation _allocation
+    cdef readonly bint _readonly
+    cdef public object _export
+
+    cpdef ArrayBase _with(self, View view)
+
+
+cpdef ArrayBase packed_array(
+    object kind, DeviceState state, Allocation allocation, tuple shape, cnp.dtype dtype, int device
+)
+cpdef View view_of(RuntimeBase runtime, str call, label, value, int mode)
+cpdef View view_of_host(RuntimeBase runtime, cnp.ndarray array)

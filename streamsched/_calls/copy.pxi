@@ -1,0 +1,74 @@
+# Plans `copy`.
+
+from .._arrays import Operand, fields
+
+
+cpdef View copyable(RuntimeBase runtime, str call, label, value, int mode):
+    """Check an array whose bytes are to be moved."""
+    if type(value) is Declared:
+        if (<Declared>value).mode != mode:
+            raise ValueError(f"{call}: {label} cannot be marked so; it needs no mark")
+        value = (<Declared>value).value
+    if isinstance(value, ArrayBase):
+        return view_of(runtime, call, label, value, mode)
+    if type(value) is not cnp.ndarray and isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{call}: {label} would lose its mask; pass array.filled()")
+    cdef View view = view_of(runtime, call, label, value, mode)
+    if not cnp.PyDataType_ISNUMBER(view.dtype):
+        checked_dtype(view.dtype)
+    return view
+
+
+cdef object _runs_to_write(View view, given):
+    """For a view of some of a struct's fields, return where those start and stop."""
+    if not cnp.PyDataType_HASFIELDS(view.dtype):
+        return None
+    return fields.runs_to_write((<Declared>given).value if type(given) is Declared else given)
+
+
+@cython.final
+cdef class _Copy(Planner):
+    cpdef int plan(self, Row row, Scope scope, tuple arguments) except -1:
+        cdef RuntimeBase runtime = scope.state.runtime
+        cdef list pairs = []
+        dst, src = arguments
+        if not (isinstance(dst, (list, tuple)) and isinstance(src, (list, tuple))):
+            _pair(runtime, row, "the destination", dst, "the source", src, pairs)
+        elif len(dst) != len(src):
+            raise ValueError(f"{row.name}: {len(dst)} destinations for {len(src)} sources")
+        else:
+            for n in range(len(dst)):
+                _pair(runtime, row, f"destination {n}", dst[n], f"source {n}", src[n], pairs)
+        if len(pairs) == 1:
+            to, of = <tuple>pairs[0]
+            return runtime.copier.copy(row, to, of, scope.state.number)
+        row.extend(runtime.copier.plan_copy(pairs, row.name, scope.state.number, row.reusable))
+        return 0
+
+
+cdef Planner _COPY = _Copy()
+COPY = _COPY
+
+
+cdef int _pair(RuntimeBase runtime, Row row, dst_label, dst, src_label, src, list pairs) except -1:
+    cdef View to = copyable(runtime, row.name, dst_label, dst, _OVERWRITE)
+    cdef View of = copyable(runtime, row.name, src_label, src, reads)
+    if to.shape != of.shape:
+        raise ValueError(
+            f"{row.name}: {dst_label} has shape {to.shape}, and {src_label} {of.shape}"
+        )
+    if to.dtype is not of.dtype and to.dtype != of.dtype:
+        raise TypeError(
+            f"{row.name}: {dst_label} has dtype {to.dtype}, and {src_label} {of.dtype}; "
+            f"a copy converts nothing"
+        )
+    if (runs := _runs_to_write(to, dst)) is None:
+        pairs.append((to, of))
+    else:
+        pairs.extend([(fields.part(to, *run), fields.part(of, *run)) for run in runs])
+    if row.operands is not None:
+        for view, mode, label in (to, _OVERWRITE, dst_label), (of, <int>reads, src_label):
+            if isinstance(view.owner, cnp.ndarray):
+                row.operands.append(Operand(view, mode, label))
+                row.reusable |= runtime.check  # A check goes around one step.
+    return 0

@@ -1,0 +1,11 @@
+"""The engine for Python and for Cython, in one module since each costs seconds to build."""
+
+include "future.pxi"
+include "access.pxi"
+include "row.pxi"
+include "failures.pxi"
+include "completions.pxi"
+include "engine.pxi"
+include "streams.pxi"
+include "threads.pxi"
+include "tracing.pxi"

@@ -1,0 +1,315 @@
+# The one builder of a task's steps, and what those keep alive.
+
+cimport cython
+from libc.stdint cimport uint8_t, uint64_t, uintptr_t
+
+from streamsched._backends.native cimport CCopy, CFill, Command, if_copy, if_fill
+from streamsched._engine.core cimport Instruction, Target, Verb, Work
+from streamsched._plan cimport Accesses, Route, add_access
+
+import dataclasses
+
+from .._backends import Copy, Fill
+from .step import Route as _Route
+from .step import Step
+
+
+cdef class Program:
+    """A stored plan, as step.h describes it. Its first stream is `None`."""
+
+    RUN, RECORD, WAIT, RUN_OWN, UPDATE = range(5)
+
+    def __init__(self, Driver driver not None, streams, commands, instructions, slots=()):
+        """`slots` are the handles of a graph and of a node, for each update."""
+        cdef Target own
+        self._held = tuple(streams), tuple(commands)
+        for device, stream in streams:
+            own.device, own.handle = device, NULL
+            if stream is not None:
+                own.handle = driver.stream_of(stream)
+            self.native.streams.push_back(own)
+        self.native.commands.resize(len(commands))
+        for place, command in enumerate(commands):
+            driver.translate(command, self.native.commands[place])
+        for verb, lane, operand in instructions:
+            self.native.instructions.push_back(Instruction(<Verb><uint8_t>verb, lane, operand))
+        self.native.slots.resize(len(slots))
+        for place, (graph, node) in enumerate(slots):
+            self.native.slots[place].graph = <void*><uintptr_t>graph
+            self.native.slots[place].node = <void*><uintptr_t>node
+
+
+@cython.final
+cdef class Holdings(Payload):
+    """The payload of a task that has more to keep than one other payload."""
+
+    cdef int add(self, object thing) except -1:
+        if isinstance(thing, Payload):
+            self.nbytes += (<Payload>thing).nbytes
+        if self._first is None:  # Most have only one.
+            self._first = thing
+        elif self._others is None:
+            self._others = [thing]
+        else:
+            self._others.append(thing)
+        return 0
+
+    cdef object run(self, size_t index, int stream):
+        if self._functions is None:  # The task was withdrawn while a harmless step was on its way.
+            return None
+        function = self._functions.get(index)
+        return None if function is None else function() if stream < 0 else function(stream)
+
+    cdef int skip(self, list trash) except -1:
+        trash.append(self._functions)
+        self._functions = None
+        return 0
+
+    cdef int end(self, Future future) except -1:
+        if isinstance(self._first, Payload):
+            (<Payload>self._first).end(future)
+        for thing in self._others or ():
+            if isinstance(thing, Payload):
+                (<Payload>thing).end(future)
+        return 0
+
+    def accesses(self):
+        found = []
+        for thing in (self._first, *(self._others or ())):
+            if type(thing) is Access:
+                found.append(thing)
+            elif isinstance(thing, Payload):
+                found += thing.accesses()
+        return found
+
+    def kept(self):
+        things = self._first, *(self._others or ())
+        return [thing.kept() if isinstance(thing, Payload) else thing for thing in things]
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(4)
+cdef class Row:
+    """One task while it is planned: its steps in order, and what they need. One thread has it.
+
+    Accesses go to the open step, which `add` completes. Native planners fill that step in place.
+    """
+
+    def __init__(self, Driver driver not None, str name not None, bint watched=False):
+        """Of a `watched` row, planners list the operands, and `steps` can be read back."""
+        self.driver, self.name, self.after = driver, name, ()
+        if watched:
+            self.watch()
+
+    @property
+    def watched(self):
+        return self.operands is not None
+
+    def watch(self):
+        if self.operands is None:
+            self.operands, self.kept, self.guards = [], [], []
+
+    cdef CStep* step(self) except NULL:
+        """Return the open step, or else open one."""
+        cdef CStep fresh
+        if not self._is_open:
+            if self.native.size():
+                self.native.push_back(fresh)
+            else:
+                self.native.resize(1)
+            self._is_open = True
+        return &self.native.back()
+
+    cdef void end_step(self) noexcept:
+        self._is_open = False
+
+    cdef int touch_place(self, Ref[Place]& place, int mode, object owner) except -1:
+        add_access(self.step().accesses, place, mode)
+        return 0 if owner is None else self.holdings().add(new_access(place, mode, owner))
+
+    def touch_ends(self, Access access not None):
+        """Make the first step wait as if for an access, and later tasks wait for the last."""
+        self.touch_both(access.native.place, access.native.mode, access.owner)
+
+    cdef int touch_both(self, Ref[Place]& place, int mode, object owner) except -1:
+        add_access(self.native[0].accesses, place, mode)
+        if self.native.size() > 1:
+            add_access(self.native.back().accesses, place, mode)
+        return 0 if owner is None else self.holdings().add(new_access(place, mode, owner))
+
+    cpdef int keep(self, object thing) except -1:
+        """Keep something until the task's work has ended."""
+        if self.payload is None and isinstance(thing, Payload):
+            self.payload = <Payload>thing
+            return 0
+        return self.holdings().add(thing)
+
+    cdef Holdings holdings(self):
+        if self._holdings is None:
+            self._holdings = Holdings.__new__(Holdings)
+            if self.payload is not None:
+                self._holdings.add(self.payload)
+            self.payload = self._holdings
+        return self._holdings
+
+    cpdef int add(self, object draft) except -1:
+        """Complete the open step, or a new one, from a `Step`."""
+        cdef Access access
+        cdef Program program = draft.program
+        cdef tuple commands = tuple(draft.commands)
+        cdef Holdings holdings = self.holdings()
+        cdef size_t at
+        for access in draft.accesses:
+            self.touch_place(access.native.place, access.native.mode, access.owner)
+        cdef CStep* step = self.step()
+        cdef size_t index = self.native.size() - 1
+        step.commands.resize(len(commands))
+        for at in range(<size_t>len(commands)):
+            self.driver.translate(commands[at], step.commands[at])
+        step.program = NULL if program is None else &program.native
+        step.work, step.route = <Work><uint8_t>draft.work, <Route><uint8_t>draft.route
+        step.limiter, step.device, step.stream = draft.limiter, draft.device, draft.stream
+        step.kind = draft.kind
+        step.weight = draft.weight + (len(commands) if program is None else 0)
+        step.after_completion, step.harmless = draft.after_completion, draft.harmless
+        step.unordered, step.gives_back = draft.unordered, draft.gives_back
+        step.verdict, step.irrevocable = draft.verdict, draft.irrevocable
+        holdings.nbytes += draft.nbytes
+        holdings.add((draft.keep, commands, program))
+        if draft.function is not None:
+            if holdings._functions is None:
+                holdings._functions = {}
+            holdings._functions[index] = draft.function
+            for at in range(step.accesses.size()):
+                holdings.add(new_access(step.accesses[at].place, 0, None))
+        if self._drafts is None:
+            self._drafts = {}
+        self._drafts[index] = draft
+        self.end_step()
+        return 0
+
+    def extend(self, drafts):
+        for draft in drafts:
+            self.add(draft)
+
+    cdef int start_from(self, Row stored) except -1:
+        """Begin as a copy of a row that serves many tasks."""
+        self.native = stored.native
+        self.keep(stored.payload)
+        if stored._holdings._functions is not None:
+            self.holdings()._functions = stored._holdings._functions
+        return 0
+
+    # For the stages between the planner and the engine
+
+    def steps(self):
+        """Return its steps as drafts, for `replace`."""
+        cdef dict owners = self._owners()
+        cdef CStep* step
+        cdef size_t index, at
+        drafts = []
+        for index in range(self.native.size()):
+            step = &self.native[index]
+            draft = None if self._drafts is None else self._drafts.get(index)
+            if draft is None:
+                commands = [_drafted(step.commands[at]) for at in range(step.commands.size())]
+                draft = Step(commands=commands, device=step.device)
+                draft.route = _Route(<uint8_t>step.route)
+            accesses = tuple(_listed(step.accesses, owners))
+            drafts.append(dataclasses.replace(draft, accesses=accesses, nbytes=0))
+        return drafts
+
+    def replace(self, drafts):
+        """Put other steps in place of its own. It still keeps all that those kept."""
+        self.native.clear()
+        self._drafts, self._is_open, self.holdings()._functions = None, False, None
+        self.extend(drafts)
+
+    def accesses(self):
+        cdef dict owners = self._owners()
+        cdef size_t index
+        found = []
+        for index in range(self.native.size()):
+            found += _listed(self.native[index].accesses, owners)
+        return found
+
+    def stand_in(self, list caches not None, list originals not None):
+        """Count each use of a cache as one of its original too, and return the modes of those.
+
+        A failure then spoils only the original, since the cache may have the only good values.
+        """
+        cdef dict starts = {}
+        cdef set trackers = set()
+        cdef list modes = [0] * len(caches)
+        cdef Py_ssize_t place
+        cdef size_t index, at
+        cdef Place* cache
+        cdef CAccess* access
+        for place in range(len(caches)):
+            cache = (<Access?>caches[place]).native.place.get()
+            starts[cache.region.start] = place, starts.get(cache.region.start)
+            trackers.add(<uintptr_t>cache.tracker.get())
+        for index in range(self.native.size()):
+            for at in range(self.native[index].accesses.size()):
+                access = &self.native[index].accesses[at]
+                if <uintptr_t>access.place.get().tracker.get() not in trackers:
+                    continue
+                chain = starts.get(access.place.get().region.start)
+                while chain is not None:
+                    place, chain = <tuple>chain
+                    cache = (<Access>caches[place]).native.place.get()
+                    if cache.tracker.get() == access.place.get().tracker.get():
+                        if cache.region == access.place.get().region:
+                            modes[place] |= access.mode
+                if access.mode & writes:
+                    access.mode = access.mode & ~<int>writes | <int>mends
+        for place in range(len(originals)):
+            original = <Access?>originals[place]
+            self.touch_both(original.native.place, modes[place], original.owner)
+        return modes
+
+    cdef uint64_t copied_bytes(self) noexcept:
+        """Return how much it gives the copy engines."""
+        cdef uint64_t total = 0
+        cdef size_t index, at
+        cdef CCopy* copy
+        for index in range(self.native.size()):
+            if self.native[index].route != Route.compute:
+                for at in range(self.native[index].commands.size()):
+                    copy = if_copy(&self.native[index].commands[at])
+                    total += copy.width * copy.height if copy else 0
+        return total
+
+    cdef dict _owners(self):
+        return {
+            <uintptr_t>(<Access>access).native.place.get(): access.owner
+            for access in (() if self.payload is None else self.payload.accesses())
+            if access.owner is not None
+        }
+
+
+cdef Row new_row(Driver driver, str name):
+    cdef Row row = Row.__new__(Row)
+    row.driver, row.name, row.after = driver, name, ()
+    return row
+
+
+cdef list _listed(Accesses& accesses, dict owners):
+    cdef size_t at
+    found = []
+    for at in range(accesses.size()):
+        owner = owners.get(<uintptr_t>accesses[at].place.get())
+        found.append(new_access(accesses[at].place, accesses[at].mode, owner))
+    return found
+
+
+cdef object _drafted(Command& command):
+    cdef CFill* fill = if_fill(&command)
+    cdef CCopy* copy = if_copy(&command)
+    if fill:
+        return Fill(fill.address, fill.value, fill.element_size, fill.count)
+    if not copy:
+        raise RuntimeError("only the launches of a watched row can be read back")
+    sides = copy.dst, copy.dst_device, copy.src, copy.src_device
+    return Copy(*sides, copy.width, copy.height, copy.dst_pitch, copy.src_pitch)

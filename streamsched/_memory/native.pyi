@@ -1,0 +1,106 @@
+from collections.abc import Container, Iterable
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import disjoint_base
+
+from .._engine import Access, Engine, Future, Payload, Row, Tracker
+from .allocator import CachingAllocator, Users
+from .layout import Shape
+
+MAX_DIMENSIONS: int
+
+@final
+class View:
+    address: int
+    nbytes: int
+    shape: Shape
+    dtype: np.dtype[Any]
+    device: int
+    contiguous: bool
+    owner: object
+    def __init__(
+        self,
+        address: int,
+        shape: Shape,
+        strides: Shape | None,
+        dtype: np.dtype[Any],
+        device: int,
+        tracker: Tracker,
+        owner: object = None,
+    ) -> None: ...
+    @property
+    def strides(self) -> Shape: ...
+    @property
+    def tracker(self) -> Tracker: ...
+    @property
+    def bounds(self) -> tuple[int, int]: ...
+    def accesses(self, mode: int) -> tuple[Access, ...]: ...
+    def access(self, mode: int = 0) -> Access: ...
+    def overlaps(self, other: View) -> bool: ...
+    def at(
+        self,
+        address: int,
+        shape: Shape,
+        strides: Shape | None = None,
+        dtype: np.dtype[Any] | None = None,
+    ) -> View: ...
+    def index(self, key: object) -> View: ...
+
+def host_view(array: NDArray[Any], tracker: Tracker) -> View: ...
+def ndarray_at(
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] | None,
+    dtype: np.dtype[Any] | str,
+    owner: object,
+    readonly: bool = False,
+) -> NDArray[Any]: ...
+MAX_SLOT: int
+
+@final
+class Allocation:
+    cache: CachingAllocator
+    dtype: np.dtype[Any] | None
+    address: int
+    size: int
+    segment: int
+    serial: int
+    tracker: Tracker
+    def sublet(self, dtype: np.dtype[Any]) -> Allocation: ...
+
+@disjoint_base
+class BlockCache:
+    engine: Engine
+    consumers: dict[int, Users]
+    in_transit: int
+    allocated: int
+    peak: int
+    segment_size: int
+    reserved: int
+    has_busy_blocks: bool
+    def __init__(self, engine: Engine, limit: int | None) -> None: ...
+    def holds(self, start: int, stop: int) -> bool: ...
+    def collect(self) -> int: ...
+    def take(self, nbytes: int, size: int, any_fit: bool = False) -> Allocation | None: ...
+    def grow(self, address: int, size: int) -> None: ...
+    def reclaim(self, nbytes: int, size: int) -> Allocation | None: ...
+    def take_over(self, serial: int, nbytes: int, users: Iterable[Future]) -> Allocation | None: ...
+    def shed(self, below: int = ...) -> list[int]: ...
+    def close(self, kept: Container[int]) -> list[int]: ...
+
+@final
+class Slot(Payload):
+    address: int
+
+@final
+class Slots:
+    def __init__(self, address: int, size: int) -> None: ...
+    def take(self, nbytes: int) -> Slot | None: ...
+    def close(self, keeper: object) -> None: ...
+
+@disjoint_base
+class CopierBase:
+    def __init__(self, pinned: BlockCache, slots: Slots) -> None: ...
+    def copy(self, row: Row, dst: View, src: View, device: int) -> int: ...

@@ -1,9 +1,0 @@
-from typing import final
-
-from .._engine import Engine
-
-@final
-class Semaphore:
-    def __init__(self, engine: Engine, free: int = 0) -> None: ...
-    async def acquire(self) -> None: ...
-    def release(self) -> None: ...
