@@ -16,11 +16,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from streamsched._backends.cpu import HostLibrary, build
-from streamsched._backends.cuda.compiler import Nvrtc
-from streamsched._backends.includes import code_of
-from streamsched._backends.program import Program
-from streamsched._backends.scan import Declaration, Tokens, declarations
-from streamsched._backends.source import decode
+from streamsched._compile import Program
+from streamsched._compile.cuda.compiler import Nvrtc
+from streamsched._compile.includes import code_of
+from streamsched._compile.scan import Declaration, Tokens, declarations
+from streamsched._compile.source import decode
 from streamsched._errors import CompileError
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">].*', re.MULTILINE)

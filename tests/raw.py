@@ -6,9 +6,9 @@ import ctypes
 from collections.abc import Sequence
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 
-from streamsched._backends.cuda.compiler import Nvrtc
-from streamsched._backends.hip.compiler import Hiprtc
-from streamsched._backends.program import Program
+from streamsched._compile import Program
+from streamsched._compile.cuda.compiler import Nvrtc
+from streamsched._compile.hip.compiler import Hiprtc
 
 _NAMES = {
     "stream_create": ("cuStreamCreate", "hipStreamCreateWithFlags"),

@@ -1,12 +1,11 @@
-"""Drivers and compilers, behind one interface. Importing this loads no driver."""
+"""The drivers, behind one interface. Importing this loads no driver."""
 
+from .._compile import Member, Parameter, Program, closure, demangle
 from .base import Backend, Platform
 from .commands import HOST, Command, Copy, Fill, GraphNode, Launch, Replay
 from .device import Clocks, Device, Limits
 from .discovery import BACKENDS, GPU_BACKENDS, devices, name_of_device, platform, resolve
-from .mangling import demangle
-from .program import CacheConfig, Function, Global, Library, Member, Parameter, Program
-from .reach import closure
+from .program import CacheConfig, Function, Global, Library
 
 __all__ = [
     "BACKENDS",

@@ -18,11 +18,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from .._compile import Program
 from .._errors import DeviceError
 from .commands import Command, Copy, Fill, GraphNode, Launch
 from .device import Clocks, Device
 from .native import CallbackDriver, Driver
-from .program import Library, Program
+from .program import Library
 
 
 class Platform(ABC):

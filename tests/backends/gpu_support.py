@@ -10,9 +10,9 @@ from unittest import mock
 
 import pytest
 
-from streamsched._backends.cuda.compiler import Nvrtc
-from streamsched._backends.hip.compiler import Hiprtc
-from streamsched._backends.program import Program
+from streamsched._compile import Program
+from streamsched._compile.cuda.compiler import Nvrtc
+from streamsched._compile.hip.compiler import Hiprtc
 from tests.standin.build import GET_ROCM
 from tests.support import require, require_module
 

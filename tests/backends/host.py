@@ -9,7 +9,7 @@ import pytest
 
 from streamsched._backends.commands import Launch
 from streamsched._backends.cpu import HostLibrary, abi, build
-from streamsched._backends.program import Program
+from streamsched._compile import Program
 
 from ..support import require_module
 

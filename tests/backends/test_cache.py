@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from streamsched._backends import cache
-from streamsched._backends.source import read_source
+from streamsched._compile import cache
+from streamsched._compile.source import read_source
 
 from .gpu_support import cache_folder, run_python  # noqa: F401
 
@@ -149,7 +149,7 @@ def test_the_entry_unused_for_longest_makes_room(compiler, entries, monkeypatch)
 
 def test_racing_processes_read_whole_entries_and_leave_no_scratch(entries):
     code = """
-        from streamsched._backends.cache import cached
+        from streamsched._compile.cache import cached
         for n in range(40):
             payload = bytes([n]) * 100_000
             assert cached(lambda: payload, [], [], [str(n)]) == payload

@@ -13,7 +13,7 @@ import pytest
 
 from streamsched._backends.cpu import HostLibrary, build
 from streamsched._backends.cpu.toolchain import Compiler, find_compiler
-from streamsched._backends.program import Program
+from streamsched._compile import Program
 from streamsched._errors import CompileError
 
 from ..support import require_module

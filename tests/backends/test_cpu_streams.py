@@ -11,7 +11,7 @@ import pytest
 
 from streamsched._backends.commands import HOST, Copy, Fill
 from streamsched._backends.cpu import CpuPlatform
-from streamsched._backends.program import Program
+from streamsched._compile import Program
 from streamsched._errors import CompileError, DeviceError, DeviceLostError, OutOfMemoryError
 
 from .. import kernels as shared

@@ -16,9 +16,9 @@ import pytest
 from streamsched._backends.commands import HOST, Copy, Fill, Launch
 from streamsched._backends.cuda import CudaPlatform
 from streamsched._backends.cuda.library import CudaLibrary
-from streamsched._backends.gpu.image import Image
 from streamsched._backends.hip import HipPlatform
-from streamsched._backends.program import Program
+from streamsched._compile import Program
+from streamsched._compile.image import Image
 from streamsched._errors import CompileError, DeviceError, DeviceLostError, OutOfMemoryError
 from tests import kernels, standin
 

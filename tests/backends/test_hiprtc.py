@@ -2,8 +2,8 @@ import struct
 
 import pytest
 
-from streamsched._backends.cuda import images as cuda_images
-from streamsched._backends.hip.images import BUNDLE_MAGIC, read_entries, read_image
+from streamsched._compile.cuda import images as cuda_images
+from streamsched._compile.hip.images import BUNDLE_MAGIC, read_hip_entries, read_hip_image
 from streamsched._errors import CompileError
 from tests import kernels
 
@@ -102,7 +102,7 @@ def test_empty_source_has_no_kernels():
 
 
 def test_a_code_object_gives_the_layout_without_hidden_arguments():
-    (entry,) = read_entries(read_image(code_object(), "gfx90a"))
+    (entry,) = read_hip_entries(read_hip_image(code_object(), "gfx90a"))
     layout = [(parameter.kind, parameter.offset, parameter.size) for parameter in entry.parameters]
     assert layout == [("untyped", 0, 1), ("untyped", 8, 16), ("untyped", 24, 8)]
 
@@ -116,9 +116,9 @@ def test_a_bundle_yields_the_code_for_the_device():
             b"hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-": code,
         }
     )
-    assert read_image(data, "gfx90a:sramecc+:xnack-").data == code
+    assert read_hip_image(data, "gfx90a:sramecc+:xnack-").data == code
     with pytest.raises(CompileError, match=r"has code for gfx90a.*not for gfx1100"):
-        read_image(data, "gfx1100")
+        read_hip_image(data, "gfx1100")
 
 
 @pytest.mark.parametrize("bundled", [False, True])
@@ -127,14 +127,14 @@ def test_an_image_cut_short_anywhere_is_refused(bundled):
     data = bundle({b"hipv4-amdgcn-amd-amdhsa--gfx90a": data}) if bundled else data
     for length in [*range(0, len(data), 37), len(data) - 1]:
         with pytest.raises(CompileError):
-            read_image(data[:length], "gfx90a")
+            read_hip_image(data[:length], "gfx90a")
 
 
 def test_a_flipped_byte_is_either_harmless_to_the_reader_or_refused():
     data, refused = code_object(), 0
     for at in range(0, len(data), 3):
         try:
-            read_image(data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :], "gfx90a")
+            read_hip_image(data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :], "gfx90a")
         except CompileError:
             refused += 1
     assert refused > 50
@@ -142,6 +142,6 @@ def test_a_flipped_byte_is_either_harmless_to_the_reader_or_refused():
 
 def test_each_vendor_recognises_the_others_image():
     with pytest.raises(CompileError, match="for an AMD GPU"):
-        cuda_images.read_image(code_object())
+        cuda_images.read_cuda_image(code_object())
     with pytest.raises(CompileError, match="for an NVIDIA GPU"):
-        read_image(build("sm_80", kernels.SOURCE).image.data, "gfx90a")
+        read_hip_image(build("sm_80", kernels.SOURCE).image.data, "gfx90a")

@@ -11,10 +11,10 @@ import pytest
 from streamsched._backends.commands import HOST, Copy, Fill, Launch
 from streamsched._backends.cpu import CpuPlatform
 from streamsched._backends.cuda import CudaPlatform
-from streamsched._backends.cuda.compiler import Nvrtc
 from streamsched._backends.hip import HipPlatform
-from streamsched._backends.hip.compiler import Hiprtc
-from streamsched._backends.program import Program
+from streamsched._compile import Program
+from streamsched._compile.cuda.compiler import Nvrtc
+from streamsched._compile.hip.compiler import Hiprtc
 from streamsched._errors import CompileError, DeviceError, DeviceLostError, OutOfMemoryError
 from tests import opencl, standin
 from tests.kernels import NAMES, SOURCE

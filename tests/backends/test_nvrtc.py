@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from streamsched._backends.cuda.images import FATBIN_MAGIC, read_image
+from streamsched._compile.cuda.images import FATBIN_MAGIC, read_cuda_image
 from streamsched._errors import CompileError
 from tests import kernels
 
@@ -84,11 +84,11 @@ def test_an_unlinked_cubin_may_reserve_more_than_it_holds():
 
 def test_ptx_from_a_file_gets_its_terminator():
     text = ptx().rstrip(b"\0")
-    assert read_image(b"\xef\xbb\xbf" + text).data == text + b"\0"
+    assert read_cuda_image(b"\xef\xbb\xbf" + text).data == text + b"\0"
 
 
 def test_a_fatbin_lists_the_globals_that_can_be_seen():
-    image = read_image(fatbin(cubin()))
+    image = read_cuda_image(fatbin(cubin()))
     assert image.opaque
     assert set(image.globals) == SYMBOLS[1]
 
@@ -98,20 +98,20 @@ def test_an_image_cut_short_anywhere_is_refused(make):
     data = make()
     for length in [*range(0, len(data), 37), len(data) - 1]:
         with pytest.raises(CompileError):
-            read_image(data[:length])
+            read_cuda_image(data[:length])
 
 
 def test_ptx_cut_short_is_refused():
     data = ptx()
     with pytest.raises(CompileError, match="cut short"):
-        read_image(data[: data.rindex(b"ret;")])
+        read_cuda_image(data[: data.rindex(b"ret;")])
 
 
 def test_a_flipped_byte_is_either_harmless_to_the_reader_or_refused():
     data, refused = cubin(), 0
     for at in range(0, len(data), 3):
         try:
-            read_image(data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :])
+            read_cuda_image(data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :])
         except CompileError:
             refused += 1
     assert refused > 50
@@ -120,7 +120,7 @@ def test_a_flipped_byte_is_either_harmless_to_the_reader_or_refused():
 @pytest.mark.parametrize("data", [b"", SOURCE.encode(), bytes(range(256))])
 def test_what_is_no_image_is_refused(data):
     with pytest.raises(CompileError, match="not PTX, a cubin or a fatbin"):
-        read_image(data)
+        read_cuda_image(data)
 
 
 def test_the_tensor_core_header_comes_from_the_installed_wheels():

@@ -3,9 +3,8 @@ import subprocess
 
 import pytest
 
-from streamsched._backends import signature
-from streamsched._backends.mangling import demangle
-from streamsched._backends.program import Parameter
+from streamsched._compile import Parameter, signature
+from streamsched._compile.mangling import demangle
 from streamsched._errors import CompileError
 from tests.support import require
 
@@ -52,7 +51,7 @@ def parameters(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("probe")
     if request.param == "host":
         mangled = mangle_on_host(folder, SOURCE, NAMES)
-        return dict(zip(NAMES, map(signature.decode, mangled), strict=True))
+        return dict(zip(NAMES, map(signature.read_signature, mangled), strict=True))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STREAMSCHED_CACHE_DIR", str(folder))
         entries = build(request.param, "#include <cuda_fp16.h>" + SOURCE, *NAMES).entries
@@ -106,12 +105,12 @@ def test_template_arguments_reach_the_parameters(parameters):
 def test_a_reference_parameter_is_refused_by_position(tmp_path):
     (mangled,) = mangle_on_host(tmp_path, "void k(int, float&) {}", ["k"])
     with pytest.raises(CompileError, match=r"k: parameter 2 \(float&\) is a reference"):
-        signature.decode(mangled, "k")
+        signature.read_signature(mangled, "k")
 
 
 def test_a_type_too_exotic_to_spell_costs_no_facts(tmp_path):
     source = "struct S; void k(int S::*, const float*) noexcept {}"
-    first, second = signature.decode(*mangle_on_host(tmp_path, source, ["k"]))
+    first, second = signature.read_signature(*mangle_on_host(tmp_path, source, ["k"]))
     assert (first.kind, first.size) == ("struct", 8)
     assert (second.spelling, second.dtype, second.const) == ("const float32*", "float32", True)
 

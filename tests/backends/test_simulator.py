@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 
 from streamsched._backends.commands import HOST, Copy, Fill
-from streamsched._backends.program import Program
+from streamsched._compile import Program
 from streamsched._errors import DeviceError, DeviceLostError, HazardError
 from streamsched.testing import CostModel, Simulator
 

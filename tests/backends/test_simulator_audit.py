@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamsched._backends.commands import HOST, Copy, Fill
-from streamsched._backends.program import Program
 from streamsched._backends.simulator.audit import Access, Audit, History
+from streamsched._compile import Program
 from streamsched._errors import HazardError
 from streamsched.testing import Simulator
 

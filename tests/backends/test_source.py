@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from streamsched._backends.source import check_name, read_source
+from streamsched._compile.source import check_name, read_source
 from streamsched._errors import CompileError
 
 TEXT = "// Größe in µm\n__global__ void k(int* x) {\n    *x = 1;\n}\n"

@@ -16,7 +16,8 @@ import pyopencl as cl
 from streamsched._backends.base import Backend, Platform
 from streamsched._backends.commands import HOST, Copy, Fill, Launch
 from streamsched._backends.device import Device, Limits
-from streamsched._backends.program import Library, Program
+from streamsched._backends.program import Library
+from streamsched._compile import Program
 from streamsched._errors import (
     CompileError,
     DeviceError,

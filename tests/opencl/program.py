@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 
-from streamsched._backends.program import CacheConfig, Function, Library, Parameter, Program
+from streamsched._backends.program import CacheConfig, Function, Library
+from streamsched._compile import Parameter, Program
 from streamsched._errors import CompileError
 from tests.kernels import NAMES, SOURCE
 

@@ -14,13 +14,13 @@ import pytest
 
 import streamsched as ss
 from streamsched._arrays import dlpack
-from streamsched._backends import scan, signature
 from streamsched._backends.cpu.translate import translate
-from streamsched._backends.cuda import images as cuda_images
-from streamsched._backends.hip import images as hip_images
-from streamsched._backends.includes import code_of
-from streamsched._backends.mangling import demangle
-from streamsched._backends.source import read_source
+from streamsched._compile import scan, signature
+from streamsched._compile.cuda import images as cuda_images
+from streamsched._compile.hip import images as hip_images
+from streamsched._compile.includes import code_of
+from streamsched._compile.mangling import demangle
+from streamsched._compile.source import read_source
 from tests import indirect, kernels
 from tests.backends.gpu_support import build, compiler_for
 
@@ -86,18 +86,18 @@ def outcomes(read, inputs, errors=ss.CompileError):
 
 def test_cubins():
     image = build("sm_80", indirect.STATEFUL, "keep").image.data
-    assert outcomes(cuda_images.read_image, damaged_images(image))
+    assert outcomes(cuda_images.read_cuda_image, damaged_images(image))
 
 
 def test_code_objects():
     image = build("gfx90a", indirect.STATEFUL, "keep").image.data
-    assert outcomes(lambda data: hip_images.read_image(data, "gfx90a"), damaged_images(image))
+    assert outcomes(lambda data: hip_images.read_hip_image(data, "gfx90a"), damaged_images(image))
 
 
 def test_ptx():
     text = build("sm_80", indirect.STATEFUL, "keep", options=("-arch=compute_80",)).image.data
     spare = [b"{", b"}", b";", b"(", b"/*", b'"', b".entry", b".func", b".global", b"=", b","]
-    assert outcomes(cuda_images.read_image, map(b" ".join, mutants(text.split(b" "), spare)))
+    assert outcomes(cuda_images.read_cuda_image, map(b" ".join, mutants(text.split(b" "), spare)))
 
 
 def test_mangled_names():
@@ -106,7 +106,7 @@ def test_mangled_names():
     spare = [*"PKJILENFAS_0", "99999999999", "é", "\ud800", "S9_", "Ly0E"]
     for symbol in compiler._build(read_source(indirect.SOURCE), names, (), ()).lowered_names:
         texts = list(map("".join, mutants(symbol, spare)))
-        assert outcomes(signature.decode, texts)
+        assert outcomes(signature.read_signature, texts)
         assert all(isinstance(demangle(text), str) for text in texts)
 
 
@@ -149,7 +149,7 @@ def test_text_that_nests_or_never_closes_takes_linear_time(piece):
             assert unit.requests == []
         assert scan.constants(code_of(given)) == set()
         with suppress(ss.CompileError):
-            assert cuda_images.read_image(f".version 8\n{given}".encode()).kernels == ()
+            assert cuda_images.read_cuda_image(f".version 8\n{given}".encode()).kernels == ()
 
 
 def test_names_that_nest_or_double_come_back_as_they_are():

@@ -7,7 +7,7 @@ import ctypes
 import traceback
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p
 
-from streamsched._backends.mangling import demangle
+from streamsched._compile.mangling import demangle
 
 from . import images
 from .control import Control

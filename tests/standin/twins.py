@@ -9,9 +9,9 @@ from pathlib import Path
 
 from streamsched._backends.cpu import HostLibrary, abi, build
 from streamsched._backends.cpu.options import parse_options
-from streamsched._backends.mangling import demangle
-from streamsched._backends.program import Program
-from streamsched._backends.signature import PROBE
+from streamsched._compile import Program
+from streamsched._compile.mangling import demangle
+from streamsched._compile.signature import PROBE
 from streamsched._errors import CompileError, Error
 
 from .images import Kernel

@@ -3,8 +3,8 @@
 import pytest
 
 import streamsched as ss
-from streamsched._backends.source import read_source
 from streamsched._backends.webgpu.wgsl import Constants, Shader, branches_on_memory, layout_of
+from streamsched._compile.source import read_source
 
 
 def shader(text):

@@ -6,11 +6,12 @@ import platform
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..._compile import Program
 from ..base import Backend, Platform
 from ..compiled import CompiledBackend
 from ..device import Device, Limits
 from ..native import CpuDriver
-from ..program import Library, Program
+from ..program import Library
 from .build import build
 from .host import cores, model
 from .library import HostLibrary, refuse_image

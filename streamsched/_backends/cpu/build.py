@@ -15,12 +15,18 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..._compile import (
+    INCLUDE,
+    PROBE,
+    Program,
+    Source,
+    blames_members,
+    cached,
+    check_name,
+    make_way,
+    read_source,
+)
 from ..._errors import CompileError
-from ..cache import cached
-from ..gpu.prelude import make_way
-from ..program import Program
-from ..signature import PROBE, blames_members
-from ..source import Source, check_name, read_source
 from .flags import kernel_flags, link_flags
 from .headers import HEADER_TEXT, include_shim, write_headers
 from .loader import FOLDER, digest_of, load_runtime, pack
@@ -30,7 +36,8 @@ from .toolchain import Compiler, find_compiler
 from .translate import PLAIN, REQUEST, Mode, Unit, translate
 
 _IMAGE_SUFFIXES = frozenset({".ptx", ".cubin", ".fatbin", ".ltoir", ".hsaco", ".co", ".o", ".a"})
-_OWN_FILES = "*.py", "*.h", "shim/**/*.h", "../scan.py", "../reach.py"
+_BORROWED = (f"../../_compile/{name}" for name in ("scan.py", "reach.py", "include/*.h"))
+_OWN_FILES = "*.py", "*.h", "shim/**/*.h", *_BORROWED
 
 
 def build(program: Program, *, warp_size: int = 32) -> bytes:
@@ -139,7 +146,8 @@ class _Build:
             shim = include_shim(unit.borrowed)
             path.write_text(f"{PROBE}\n{shim}{unit.text}{ending or ''}\n", encoding="utf-8")
         flags = kernel_flags(compiler, mode)
-        flags += [*self._common, self._options.contraction, "-iquote", str(FOLDER / "shim")]
+        flags += [*self._common, self._options.contraction]
+        flags += ["-iquote", str(FOLDER / "shim"), "-iquote", str(INCLUDE)]
         if len(units) > 1:
             flags.append("-DSTREAMSCHED_LINKED")
         compiler.run([*flags, *paths, "-o", output, *link_flags(compiler)])

@@ -6,8 +6,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from ..gpu.compiler import HEADERS
-from ..gpu.prelude import PRELUDE
+from ..._compile import HEADERS, PRELUDE
 
 _SHIM = Path(__file__).with_name("shim")
 
@@ -28,7 +27,7 @@ _STANDARD = {
     "bit": _ours("std/algorithm"),
     "cmath": _ours("std/cmath"),
     "limits": "#include <limits>\n",
-    "type_traits": _ours("std/type_traits"),
+    "type_traits": '#pragma streamsched include "type_traits.h"\n',
     "utility": _ours("std/utility"),
 }
 
@@ -37,7 +36,6 @@ _HEADERS = {
     **dict.fromkeys(("vector_types.h", "vector_functions.h"), "\n"),
     **{f"cuda/std/{name}": text + _C_LIBRARY for name, text in _STANDARD.items()},
     **{f"cuda/{name}": f"#include <cuda/std/{name}>\n" for name in ("atomic", "functional")},
-    "type_traits": "#include <cuda/std/type_traits>\nnamespace std {using namespace cuda::std;}\n",
     "cooperative_groups.h": "#include <cuda/std/type_traits>\n#include <cuda_fp16.h>\n"
     + _ours("groups"),
     **{

@@ -9,11 +9,11 @@ import re
 import struct
 from collections.abc import Iterable
 
+from ..._compile import Parameter, read_signature
 from ..._errors import CompileError, DeviceLostError
 from ..commands import Launch
 from ..native import Kernel
-from ..program import CacheConfig, Dim3, Function, Global, Library, Parameter
-from ..signature import decode
+from ..program import CacheConfig, Dim3, Function, Global, Library
 from . import abi
 from .host import cores
 from .loader import load_runtime, open_library, unpack
@@ -33,7 +33,7 @@ class HostFunction(Function):
 
     def __init__(self, kernel: abi.Kernel, signature: str) -> None:
         self.name = kernel.name.decode()
-        self.parameters: tuple[Parameter, ...] = decode(signature, self.name)
+        self.parameters: tuple[Parameter, ...] = read_signature(signature, self.name)
         self.registers = 0
         self.reach = frozenset(kernel.globals.decode().split())
         self.static_shared_memory = kernel.static_shared_bytes

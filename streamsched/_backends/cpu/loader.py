@@ -12,8 +12,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..._compile import cached
 from ..._errors import CompileError
-from ..cache import cached
 from .toolchain import find_compiler
 
 FOLDER = Path(__file__).parent

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..scan import Tokens
+from ..._compile import Tokens
 
 _ENDLESS = (["true"], ["1"], [";", ";"])
 _ONCE: tuple[list[str], ...] = ([], ["0"], ["false"])

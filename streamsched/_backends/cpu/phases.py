@@ -7,7 +7,7 @@ Words cannot tell that exactly, and any doubt leaves the kernel to the fibers.
 
 from __future__ import annotations
 
-from ..scan import Tokens
+from ..._compile import Tokens
 
 _BARRIER = ["__syncthreads", "(", ")", ";"]
 #: Each phase keeps a closure for every thread, and nests in the one before.

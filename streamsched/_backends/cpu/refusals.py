@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection
 from typing import NoReturn
 
+from ..._compile import Declaration, Tokens
 from ..._errors import CompileError
-from ..scan import Declaration, Tokens
 
 ASM = "asm", "__asm", "__asm__"
 

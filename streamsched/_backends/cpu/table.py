@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from ..._compile import closure
 from ..._errors import CompileError
-from ..reach import closure
 from .translate import Definition, Mode, Unit
 
 _WAITS = re.compile(

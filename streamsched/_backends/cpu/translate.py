@@ -10,7 +10,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..scan import ATTRIBUTES, Declaration, Tokens, declarations, is_constant, own_words, variables
+from ..._compile import (
+    ATTRIBUTES,
+    Declaration,
+    Tokens,
+    declarations,
+    is_constant,
+    own_words,
+    variables,
+)
 from . import phases
 from .loops import add_laps, add_poll
 from .refusals import ASM, HostCode, refuse, refuse_words

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from ..._compile import Nvrtc, Program, read_cuda_image
 from ..commands import Copy, Fill, Launch
 from ..device import Device
 from ..gpu.backend import DEFAULT_STREAMS, GpuBackend
 from ..gpu.driver import INVALID_VALUE, Driver
 from ..gpu.graph import Graph
 from ..gpu.library import Frame
-from ..program import Library, Program
-from .compiler import Nvrtc
-from .images import read_image
+from ..program import Library
 from .library import CudaLibrary
 
 
@@ -116,4 +115,4 @@ class CudaBackend(GpuBackend):
         return CudaLibrary(self, device, compiled.image, compiled.entries)
 
     def load(self, device: int, image: bytes) -> Library:
-        return CudaLibrary(self, device, read_image(image))
+        return CudaLibrary(self, device, read_cuda_image(image))

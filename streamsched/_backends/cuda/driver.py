@@ -6,11 +6,10 @@ import functools
 import re
 from typing import Any
 
+from ..._compile import INSTALL_CUDA
 from ..._errors import DeviceError, DeviceUnavailableError
 from ..gpu.driver import Call, Calls, Driver
 from ..native import Table
-
-INSTALL = "pip install 'streamsched[cuda]' (or 'streamsched[cuda12]' for a CUDA 12 driver)"
 
 # Older bindings hold the GIL in every call, so a wait would stop the event loop.
 _OLDEST_BINDINGS = (12, 9, 2)
@@ -107,10 +106,12 @@ def load_driver() -> CudaDriver:
         from cuda.bindings import cydriver
         from cuda.bindings import driver as api
     except ImportError as error:
-        raise DeviceUnavailableError(f"CUDA needs the cuda-python package: {INSTALL}") from error
+        raise DeviceUnavailableError(f"CUDA needs cuda-python: {INSTALL_CUDA}") from error
     bindings = tuple(map(int, re.findall(r"\d+", release)[:3]))
     if bindings < _OLDEST_BINDINGS:
-        raise DeviceUnavailableError(f"cuda-bindings {release} is older than 12.9.2: {INSTALL}")
+        raise DeviceUnavailableError(
+            f"cuda-bindings {release} is older than 12.9.2: {INSTALL_CUDA}"
+        )
     driver = CudaDriver(api, cydriver)
     try:
         major, minor = driver.version()

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from ..._compile import Entry, Image, is_users_kernel, untyped
 from ..gpu.driver import INVALID_VALUE, OUT_OF_MEMORY
-from ..gpu.image import Entry, Image, is_users_kernel, untyped
 from ..gpu.library import GpuFunction, GpuLibrary
 from ..program import CacheConfig, Dim3
 

@@ -10,12 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from ..._compile import Entry, Image, Parameter, demangle
 from ..._errors import CompileError, Error
-from ..mangling import demangle
 from ..native import Kernel
-from ..program import CacheConfig, Dim3, Function, Global, Library, Parameter
+from ..program import CacheConfig, Dim3, Function, Global, Library
 from .driver import NOT_FOUND, Call, Driver, rollback
-from .image import Entry, Image
 
 if TYPE_CHECKING:
     from .backend import GpuBackend

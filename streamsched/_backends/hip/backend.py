@@ -6,16 +6,14 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
+from ..._compile import Entry, Hiprtc, Image, Program, read_hip_entries, read_hip_image
 from ..commands import Copy, Fill, Launch
 from ..device import Device
 from ..gpu.backend import DEFAULT_STREAMS, GpuBackend
 from ..gpu.driver import INVALID_VALUE, Driver
 from ..gpu.graph import Graph
-from ..gpu.image import Entry, Image
 from ..gpu.library import Frame, GpuFunction, GpuLibrary
-from ..program import Library, Program
-from .compiler import Hiprtc
-from .images import read_entries, read_image
+from ..program import Library
 
 
 class HipLibrary(GpuLibrary):
@@ -29,7 +27,7 @@ class HipLibrary(GpuLibrary):
         return module
 
     def _untyped_entries(self) -> list[Entry]:
-        return read_entries(self._image)
+        return read_hip_entries(self._image)
 
     def attributes(self) -> tuple[Any, Any, Any]:
         keys = self.driver.api.hipFunction_attribute
@@ -143,4 +141,4 @@ class HipBackend(GpuBackend):
         return HipLibrary(self, device, compiled.image, compiled.entries)
 
     def load(self, device: int, image: bytes) -> Library:
-        return HipLibrary(self, device, read_image(image, self.devices[device].arch))
+        return HipLibrary(self, device, read_hip_image(image, self.devices[device].arch))

@@ -6,13 +6,10 @@ import ctypes
 import functools
 from typing import Any
 
+from ..._compile import INSTALL_HIP, INSTALL_ROCM, sharing_runtime
 from ..._errors import DeviceError, DeviceUnavailableError
 from ..gpu.driver import Call, Calls, Driver
 from ..native import Table
-from .libraries import sharing_runtime
-
-INSTALL = "pip install 'streamsched[hip]'"
-INSTALL_ROCM = "install ROCm 6.3 or later, and set ROCM_PATH if it is not in /opt/rocm"
 
 _NO_DEVICE = 100
 _LAUNCH_FAILURE = 719
@@ -128,7 +125,7 @@ def load_driver() -> HipDriver:
         driver = HipDriver()
     except ImportError as error:
         raise DeviceUnavailableError(
-            f"HIP needs hip-python 10 or later and msgpack: {INSTALL}"
+            f"HIP needs hip-python 10 or later and msgpack: {INSTALL_HIP}"
         ) from error
     try:
         with sharing_runtime():

@@ -6,13 +6,14 @@ import itertools
 import weakref
 from collections.abc import Sequence
 
+from ..._compile import Program
 from ..._errors import DeviceError, HazardError
 from ..base import Backend, Platform
 from ..commands import HOST, Copy, Fill, Launch
 from ..cpu.build import build
 from ..cpu.library import HostLibrary, refuse_image
 from ..device import Device, Limits
-from ..program import Library, Program
+from ..program import Library
 from .audit import Access, Audit, span
 from .cost import CostModel, Timing, UnkindTiming
 from .machine import Event, Machine, Stream, Wait

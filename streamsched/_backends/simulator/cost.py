@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._compile import Parameter
 from ..commands import HOST, Copy, Fill, Launch
-from ..program import Parameter
 
 Extent = tuple[int, int, int]
 KernelDuration = Callable[[str, Extent, Extent, tuple[Any, ...]], float]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..program import Parameter
+from ..._compile import Parameter
 from .memory import aligned
 from .wgsl import Layout
 

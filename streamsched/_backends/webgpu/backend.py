@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._compile import Program
 from ..._errors import CompileError, DeviceLostError, OutOfMemoryError
 from ..base import Backend
 from ..commands import HOST, Copy, Fill, Launch
 from ..device import Device
-from ..program import Library, Program
+from ..program import Library
 from . import copies
 from .batches import Event
 from .kernel import WebgpuFunction

@@ -18,9 +18,8 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import IO, TYPE_CHECKING, Final
 
+from ..._compile import Source, cached
 from ..._errors import CompileError, DeviceError
-from ..cache import cached
-from ..source import Source
 from .recipe import Recipe
 
 if TYPE_CHECKING:

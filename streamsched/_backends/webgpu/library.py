@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ..._compile import Program, Source, read_source
 from ..._errors import CompileError
-from ..program import Library, Program
-from ..source import Source, read_source
+from ..program import Library
 from . import overrides, rewrite
 from .arguments import Argument, array_parameter, uniform_parameter
 from .batches import MAX_UNIFORMS

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final
 
+from ...._compile import Source, closure
 from ...._errors import CompileError
-from ...reach import closure
-from ...source import Source
 from .tokens import Token, Tokens, closer, tokenize
 
 _NAMED: Final = ("alias", "const", "fn", "override", "struct", "var")

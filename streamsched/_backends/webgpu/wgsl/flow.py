@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
-from ...reach import closure
+from ...._compile import closure
 from .declarations import Declaration, Shader
 
 _LOOPS: Final = frozenset({"for", "loop", "while"})

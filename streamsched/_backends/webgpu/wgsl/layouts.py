@@ -6,7 +6,7 @@ import ast
 import re
 from typing import Final, NamedTuple
 
-from ...program import Member
+from ...._compile import Member
 from .constants import Constants
 from .declarations import Declaration
 from .tokens import Tokens

@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from importlib.resources import files
+from pathlib import Path
 
-from ..includes import code_with_headers
-from ..source import Source
+from .includes import code_with_headers
+from .source import Source
 
-PRELUDE = files(__package__).joinpath("prelude.h").read_text()
+INCLUDE = Path(__file__).with_name("include")
+PRELUDE = (INCLUDE / "prelude.h").read_text()
+#: Headers that kernels include out of habit. The compiler or the prelude has what is in them.
+HEADERS = dict.fromkeys(
+    (
+        "assert.h", "cassert", "float.h", "cfloat", "limits.h", "climits", "math.h", "cmath",
+        "stddef.h", "cstddef", "stdint.h", "cstdint", "stdio.h", "cstdio", "stdlib.h", "cstdlib",
+        "string.h", "cstring", "stdbool.h", "cuda.h", "cuda_runtime.h", "cuda_runtime_api.h",
+        "device_launch_parameters.h", "hip/hip_runtime.h",
+    ),
+    "\n",
+) | {
+    "limits": (INCLUDE / "numeric_limits.h").read_text(),
+    "type_traits": "#include <cuda/std/type_traits>\nnamespace std {using namespace cuda::std;}\n",
+}  # fmt: skip
 
 _TYPES = "|".join(re.findall(r"^typedef .* (\w+);", PRELUDE, re.MULTILINE))
 _MACROS = "|".join(re.findall(r"^#define (\w+)", PRELUDE, re.MULTILINE))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..._errors import CompileError
-from ..gpu.image import Image, damaged, is_users_kernel, is_users_variable
+from ..image import Image, damaged, is_users_kernel, is_users_variable
 from ..reach import closure
 from ..source import decode
 

@@ -8,31 +8,19 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._errors import CompileError
-from .. import signature
-from ..cache import cached
-from ..includes import code_with_headers
-from ..mangling import demangle
-from ..program import Program
-from ..scan import constants
-from ..source import Source, check_name, read_file, read_source
+from .._errors import CompileError
+from . import signature
+from .cache import cached
 from .image import Entry, Image
+from .includes import code_with_headers
+from .mangling import demangle
 from .prelude import make_way
-
-#: Headers that kernels include out of habit. The compiler or the prelude has what is in them.
-HEADERS = dict.fromkeys(
-    (
-        "assert.h", "cassert", "float.h", "cfloat", "limits.h", "climits", "math.h", "cmath",
-        "stddef.h", "cstddef", "stdint.h", "cstdint", "stdio.h", "cstdio", "stdlib.h", "cstdlib",
-        "string.h", "cstring", "stdbool.h", "cuda.h", "cuda_runtime.h", "cuda_runtime_api.h",
-        "device_launch_parameters.h", "hip/hip_runtime.h",
-    ),
-    "\n",
-) | {"limits": files(__package__).joinpath("numeric_limits.h").read_text()}  # fmt: skip
+from .program import Program
+from .scan import constants
+from .source import Source, check_name, read_file, read_source
 
 # hiprtc appends the name expressions, and their errors must not look like the user's.
 _EPILOGUE = '#line 1 "<kernel names>"\n'
@@ -111,7 +99,7 @@ class Compiler(ABC):
         for name, symbol, probe in zip(names, lowered[::2], lowered[1::2], strict=True):
             if symbol not in image.kernels:
                 raise _no_kernel(source, [name], image)
-            entries[name] = Entry(symbol, signature.decode(probe, name))
+            entries[name] = Entry(symbol, signature.read_signature(probe, name))
         return Compiled(image, entries)
 
     def _facts_of_globals(

@@ -9,18 +9,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import CompileError, DeviceUnavailableError
-from ..gpu.compiler import HEADERS, Compiler, Output, failure
-from ..gpu.image import Image
-from ..gpu.prelude import PRELUDE
+from ..compiler import Compiler, Output, failure
+from ..image import Image
+from ..prelude import HEADERS, PRELUDE
 from ..source import Source
-from .driver import INSTALL
-from .images import read_image
+from .images import read_cuda_image
+
+INSTALL_CUDA = "pip install 'streamsched[cuda]' (or 'streamsched[cuda12]' for a CUDA 12 driver)"
 
 _ARCH_OPTION = re.compile(r"(?:-arch|--gpu-architecture)[= ](\w+)")
-_HEADERS = HEADERS | {
-    "type_traits": "#include <cuda/std/type_traits>\nnamespace std {using namespace cuda::std;}\n",
-    "hip/hip_fp16.h": "#include <cuda_fp16.h>\n",
-}
 
 
 class Nvrtc(Compiler):
@@ -29,7 +26,7 @@ class Nvrtc(Compiler):
     _prefix = "nvrtc"
     # libcu++ spells some of the prelude's macros another way, which is not worth a warning.
     _prelude = "#pragma nv_diag_suppress 47\n" + PRELUDE
-    _headers = _HEADERS
+    _headers = HEADERS | {"hip/hip_fp16.h": "#include <cuda_fp16.h>\n"}
 
     def __init__(self, arch: str) -> None:
         self._api, self._folders, installation = _load_nvrtc()
@@ -78,7 +75,7 @@ class Nvrtc(Compiler):
         parts = [(source.name, main.code)]
         for position, item in enumerate(linked):
             if isinstance(item, bytes):
-                parts.append((f"link[{position}]", read_image(item).data))
+                parts.append((f"link[{position}]", read_cuda_image(item).data))
             elif (output := self._run(item, (), options, product)).code is None:
                 raise failure(item, output)
             else:
@@ -96,7 +93,7 @@ class Nvrtc(Compiler):
     def _read(self, code: bytes) -> Image:
         if not code:
             raise CompileError("NVRTC made no code; leave out options such as -dlto")
-        return read_image(code)
+        return read_cuda_image(code)
 
 
 @functools.cache
@@ -109,7 +106,7 @@ def _load_nvrtc() -> tuple[Any, list[str], str]:
         version = nvrtc.nvrtcVersion()[1:]
         library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
     except (ImportError, RuntimeError) as error:
-        raise DeviceUnavailableError(f"compiling for CUDA needs NVRTC: {INSTALL}") from error
+        raise DeviceUnavailableError(f"compiling for CUDA needs NVRTC: {INSTALL_CUDA}") from error
     found = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
     folders = [folder for folder in found if folder]
     # <mma.h> needs crt/, which CUDA 12's wheels keep apart. Another toolkit's is the last resort.
@@ -127,7 +124,7 @@ def _link(parts: Sequence[tuple[str, bytes]], arch: str) -> bytes:
 
         nvjitlink.version()
     except (ImportError, RuntimeError) as error:
-        raise DeviceUnavailableError(f"link= needs nvJitLink: {INSTALL}") from error
+        raise DeviceUnavailableError(f"link= needs nvJitLink: {INSTALL_CUDA}") from error
     try:
         linker = nvjitlink.create(1, [f"-arch={arch}"])
     except nvjitlink.nvJitLinkError as error:

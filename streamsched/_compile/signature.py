@@ -2,8 +2,8 @@
 
 Put `PROBE` ahead of the user's source, and have the compiler mangle `signature_type(name)`. A host
 compiler does that with `typeid(...).name()`; NVRTC and hiprtc do it with `probe_expression(name)`
-as a name expression. `decode` reads either. If `blames_members` holds for the compiler's errors,
-try again without `look`.
+as a name expression. `read_signature` reads either. If `blames_members` holds for the compiler's
+errors, try again without `look`.
 """
 
 from __future__ import annotations
@@ -11,16 +11,15 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterator
-from importlib.resources import files
 from typing import NamedTuple
 
 from .._errors import CompileError
 from .mangling import template_arguments
+from .prelude import INCLUDE
 from .program import Member, Parameter
 from .source import check_name
 
-_HEADERS = "signature.h", "members.h"
-PROBE = "".join(files(__package__).joinpath(name).read_text() for name in _HEADERS)
+PROBE = (INCLUDE / "signature.h").read_text() + (INCLUDE / "members.h").read_text()
 
 _FACTS = re.compile(r"17streamsched_factsIJ((?:Ly\d{1,20}E)*)EE")
 _BY_POINTER, _BY_REFERENCE = 1, 2
@@ -71,7 +70,7 @@ def blames_members(errors: str) -> bool:
     return "streamsched_traits::Members" in errors or "streamsched_traits::Binding" in errors
 
 
-def decode(mangled: str, name: str = "the kernel") -> tuple[Parameter, ...]:
+def read_signature(mangled: str, name: str = "the kernel") -> tuple[Parameter, ...]:
     """Return the parameters that a mangled probe describes, each at its natural alignment."""
     match = _FACTS.search(mangled)
     numbers = [int(number) for number in re.findall(r"\d+", match[1])] if match else []

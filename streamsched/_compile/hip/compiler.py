@@ -7,18 +7,19 @@ import importlib
 import re
 import tempfile
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ..._errors import CompileError, DeviceUnavailableError
-from ..gpu.compiler import HEADERS, Compiler, Output, failure
-from ..gpu.image import Image
-from ..gpu.prelude import PRELUDE
+from ..compiler import Compiler, Output, failure
+from ..image import Image
+from ..prelude import HEADERS, INCLUDE, PRELUDE
 from ..source import Source, read_source
-from .driver import INSTALL, INSTALL_ROCM
-from .images import read_image, unbundle
+from .images import read_hip_image, unbundle
 from .libraries import sharing_runtime
+
+INSTALL_HIP = "pip install 'streamsched[hip]'"
+INSTALL_ROCM = "install ROCm 6.3 or later, and set ROCM_PATH if it is not in /opt/rocm"
 
 _ARCH = re.compile(r"(gfx[\w-]+?)(?::(?:sramecc|xnack)[+-])*")
 _ARCH_OPTIONS = ("--offload-arch", "--gpu-architecture", "-arch", "-mcpu")
@@ -36,20 +37,18 @@ _SAY_VERSION = """
 #error
 """
 
-_BFLOAT16 = files(__package__).joinpath("bfloat16.h").read_text()
-#: The CPU device's, whose functions are not marked for a device.
+#: The CPU device has these too, so their functions are not marked for a device.
 _TRAITS = (
     "#pragma clang force_cuda_host_device begin\n"
-    + files("streamsched._backends").joinpath("cpu/shim/toolkit/std/type_traits.h").read_text()
+    + (INCLUDE / "type_traits.h").read_text()
     + "#pragma clang force_cuda_host_device end\n"
 )
-_STD_TRAITS = "#include <cuda/std/type_traits>\nnamespace std {using namespace cuda::std;}\n"
 _HEADERS = (
     HEADERS
     # hiprtc has these built in.
     | dict.fromkeys(("cuda_fp16.h", "hip/hip_fp16.h", "hip/hip_bfloat16.h"), "\n")
     | dict.fromkeys(("vector_types.h", "vector_functions.h"), "\n")
-    | {"cuda_bf16.h": _BFLOAT16, "cuda/std/type_traits": _TRAITS, "type_traits": _STD_TRAITS}
+    | {"cuda_bf16.h": (INCLUDE / "bfloat16.h").read_text(), "cuda/std/type_traits": _TRAITS}
 )
 
 
@@ -57,7 +56,7 @@ class Hiprtc(Compiler):
     """`Hiprtc("gfx90a").compile(program)` needs no device."""
 
     _prefix = "hiprtc"
-    _prelude = "#undef std\n" + PRELUDE + files(__package__).joinpath("cuda_dialect.h").read_text()
+    _prelude = "#undef std\n" + PRELUDE + (INCLUDE / "cuda_dialect.h").read_text()
     _headers = _HEADERS
 
     #: The compiler's version, by each processor that it has been seen to know. Threads that race
@@ -134,7 +133,7 @@ class Hiprtc(Compiler):
         self._call("DestroyProgram", program.createRef())
 
     def _read(self, code: bytes) -> Image:
-        return read_image(code, self._arch)
+        return read_hip_image(code, self._arch)
 
 
 @functools.cache
@@ -144,7 +143,7 @@ def _load_hiprtc() -> Any:
         with sharing_runtime():
             hiprtc.hiprtcVersion()
     except ImportError as error:
-        raise DeviceUnavailableError(f"HIP needs hip-python 10 or later: {INSTALL}") from error
+        raise DeviceUnavailableError(f"HIP needs hip-python 10 or later: {INSTALL_HIP}") from error
     except RuntimeError as error:
         raise DeviceUnavailableError(f"cannot load hiprtc ({error}); {INSTALL_ROCM}") from error
     return hiprtc

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..._errors import CompileError
-from ..program import Parameter
+from .._errors import CompileError
+from .program import Parameter
 
 # Variables that the compilers make, and the constants in the toolkit's own namespaces.
 _FOREIGN_VARIABLE = re.compile(

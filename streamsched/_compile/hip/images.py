@@ -5,17 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..._errors import CompileError
-from ..gpu import elf
-from ..gpu.image import (
-    Entry,
-    Image,
-    damaged,
-    is_users_kernel,
-    is_users_variable,
-    part,
-    unpack,
-    untyped,
-)
+from .. import elf
+from ..image import Entry, Image, damaged, is_users_kernel, is_users_variable, part, unpack, untyped
 
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED_BUNDLE_MAGIC = b"CCOB"
@@ -24,7 +15,7 @@ _VARIABLE = 1
 _READ_ONLY = (".rodata", ".data.rel.ro")
 
 
-def read_image(data: bytes, arch: str) -> Image:
+def read_hip_image(data: bytes, arch: str) -> Image:
     """Return an image that is safe to show the runtime, or raise `CompileError`."""
     data = unbundle(data, arch)
     if not data.startswith(elf.MAGIC):
@@ -49,7 +40,7 @@ def read_image(data: bytes, arch: str) -> Image:
     return Image(data, kernels, tuple(sections), constants=constants)
 
 
-def read_entries(image: Image) -> list[Entry]:
+def read_hip_entries(image: Image) -> list[Entry]:
     return _entries(elf.Elf(image.data))
 
 

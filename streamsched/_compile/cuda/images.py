@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..._errors import CompileError
-from ..gpu import elf
-from ..gpu.image import Image, damaged, is_users_kernel, is_users_variable, part, unpack
+from .. import elf
+from ..image import Image, damaged, is_users_kernel, is_users_variable, part, unpack
 from .ptx import read_ptx
 
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
@@ -17,7 +17,7 @@ _CONSTANTS = ".nv.constant3"
 _VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", _CONSTANTS)
 
 
-def read_image(data: bytes) -> Image:
+def read_cuda_image(data: bytes) -> Image:
     """Return an image that is safe to show the driver, or raise `CompileError`."""
     if data.startswith(elf.MAGIC):
         return _read_cubin(data)

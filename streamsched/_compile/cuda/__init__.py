@@ -1,0 +1,1 @@
+"""NVRTC, and the images that NVIDIA's driver loads."""

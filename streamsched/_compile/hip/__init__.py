@@ -1,0 +1,1 @@
+"""hiprtc, and the images that AMD's runtime loads."""
