@@ -69,6 +69,8 @@ class Library(ABC):
     #: By the names that the user asked for; for an image, by every kernel in it.
     functions: Mapping[str, Function]
     globals: Sequence[Global] = ()
+    #: Whether it may have others, which only `symbol` can find.
+    hides_globals: bool = False
 
     @abstractmethod
     def symbol(self, name: str) -> tuple[int, int]:

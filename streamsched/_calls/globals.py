@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import Operand
 from .._backends import Global, Library, closure, demangle
-from .._engine import INCIDENTAL, READ, UPDATE, Access, Tracker
+from .._engine import FENCE, INCIDENTAL, READ, UPDATE, Access, Tracker
 from .._memory import View
 
 _BYTE: Final = np.dtype(np.uint8)
@@ -46,6 +46,8 @@ class Globals:
         self._device = device
         self._variables = {one.symbol: _Variable(one) for one in library.globals}
         self._reach = _reach(library)
+        # Any kernel may write those. Nothing could mend them, so they order and never spoil.
+        self._hidden = [Tracker().whole(FENCE)] if library.hides_globals else []
         self.uses = {name: Uses([], []) for name in library.functions}
         self._update()
 
@@ -77,7 +79,7 @@ class Globals:
         for name, uses in self.uses.items():
             reach = self._reach[name]
             symbols = sorted(accesses if reach is None else (reach | everywhere) & accesses.keys())
-            uses.accesses[:] = [accesses[symbol] for symbol in symbols]
+            uses.accesses[:] = [*(accesses[symbol] for symbol in symbols), *self._hidden]
             uses.operands[:] = [operands[symbol] for symbol in symbols if symbol in operands]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
@@ -12,7 +11,8 @@ import numpy as np
 from .._backends import Member, Parameter
 from .fields import leaves
 
-_logger: Final = logging.getLogger("streamsched")
+_MEMBER: Final = 1
+_PADDING: Final = 2
 
 
 class _Value(NamedTuple):
@@ -32,7 +32,7 @@ class _Value(NamedTuple):
 
 def check_layout(parameter: Parameter, size: int, dtype: np.dtype[Any], label: str) -> None:
     """Raise if a struct of this size would misread elements of a dtype, whose sizes agree."""
-    if parameter.members and (fault := _fault(parameter.members, size, dtype, parameter.spelling)):
+    if parameter.members and (fault := _fault(parameter.members, size, dtype)):
         raise TypeError(
             f"{label} got {dtype}: {fault}. Use the struct's own layout, "
             "or view('uint8') if the bytes are right as they are"
@@ -40,9 +40,7 @@ def check_layout(parameter: Parameter, size: int, dtype: np.dtype[Any], label: s
 
 
 @functools.lru_cache(1024)
-def _fault(
-    members: tuple[Member, ...], size: int, dtype: np.dtype[Any], spelling: str
-) -> str | None:
+def _fault(members: tuple[Member, ...], size: int, dtype: np.dtype[Any]) -> str | None:
     span = max(size, dtype.itemsize)
     wanted = [one for at in range(0, span, size) for one in _in_struct(members, at)]
     given = [one for at in range(0, span, dtype.itemsize) for one in _in_dtype(dtype, at)]
@@ -57,22 +55,24 @@ def _fault(
     starts = {one.start for one in wanted}
     misread = [one for one in wanted if over[one] and not _reads(one, over[one], starts)]
     if misread:
-        if dtype.names is None and _may_be_bits(given[0], wanted, misread):
-            _logger.warning(
-                "a %s array is passed as %s, whose %s gets its bits unconverted; "
-                "a structured dtype would be checked",
-                *(dtype, spelling, misread[0]),
-            )
-            return None
         return f"the struct has {misread[0]}, and the data {over[misread[0]][0]}"
-    # Either of these alone may just be padding that one side spells out.
     placed = {field for fields in over.values() for field in fields}
-    unset = [one for one in wanted if one.name and not over[one]]
     strays = [field for field in given if field.name and field not in placed]
-    if unset and strays:
-        return (
-            f"the struct has {unset[0]} and padding at byte {strays[0].start}, the data {strays[0]}"
-        )
+    if unset := [one for one in wanted if one.name and not over[one]]:
+        data = f" and padding at byte {strays[0].start}, the data {strays[0]}" if strays else ""
+        return f"the struct has {unset[0]}{data or ', and the data only padding'}"
+    # A field may spell padding out. But one that runs on across it puts later values out of step.
+    kinds = bytearray(span)
+    for field in given:
+        if field.name:
+            kinds[field.start] = _MEMBER if field in placed else _PADDING
+    whole = set(_extents(Member(0, size, span // size, None, members)))
+    for at in range(0, span, dtype.itemsize):
+        for start, stop, is_array in _groups(dtype, at):
+            gap = kinds.find(_PADDING, start, stop)
+            crosses = gap >= 0 and kinds.find(_MEMBER, gap, stop) >= 0
+            if crosses and (gap == start or (is_array and (start, stop) not in whole)):
+                return f"the struct has padding at byte {gap}, and the data values across it"
     return None
 
 
@@ -98,13 +98,27 @@ def _reads(member: _Value, fields: list[_Value], starts: set[int]) -> bool:
     return False
 
 
-def _may_be_bits(element: _Value, members: list[_Value], misread: list[_Value]) -> bool:
-    """An array of one type can stand for a mixed struct, as scratch space or through views."""
-    size = element.stop - element.start
-    fits = [one for one in set(members).difference(misread) if one.name]
-    return any(one.stop - one.start == size or element.is_integer for one in fits) and (
-        element.is_integer or all(one.stop - one.start == size for one in misread)
-    )
+def _extents(member: Member, base: int = 0) -> Iterator[tuple[int, int]]:
+    """Yield where a member starts and stops, and so for all that it holds."""
+    start = base + member.offset
+    yield start, start + member.size * member.length
+    for inner in member.members:
+        for index in range(member.length):
+            yield from _extents(inner, start + index * member.size)
+
+
+def _groups(dtype: np.dtype[Any], start: int) -> Iterator[tuple[int, int, bool]]:
+    """Yield where each array, row and record starts and stops, and whether it is an array."""
+    base, stop = dtype.base, start + dtype.itemsize
+    if dtype.shape and dtype.itemsize:
+        row = base.itemsize * dtype.shape[-1]
+        yield start, stop, True
+        yield from ((at, at + row, False) for at in range(start, stop, row))
+    if base.fields and dtype.itemsize:
+        for at in range(start, stop, base.itemsize):
+            yield at, at + base.itemsize, False
+            for field, offset, *_ in base.fields.values():
+                yield from _groups(field, at + offset)
 
 
 def _in_struct(members: tuple[Member, ...], base: int) -> Iterator[_Value]:

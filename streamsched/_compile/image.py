@@ -33,7 +33,7 @@ class Image:
     #: Symbols, less those that the compilers and the signature probe add.
     kernels: tuple[str, ...]
     globals: tuple[str, ...]
-    #: Whether some of it is compressed, so that the lists may be incomplete.
+    #: Whether some of it is compressed, so that it may have further globals.
     opaque: bool = False
     #: The globals that are known to be constant.
     constants: frozenset[str] = frozenset()

@@ -25,9 +25,12 @@ def ptx(source=SOURCE, *options):
     return build("sm_80", source, options=("-arch=compute_80", *options)).image.data
 
 
-def fatbin(content):
-    entry = struct.pack("<HHIQ48x", 2, 0x101, 64, len(content)) + content
-    return FATBIN_MAGIC + struct.pack("<HHQ", 1, 16, len(entry)) + entry
+def entry(content, kind=2, compressed=0):
+    return struct.pack("<HHIQI44x", kind, 0x101, 64, len(content), compressed) + content
+
+
+def fatbin(*entries):
+    return FATBIN_MAGIC + struct.pack("<HHQ", 1, 16, sum(map(len, entries))) + b"".join(entries)
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
@@ -87,13 +90,16 @@ def test_ptx_from_a_file_gets_its_terminator():
     assert read_cuda_image(b"\xef\xbb\xbf" + text).data == text + b"\0"
 
 
-def test_a_fatbin_lists_the_globals_that_can_be_seen():
-    image = read_cuda_image(fatbin(cubin()))
-    assert image.opaque
-    assert set(image.globals) == SYMBOLS[1]
+def test_a_fatbin_lists_the_globals_that_can_be_seen_and_says_if_there_may_be_more():
+    for plain in entry(cubin()), entry(ptx(), kind=1):
+        image = read_cuda_image(fatbin(plain))
+        assert (set(image.globals), image.opaque) == (SYMBOLS[1], False)
+        for kind in 1, 2:
+            image = read_cuda_image(fatbin(entry(b"packed", kind, compressed=6), plain))
+            assert (set(image.globals), image.opaque) == (SYMBOLS[1], True)
 
 
-@pytest.mark.parametrize("make", [cubin, lambda: fatbin(cubin())], ids=["cubin", "fatbin"])
+@pytest.mark.parametrize("make", [cubin, lambda: fatbin(entry(cubin()))], ids=["cubin", "fatbin"])
 def test_an_image_cut_short_anywhere_is_refused(make):
     data = make()
     for length in [*range(0, len(data), 37), len(data) - 1]:

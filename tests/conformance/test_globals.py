@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
+from streamsched._compile import Image
 from tests.backends.gpu_support import build
 
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.needs("cuda_source")]
@@ -92,6 +93,30 @@ async def test_so_does_a_kernel_of_a_loaded_image(lab, sched):
     launch(sched, module["look"], seen)
     gate.open()
     assert await lab.values(seen) == [1]
+
+
+@pytest.mark.on("cuda")
+@pytest.mark.parametrize("how", ["plain", "check", "graph"])
+async def test_so_does_a_kernel_of_a_compressed_fatbin(rig, how, monkeypatch):
+    # The stand-in unpacks no fatbin, so it gets a cubin of which as little is known.
+    monkeypatch.setattr(
+        "streamsched._backends.cuda.backend.read_cuda_image", lambda data: Image(data, (), (), True)
+    )
+    async with rig.open(check=how == "check") as lab:
+        sched = lab.sched
+        image = build(sched.current_device.arch, STATES["plain"] + USERS, "bump", "look").image
+        module = await sched.load_module(image.data)
+        x, seen, gate = await lab.ints(), await lab.ints(0, 1), lab.gate()
+        with pytest.raises(ss.DependencyError):  # No fill could put the module back in use.
+            await launch(sched, module["bump"], None, after=sched.run_on_host(lambda: 1 / 0))
+        with sched.capture() as graph:
+            launch(sched, module["bump"], x)
+        gate.hold(x)
+        sched.replay(graph) if how == "graph" else launch(sched, module["bump"], x)
+        launch(sched, module["look"], seen)
+        gate.open()
+        assert await lab.values(seen) == [1]
+        assert not await overtakes(lab, module["bump"], module["look"])
 
 
 async def overtakes(lab, first, second):

@@ -1,7 +1,7 @@
 """Bytes that one side would read otherwise than the other wrote them."""
 
 import datetime
-import logging
+import re
 
 import ml_dtypes
 import numpy as np
@@ -18,6 +18,9 @@ struct Cell { int x, y; };
 struct Padded { float a; float2 b; double c; };
 struct Item { int id; float value; };
 struct Nest { Point corners[2]; const float* data; bool on; };
+struct Body { float x, y, z; int id; };
+struct alignas(16) Column { float x, y, z; };
+struct Turn { Column columns[3]; };
 struct Pixel { unsigned char r, g, b, a; };
 struct Either { int tag; union { int i; float f; }; };
 struct Flags { unsigned low : 4, high : 28; float f; };
@@ -32,7 +35,7 @@ template <class T> __global__ void at(T* x) {}
 template <class T> __global__ void by(T x) {}
 __global__ void last(Padded p, double* out) { *out = p.b.y + p.c; }
 """
-TYPES = "Point Cell Padded Item Nest Pixel Either Flags Child Closed __nv_fp8_e4m3 void".split()  # noqa: SIM905
+TYPES = [*re.findall(r"(?m)^(?:struct|class) (?:alignas\S+ )?(\w+)", STRUCTS), "void"]
 NAMES = [*(f"at<{name}>" for name in TYPES), "by<Item>", "by<float2>", "last"]
 
 
@@ -50,6 +53,9 @@ RIGHT = [
     ("Either", aligned("i4", "f4"), 1), ("Flags", aligned("u4", "f4"), 1),
     ("Child", aligned("f4", "f4", "i4"), 1), ("Closed", "float64", 1),
     ("__nv_fp8_e4m3", ml_dtypes.float8_e4m3fn, 1), ("__nv_fp8_e4m3", "uint8", 1),
+    ("Body", aligned("3f4", "i4"), 1), ("Body", "uint8", 16), ("Column", "float32", 4),
+    ("Column", aligned("4f4"), 1), ("Turn", aligned("(3,4)f4"), 1), ("Turn", aligned("12f4"), 1),
+    ("Turn", aligned((aligned("3f4", "f4"), 3)), 1), ("Turn", aligned("4f4"), 3),
     ("void", ml_dtypes.float8_e5m2, 1), ("void", "M8[s]", 1),
 ]  # fmt: skip
 WRONG = [
@@ -61,6 +67,18 @@ WRONG = [
     ("Item", aligned("f4", "i4"), 1, "int32 at byte 0"),
     ("Item", "float64", 1, "int32 at byte 0"),
     ("Nest", aligned("2f8", "u8", "?"), 1, "float32 at byte 0"),
+    ("Body", "float32", 4, "int32 at byte 12, and the data float32"),
+    ("Body", "int32", 4, "float32 at byte 0, and the data int32"),
+    ("Body", "uint64", 2, "float32 at byte 0, and the data uint64"),
+    ("Body", aligned("3f4", "i4")[["f0"]], 1, "int32 at byte 12, and the data only padding"),
+    ("Turn", aligned("(3,3)f4", "3f4"), 1, "padding at byte 12"),
+    ("Turn", aligned("9f4", "V12"), 1, "padding at byte 12"),
+    ("Turn", aligned("9f4", "3f4"), 1, "padding at byte 12"),
+    ("Turn", aligned("(2,4)f4", "4f4"), 1, "padding at byte 12"),
+    ("Turn", aligned("(4,3)f4"), 1, "padding at byte 12"),
+    ("Turn", aligned("3f4", "3f4", "3f4", "3f4"), 1, "padding at byte 12"),
+    ("Turn", aligned((aligned("f4", "f4", "f4"), 4)), 1, "padding at byte 12"),
+    ("Turn", aligned("3f4"), 4, "padding at byte 12"),
     ("Pixel", "int32", 4, "uint8 at byte 0"),
     ("Pixel", "float32", 1, "uint8 at byte 0"),
     ("__nv_fp8_e4m3", "float16", 1, "float8_e4m3fn"),
@@ -70,7 +88,7 @@ WRONG = [
 
 
 @compiles
-async def test_data_is_compared_with_the_struct_that_will_read_it(lab, sched, caplog):
+async def test_data_is_compared_with_the_struct_that_will_read_it(lab, sched):
     module = await sched.compile_module(STRUCTS, NAMES)
 
     def launch(name, *args):
@@ -90,17 +108,6 @@ async def test_data_is_compared_with_the_struct_that_will_read_it(lab, sched, ca
     ]:
         with pytest.raises(TypeError, match="the struct has"):
             launch(name, np.zeros((), value)[()], *more)
-    assert not caplog.records
-
-
-@pytest.mark.on("cpu")
-async def test_one_type_for_a_mixed_struct_runs_but_not_in_silence(sched, caplog):
-    source = "struct Body { float x, y, z; int id; }; __global__ void k(Body* b) { b->z = 2; }"
-    kernel, x = await sched.compile(source, "k"), sched.zeros((1, 4), "float32")
-    with caplog.at_level(logging.WARNING, "streamsched"):
-        sched.launch(kernel, x, grid=1, block=1)
-    assert "int32 at byte 12" in caplog.text
-    assert (await sched.to_host(x)).tolist() == [[0, 0, 2, 0]]
 
 
 @compiles

@@ -71,6 +71,21 @@ async def values(sched, array):
     return (await sched.to_host(array)).tolist()
 
 
+async def test_a_matrix_takes_its_columns_only_with_their_padding(sched):
+    source = """struct Pose { turn: mat3x3f }
+        @group(0) @binding(0) var<uniform> pose: Pose;
+        @group(0) @binding(1) var<storage, read_write> out: vec3f;
+        @compute @workgroup_size(1) fn last() { out = pose.turn[2]; }"""
+    last, out = await sched.compile(source, "last"), sched.zeros((1, 3), "float32")
+    for packed in ("(3,3)f4, 3f4", "9f4, 3f4", "(3,3)f4, V12"):
+        with pytest.raises(TypeError, match="padding at byte 12"):
+            sched.launch(last, np.zeros((), packed), out, grid=1, block=1)
+    pose = np.zeros((), [("turn", "f4", (3, 4))])
+    pose["turn"][:, :3] = np.arange(9).reshape(3, 3)
+    sched.launch(last, pose, out, grid=1, block=1)
+    assert (await sched.to_host(out)).tolist() == [[6, 7, 8]]
+
+
 async def test_arguments_follow_the_bindings_however_those_are_written(sched):
     typed = await sched.compile(TYPED, "typed")
     assert repr(typed) == (

@@ -210,14 +210,14 @@ async def test_an_error_on_the_queue_ends_the_scheduler_and_not_the_process(devi
         assert await sched.to_host(sched.zeros((), "uint32")) == 0
 
 
-async def test_a_driver_that_cuts_loops_short_is_named(sched, device, monkeypatch, caplog):
+async def test_loops_run_to_their_end_or_are_refused(sched, device, monkeypatch):
     told, x = await sched.compile(SPIN, "told"), sched.zeros(4, "uint32")
     sched.launch(told, x, 100_000, grid=1, block=1)
-    assert ((await sched.to_host(x))[1] < 100_000) == ("65,535 rounds" in caplog.text)
     monkeypatch.setattr(device._platform.gpu(device), "cuts_loops_short", True)
-    caplog.clear()
-    await sched.compile_module(SPIN, ["once", "told"])
-    assert [record.getMessage()[:14] for record in caplog.records] == ["told has loops"]
+    with pytest.raises(ss.CompileError, match=r"told has loops.*newer Mesa"):
+        await sched.compile_module(SPIN, ["once", "told"])
+    sched.launch(await sched.compile(SPIN, "once"), x, grid=1, block=1)
+    assert (await sched.to_host(x))[1] == 100_001
 
 
 def test_auto_passes_it_over_a_fork_is_refused_and_exit_with_work_in_flight_is_clean(device):

@@ -39,7 +39,7 @@ class CudaLibrary(GpuLibrary):
     def _untyped_entries(self) -> list[Entry]:
         api, call = self.driver.api, self.driver.call
         symbols = self._image.kernels
-        if self._image.opaque and (count := call(api.cuModuleGetFunctionCount, self._module)):
+        if not symbols and (count := call(api.cuModuleGetFunctionCount, self._module)):
             handles = call(api.cuModuleEnumerateFunctions, count, self._module)
             symbols = tuple(call(api.cuFuncGetName, handle).decode() for handle in handles)
         symbols = tuple(filter(is_users_kernel, symbols))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import struct
 from collections.abc import Mapping, Sequence
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
 #: By their number, the sizes that a kernel is first built with if its overrides have no default.
 _TRIAL_SIZES: Final = {1: 64, 2: 16, 3: 4}
 
-_logger: Final = logging.getLogger("streamsched")
-
 
 class WebgpuFunction(Function):
     """Any thread may call it. A block that is new gets its pipeline on the queue's thread."""
@@ -48,6 +45,11 @@ class WebgpuFunction(Function):
         self.registers = 0
         self.max_threads_per_block = memory.device.limits.max_threads_per_block
         self._has_loops = has_loops(shader, entry)
+        if self._has_loops and memory.gpu.cuts_loops_short:
+            raise CompileError(
+                f"{self.name} has loops, which {memory.device.driver_version} silently stops after "
+                "65,535 rounds; use a newer Mesa, such as conda-forge's mesa-lavapipe"
+            )
         self._is_erratic = self._has_loops and branches_on_memory(shader, entry)
         self._memory, self._shader, self._entry, self._values = memory, shader, entry, values
         self._reach = shader.reach(entry)
@@ -69,12 +71,6 @@ class WebgpuFunction(Function):
         self._recipes: dict[Dim3, Recipe] = {}
         self._pipelines: dict[Dim3, Pipeline] = {}
         self._build_first()
-        if self._has_loops and memory.gpu.cuts_loops_short:
-            _logger.warning(
-                "%s has loops, and %s stops a thread's loops after 65,535 rounds in all, with no "
-                "error; use a newer Mesa, such as conda-forge's mesa-lavapipe",
-                *(self.name, memory.device.driver_version),
-            )
 
     def set_cache_config(self, config: CacheConfig) -> None:
         """A hint, for which WebGPU has no counterpart."""

@@ -10,6 +10,7 @@ from .ptx import read_ptx
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 
 _FATBIN_ENTRY_HEADER = 64
+_PTX = 1
 _ENTRY_POINT = 0x10
 # An unlinked cubin gives its variables a symbol type of NVIDIA's own.
 _VARIABLE_KINDS = (1, 13)
@@ -52,18 +53,21 @@ def _read_fatbin(data: bytes) -> Image:
     entries = part(data, start, size, "the fatbin")
     if not entries:
         raise damaged("the fatbin is empty")
-    variables: dict[str, None] = {}
-    constants: set[str] = set()
-    offset = 0
+    images: list[Image] = []
+    offset, opaque = 0, False
     while offset < size:
-        header, length, compressed = unpack("<4xIQI", entries, offset, "a fatbin entry")
+        kind, header, length, compressed = unpack("<H2xIQI", entries, offset, "a fatbin entry")
         if header < _FATBIN_ENTRY_HEADER or compressed > length:
             raise damaged("a fatbin entry has impossible sizes")
         content = part(entries, offset + header, length, "a fatbin entry")
         if content.startswith(elf.MAGIC):
-            cubin = _read_cubin(content)
-            variables |= dict.fromkeys(cubin.globals)
-            constants |= cubin.constants
+            images.append(_read_cubin(content))
+        elif kind == _PTX and not compressed:
+            images.append(read_ptx(content))
+        else:
+            opaque = True
         offset += header + length
-    # Only the driver knows which entry it will pick, and can unpack it.
-    return Image(data, (), tuple(variables), opaque=True, constants=frozenset(constants))
+    # Only the driver knows which entry it will pick, and so which kernels there are.
+    variables = {name: None for image in images for name in image.globals}
+    written = {name for image in images for name in image.globals if name not in image.constants}
+    return Image(data, (), tuple(variables), opaque, frozenset(variables.keys() - written))
