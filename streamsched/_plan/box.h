@@ -60,12 +60,9 @@ struct Outline {
     Box hull() const { return boxes[0].hull(boxes[boxes.size() - 1]); }
 };
 
-/// The pitch at which a region is one box.
+/// The distance between a region's own rows.
 inline std::int64_t pitch_of(const Region& region) {
-    if (region.axes.empty()) return one_row;
-    const std::int64_t pitch = region.axes[0].stride;
-    const std::int64_t width = extent(region.run, region.axes.begin() + 1, region.axes.end());
-    return (region.start % pitch) + width <= pitch ? pitch : one_row;
+    return region.axes.empty() ? one_row : region.axes[0].stride;
 }
 
 }  // namespace streamsched

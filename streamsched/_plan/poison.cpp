@@ -42,38 +42,42 @@ std::int64_t Cover::past(std::int64_t address) {
 
 void Poison::add(const Region& region, Cause& cause, std::uint64_t task) {
     mend(region);
-    Stain& stain = stains_[region].value;
+    Stain& stain = stains_[cause.withdrawn ? 1 : 0][region].value;
     stain.cause = Ref<Cause>(&cause);
     stain.task = task;
 }
 
 void Poison::mend(const Region& region) {
-    for (Entry* stain : stains_.overlapping(region)) {
-        if (!region.covers(stain->region)) {
-            stain->value.mended.add(region);
-            stain->value.first = first_in(*stain, stain->region, nullptr);
-            if (stain->value.first != address_limit) continue;
+    for (Index<Stain>& stains : stains_) {
+        for (Entry* stain : stains.overlapping(region)) {
+            if (!region.covers(stain->region)) {
+                stain->value.mended.add(region);
+                stain->value.first = first_in(*stain, stain->region, nullptr);
+                if (stain->value.first != address_limit) continue;
+            }
+            stains.erase(*stain);
         }
-        stains_.erase(*stain);
     }
 }
 
 void Poison::expire(const Region& region, std::uint64_t task) {
-    for (const Entry* stain : stains_.within(region)) {
-        if (stain->value.task == task) stains_.erase(*stain);
+    for (Index<Stain>& stains : stains_) {
+        for (const Entry* stain : stains.overlapping(region)) {
+            if (stain->value.task == task && region.covers(stain->region)) stains.erase(*stain);
+        }
     }
 }
 
 Cause* Poison::find(const Region& region, Cover* exempt) {
     Cause* found = nullptr;
     if (exempt && exempt->holds(region)) return found;
-    stains_.search(region, [&](Entry& stain) {
-        Cause* cause = stain.value.cause.get();
-        if (graver(found, cause) != found && first_in(stain, region, exempt) != address_limit) {
-            found = cause;
-        }
-        return found && !found->withdrawn;
-    });
+    const auto is_met = [&](Entry& stain) {
+        if (first_in(stain, region, exempt) != address_limit) found = stain.value.cause.get();
+        return found != nullptr;
+    };
+    for (Index<Stain>& stains : stains_) {
+        if (stains.search(region, is_met)) break;
+    }
     return found;
 }
 

@@ -1,6 +1,7 @@
 // Which bytes a failed or withdrawn task should have written, exactly.
 #pragma once
 
+#include <array>
 #include <variant>
 
 #include "_plan/index.h"
@@ -36,7 +37,7 @@ private:
 /// The poisoned bytes of one address space.
 class Poison {
 public:
-    bool empty() const { return stains_.empty(); }
+    bool empty() const { return stains_[0].empty() && stains_[1].empty(); }
     /// `task` is the number of the one that should have written it.
     void add(const Region& region, Cause& cause, std::uint64_t task);
     /// Notes that a region has been written again.
@@ -47,6 +48,8 @@ public:
     Cause* find(const Region& region, Cover* exempt);
 
 private:
+    friend struct Visits;
+
     struct Stain {
         Ref<Cause> cause;
         std::uint64_t task = 0;
@@ -58,7 +61,8 @@ private:
 
     static std::int64_t first_in(Entry& stain, const Region& region, Cover* exempt);
 
-    Index<Stain> stains_;
+    /// Of failures, and then of withdrawals, so that the first one found is the gravest.
+    std::array<Index<Stain>, 2> stains_;
 };
 
 }  // namespace streamsched
