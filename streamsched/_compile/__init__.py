@@ -13,13 +13,13 @@ from .program import Member, Parameter, Program
 from .reach import closure
 from .scan import ATTRIBUTES, Declaration, Tokens, declarations, is_constant, own_words, variables
 from .signature import PROBE, blames_members, read_signature
-from .source import Source, check_name, read_source
+from .source import Source, check_name, read_linked, read_source
 
 __all__ = [
     "ATTRIBUTES", "HEADERS", "INCLUDE", "INSTALL_CUDA", "INSTALL_HIP", "INSTALL_ROCM", "PRELUDE",
     "PROBE", "Declaration", "Entry", "Hiprtc", "Image", "Member", "Nvrtc", "Parameter", "Program",
     "Source", "Tokens", "blames_members", "cached", "check_name", "closure", "declarations",
     "demangle", "is_constant", "is_users_kernel", "make_way", "own_words", "read_cuda_image",
-    "read_hip_entries", "read_hip_image", "read_signature", "read_source", "sharing_runtime",
-    "untyped", "variables",
+    "read_hip_entries", "read_hip_image", "read_linked", "read_signature", "read_source",
+    "sharing_runtime", "untyped", "variables",
 ]  # fmt: skip

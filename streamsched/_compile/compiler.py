@@ -7,8 +7,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._errors import CompileError
@@ -20,18 +19,16 @@ from .mangling import demangle
 from .prelude import make_way
 from .program import Program
 from .scan import constants
-from .source import Source, check_name, read_file, read_source
+from .source import Source, check_name, read_linked, read_source
 
 # hiprtc appends the name expressions, and their errors must not look like the user's.
 _EPILOGUE = '#line 1 "<kernel names>"\n'
 _MACRO_OPTION = re.compile(r"-(?P<flag>[DU]) ?(?P<name>\w+(\([\w ,.]*\))?)(=(?P<value>[^\n\\]*))?")
 #: Macros that are meant for the built-in headers and the preludes.
 _CONFIGURATION_MACROS = ("_", "NDEBUG", "CUDA_", "HIP_", "STREAMSCHED_")
-_IMAGE_SUFFIXES = (".ptx", ".cubin", ".fatbin", ".o", ".a", ".bc", ".hsaco", ".co")
 
 
-@dataclass(frozen=True)
-class Compiled:
+class Compiled(NamedTuple):
     image: Image
     #: By the names that were asked for.
     entries: dict[str, Entry]
@@ -76,7 +73,7 @@ class Compiler(ABC):
         """Compile through the disk cache, or raise `CompileError`."""
         names = [check_name(name) for name in dict.fromkeys(program.names)]
         source = read_source(program.source)
-        linked = [_read_linked(item) for item in program.link]
+        linked = [read_linked(item) for item in program.link]
         if any("\0" in option for option in program.options):
             raise ValueError("a compiler option holds a NUL character; remove it")
 
@@ -242,9 +239,3 @@ def _split_macros(options: Sequence[str]) -> tuple[str, list[str]]:
             value = "1" if match["value"] is None else match["value"]
             directives += f"#define {match['name']} {value}\n"
     return directives, others
-
-
-def _read_linked(item: str | Path | bytes) -> Source | bytes:
-    if isinstance(item, Path) and item.suffix.lower() in _IMAGE_SUFFIXES:
-        return read_file(item)
-    return item if isinstance(item, bytes) else read_source(item)

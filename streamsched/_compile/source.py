@@ -23,6 +23,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _FILE_NAME = re.compile(r"[^\n;{}#]*\.(cu|cuh|hip|cpp|cc|cxx|h|hpp|ptx)")
+_IMAGE_SUFFIXES = (".ptx", ".cubin", ".fatbin", ".ltoir", ".o", ".a", ".bc", ".hsaco", ".co")
 _QUALIFIED_NAME = re.compile(r"(::)?[^\W\d]\w*(::[^\W\d]\w*)*")
 _TEMPLATE_ARGUMENTS = re.compile(r"<[\w :,.*&+\-<>()\[\]]*>")
 
@@ -55,9 +56,15 @@ def read_source(source: str | os.PathLike[str]) -> Source:
             )
         return Source(_normalise(source, TEXT_NAME), TEXT_NAME, None)
     path = Path(source).absolute()
-    data = read_file(path, MAX_SOURCE + 1)
+    data = _read_file(path, MAX_SOURCE + 1)
     _check_size(len(data), str(path))
     return Source(_normalise(decode(data), str(path)), str(path), path.parent)
+
+
+def read_linked(item: str | Path | bytes) -> Source | bytes:
+    if isinstance(item, Path) and item.suffix.lower() in _IMAGE_SUFFIXES:
+        return _read_file(item)
+    return item if isinstance(item, bytes) else read_source(item)
 
 
 def _check_size(size: int, name: str) -> None:
@@ -68,7 +75,7 @@ def _check_size(size: int, name: str) -> None:
         )
 
 
-def read_file(path: Path, most: int = -1) -> bytes:
+def _read_file(path: Path, most: int = -1) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(most)

@@ -24,6 +24,7 @@ from ..._compile import (
     cached,
     check_name,
     make_way,
+    read_linked,
     read_source,
 )
 from ..._errors import CompileError
@@ -35,7 +36,6 @@ from .table import Request, find_kernels, plan_libraries, write_table
 from .toolchain import Compiler, find_compiler
 from .translate import PLAIN, REQUEST, Mode, Unit, translate
 
-_IMAGE_SUFFIXES = frozenset({".ptx", ".cubin", ".fatbin", ".ltoir", ".hsaco", ".co", ".o", ".a"})
 _BORROWED = (f"../../_compile/{name}" for name in ("scan.py", "reach.py", "include/*.h"))
 _OWN_FILES = "*.py", "*.h", "shim/**/*.h", *_BORROWED
 
@@ -75,9 +75,9 @@ def build(program: Program, *, warp_size: int = 32) -> bytes:
 
 
 def _read_linked(item: str | Path | bytes) -> Source:
-    if isinstance(item, bytes) or (isinstance(item, Path) and item.suffix in _IMAGE_SUFFIXES):
+    if isinstance(source := read_linked(item), bytes):
         raise CompileError("the CPU device cannot link code compiled for a GPU; link its source")
-    return read_source(item)
+    return source
 
 
 class _Build:
