@@ -7,43 +7,28 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from importlib.resources import files
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..._errors import CompileError
-from .. import signature
-from ..cache import cached
-from ..includes import code_with_headers
-from ..mangling import demangle
-from ..program import Program
-from ..scan import constants
-from ..source import Source, check_name, read_file, read_source
+from .._errors import CompileError
+from . import signature
+from .cache import cached
 from .image import Entry, Image
+from .includes import code_with_headers
+from .mangling import demangle
 from .prelude import make_way
-
-#: Headers that kernels include out of habit. The compiler or the prelude has what is in them.
-HEADERS = dict.fromkeys(
-    (
-        "assert.h", "cassert", "float.h", "cfloat", "limits.h", "climits", "math.h", "cmath",
-        "stddef.h", "cstddef", "stdint.h", "cstdint", "stdio.h", "cstdio", "stdlib.h", "cstdlib",
-        "string.h", "cstring", "stdbool.h", "cuda.h", "cuda_runtime.h", "cuda_runtime_api.h",
-        "device_launch_parameters.h", "hip/hip_runtime.h",
-    ),
-    "\n",
-) | {"limits": files(__package__).joinpath("numeric_limits.h").read_text()}  # fmt: skip
+from .program import Program
+from .scan import constants
+from .source import Source, check_name, read_linked, read_source
 
 # hiprtc appends the name expressions, and their errors must not look like the user's.
 _EPILOGUE = '#line 1 "<kernel names>"\n'
 _MACRO_OPTION = re.compile(r"-(?P<flag>[DU]) ?(?P<name>\w+(\([\w ,.]*\))?)(=(?P<value>[^\n\\]*))?")
 #: Macros that are meant for the built-in headers and the preludes.
 _CONFIGURATION_MACROS = ("_", "NDEBUG", "CUDA_", "HIP_", "STREAMSCHED_")
-_IMAGE_SUFFIXES = (".ptx", ".cubin", ".fatbin", ".o", ".a", ".bc", ".hsaco", ".co")
 
 
-@dataclass(frozen=True)
-class Compiled:
+class Compiled(NamedTuple):
     image: Image
     #: By the names that were asked for.
     entries: dict[str, Entry]
@@ -88,7 +73,7 @@ class Compiler(ABC):
         """Compile through the disk cache, or raise `CompileError`."""
         names = [check_name(name) for name in dict.fromkeys(program.names)]
         source = read_source(program.source)
-        linked = [_read_linked(item) for item in program.link]
+        linked = [read_linked(item) for item in program.link]
         if any("\0" in option for option in program.options):
             raise ValueError("a compiler option holds a NUL character; remove it")
 
@@ -111,7 +96,7 @@ class Compiler(ABC):
         for name, symbol, probe in zip(names, lowered[::2], lowered[1::2], strict=True):
             if symbol not in image.kernels:
                 raise _no_kernel(source, [name], image)
-            entries[name] = Entry(symbol, signature.decode(probe, name))
+            entries[name] = Entry(symbol, signature.read_signature(probe, name))
         return Compiled(image, entries)
 
     def _facts_of_globals(
@@ -254,9 +239,3 @@ def _split_macros(options: Sequence[str]) -> tuple[str, list[str]]:
             value = "1" if match["value"] is None else match["value"]
             directives += f"#define {match['name']} {value}\n"
     return directives, others
-
-
-def _read_linked(item: str | Path | bytes) -> Source | bytes:
-    if isinstance(item, Path) and item.suffix.lower() in _IMAGE_SUFFIXES:
-        return read_file(item)
-    return item if isinstance(item, bytes) else read_source(item)
