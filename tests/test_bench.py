@@ -1,14 +1,20 @@
-"""`streamsched bench`. Only the simulator's figures are asserted, since their time is virtual."""
+"""The benchmark. No check here rests on the wall clock; the simulator's time is virtual."""
 
 import json
 import re
 import statistics
 
+import anyio
 import pytest
 
-from streamsched._bench.rows import ROWS, Target
-from streamsched._cli import main
+import streamsched as ss
+from streamsched import _cli
+from streamsched._bench.bench import Bench
+from streamsched._bench.overlap import batch_size
+from streamsched._bench.rows import Target
+from streamsched.testing import CostModel, Simulator
 from tests import opencl, standin
+from tests.benchmarks import ROWS, main
 from tests.cuts import cut_entry_point
 from tests.support import require_module
 from tests.test_cli import ROOT, command
@@ -16,7 +22,8 @@ from tests.test_cli import ROOT, command
 NAMES = [row.name for row in ROWS]
 STREAM_CHOICE = ["makespan-worst", "makespan-mean", "p99"]
 DECISIONS = ["urgent", "mirror-cholesky", "mirror-overlap", "mirror-fits"]
-SIMULATED = STREAM_CHOICE + DECISIONS
+#: The others are the same whatever the device, so each runs once, in a test of its own.
+NOT_SIMULATED = [name for name in NAMES if name not in STREAM_CHOICE + DECISIONS]
 NEED_CUDA_CORE = {
     "launch",
     "replay",
@@ -26,17 +33,19 @@ NEED_CUDA_CORE = {
     "wake-busy",
     "request",
     *("launch-group", "launch-varied", "launch-slices", "copy", "fill", "replay-one"),
-    *("request-64", "request-2us", "run-on-stream", "block", "block-long"),
+    *("request-64", "run-on-stream", "block", "block-long"),
 }
 NEED_A_GPU = [name for name in NAMES if name.endswith(("-torch", "-cupy"))]
 NEED_CUPY = [name for name in NAMES if name.endswith("-cupy")]
 NEED_WEBGPU = [name for name in NAMES if name.startswith("webgpu")]
 
 
-def bench(*words, **options):
-    done = command("bench", "--quick", "--json", *words, **options)
+def bench(names, *words, **options):
+    words = "--quick", "--json", "--only", ",".join(names), *words
+    done = command(*words, module="tests.benchmarks", **options)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
+    assert [row["name"] for row in report["rows"]] == names
     return report, {row["name"]: row for row in report["rows"]}
 
 
@@ -45,31 +54,31 @@ def test_every_row_is_measured_over_the_stand_in_and_says_so():
     require_module("torch")
     require_module("triton")
     opencl.device()
-    names = [name for name in NAMES if not name.endswith("-torch")]  # See standin/test_pytorch.py.
-    report, rows = bench("--only", ",".join(names), over="cuda")
+    # For PyTorch's, see standin/test_pytorch.py.
+    report, rows = bench([one for one in NOT_SIMULATED if not one.endswith("-torch")], over="cuda")
     assert (report["device"], report["stand_in"]) == ("cuda:0", True)
     assert report["host_cpu"]
-    assert list(rows) == names
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_CUPY)
     assert all("--device webgpu" in rows.pop(name)["skipped"] for name in NEED_WEBGPU)
-    sources = dict.fromkeys(SIMULATED, "simulator")
-    sources |= dict.fromkeys(["saxpy", "stencil", "model"], "hardware")
+    on_the_cpu = "saxpy", "stencil", "model", "grow-wraps"
     for name, row in rows.items():
         assert row["skipped"] is None
-        assert row["source"] == sources.get(name, "stand-in")
+        assert row["source"] == ("hardware" if name in on_the_cpu else "stand-in")
         assert (row["met"] is None) == (row["target"] is None)
         if row["against"] is not None:
             assert row["ratio"] == pytest.approx(row["ours"] / row["peer"])
+    fills = rows["fill-dtypes"]
+    assert set(fills["details"]) == {"float16", "bfloat16", "complex64", "float64", "int64"}
+    assert fills["ours"] == max(fills["details"].values())
 
 
 def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
-    hidden = "import sys; sys.modules['pyopencl'] = sys.modules['torch'] = None"
-    report, rows = bench("--device", "cpu", before=hidden)
+    hidden = "import sys; sys.modules.update(pyopencl=None, torch=None, ml_dtypes=None)"
+    report, rows = bench(NOT_SIMULATED, "--device", "cpu", before=hidden)
     assert (report["device"], report["stand_in"]) == ("cpu:0", False)
-    assert list(rows) == NAMES
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
     assert all("--device webgpu" in rows.pop(name)["skipped"] for name in NEED_WEBGPU)
-    assert "stand-in" in rows.pop("launch-2us")["skipped"]
+    assert all("stand-in" in rows.pop(f"{one}-2us")["skipped"] for one in ("launch", "request"))
     assert all("interpreted" in rows.pop(f"launch-{one}")["skipped"] for one in ("triton", "tuned"))
     assert "torch, is not installed" in rows.pop("model")["skipped"]
     assert "pip install pyopencl" in rows.pop("stencil")["skipped"]
@@ -82,10 +91,20 @@ def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
             assert row["ours"] is not None
 
 
-def test_the_hip_stand_in_is_recognised_and_times_kernels():
-    report, rows = bench("--only", "four-kernels,pipeline", over="hip")
+def test_the_hip_stand_in_is_recognised_and_times_copies():
+    report, rows = bench(["four-kernels", "pipeline"], over="hip")
     assert (report["device"], report["stand_in"]) == ("hip:0", True)
-    assert rows["pipeline"]["details"]["batch_bytes"] == pytest.approx(12e9 * 2e-3, rel=0.5)
+    # A busy host can only lengthen a copy. An untimed one would make the batch far larger.
+    assert rows["pipeline"]["details"]["batch_bytes"] <= 1.01 * 12e9 * 2e-4
+
+
+def test_a_batch_is_what_the_slower_direction_copies_in_the_time_of_a_stage():
+    async def measure():
+        sim = Simulator(cost=CostModel(upload_bandwidth=8e9, download_bandwidth=4e9))
+        async with ss.Scheduler(sim) as sched:
+            return await batch_size(Bench(sched.current_device, quick=False), sched)
+
+    assert 4 * anyio.run(measure) == pytest.approx(4e9 * 2e-3, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -93,34 +112,40 @@ def test_the_hip_stand_in_is_recognised_and_times_kernels():
     [
         ("launch_kernel", "launch launch-group launch-varied launch-slices request pending slices"),
         ("launch_kernel", "memory short-await idle-cpu four-kernels unrelated-busy chain-busy"),
-        ("launch_kernel", "threads prefetch prefetch-refill block"),
-        ("graph_launch", "replay replay-one"),
+        ("launch_kernel", "threads prefetch prefetch-refill block wake pipeline request-64"),
+        ("launch_kernel", "launch-uses launch-mirror grow-prefixes grow-whole"),
+        ("graph_launch", "replay replay-one grow-temporaries"),
         ("graph_update", "replay-values"),
-        ("copy", "copy urgent-copy"),
-        ("memset32", "fill"),
+        ("copy", "copy urgent-copy copy-beside-mirror to-device-dict to-host-dict grow-one-task"),
+        ("memset32", "fill fill-dtypes grow-mirrors grow-host-rows grow-spoiled"),
     ],
 )
 def test_a_row_whose_driver_call_is_removed_stops_the_benchmark(role, names, monkeypatch, capsys):
     require_module("cuda.core")
     control = standin.install("cuda")
     control.reset()
-    monkeypatch.setattr("streamsched._bench.bench._calibrate", nanoseconds)
     cut_entry_point(monkeypatch, "cuda", role)
     try:
         for name in names.split():
-            assert main(["bench", "--quick", "--device", "cuda", "--only", name]) == 1, name
+            assert main(["--quick", "--device", "cuda", "--only", name]) == 1, name
             assert "computed a wrong result" in capsys.readouterr().err
     finally:
         control.reset()
 
 
-async def nanoseconds(*_):
-    return 1e9
+def test_a_launch_that_ignores_uses_stops_the_benchmark(monkeypatch, capsys):
+    launch = ss.Scheduler.launch
+    monkeypatch.setattr(
+        ss.Scheduler, "launch", lambda *args, uses=(), **rest: launch(*args, **rest)
+    )
+    assert main(["--quick", "--device", "cpu", "--only", "launch-uses"]) == 1
+    assert "uses= computed a wrong result" in capsys.readouterr().err
 
 
 def test_stream_choice_is_no_worse_than_the_usual_rule_and_has_a_far_shorter_tail(capsys):
-    assert main(["bench", "--json", "--device", "cpu", "--only", ",".join(STREAM_CHOICE)]) == 0
+    assert main(["--json", "--device", "cpu", "--only", ",".join(STREAM_CHOICE)]) == 0
     worst, mean, tail = json.loads(capsys.readouterr().out)["rows"]
+    assert {worst["source"], mean["source"], tail["source"]} == {"simulator"}
     assert worst["met"] is tail["met"] is True
     cases = worst["details"]
     assert cases.pop("worst single draw") >= worst["ratio"] == pytest.approx(max(cases.values()))
@@ -133,18 +158,20 @@ def test_stream_choice_is_no_worse_than_the_usual_rule_and_has_a_far_shorter_tai
 
 def test_priorities_temporaries_and_mirrors_meet_their_targets(capsys):
     names = ",".join([*DECISIONS, "temporaries"])
-    assert main(["bench", "--quick", "--json", "--device", "cpu", "--only", names]) == 0
-    assert [row for row in json.loads(capsys.readouterr().out)["rows"] if not row["met"]] == []
+    assert main(["--quick", "--json", "--device", "cpu", "--only", names]) == 0
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert [row for row in rows if not row["met"]] == []
+    assert [row["name"] for row in rows if row["source"] == "simulator"] == DECISIONS
 
 
 def test_the_table_is_markdown_with_a_line_for_each_chosen_row(capsys):
-    assert main(["bench", "--quick", "--device", "cpu", "--only", "wake, memory"]) == 0
+    assert _cli.main(["bench", "--quick", "--device", "cpu", "--only", "wake, temporaries"]) == 0
     output = capsys.readouterr().out
     lines = [line for line in output.splitlines() if line.startswith("|")]
-    head, _, wake, memory = [re.split(r" *\| *", line)[1:-1] for line in lines]
+    head, _, wake, peak = [re.split(r" *\| *", line)[1:-1] for line in lines]
     assert head == ["Row", "Ours", "Peer", "Ratio", "Target", "Result", "Source"]
     assert wake == ["wake", "", "", "", "at most 1x", "skipped", "hardware"]
-    assert re.fullmatch(r"\d+ bytes", memory[1])
+    assert re.fullmatch(r"\d+ KiB", peak[1])
     assert "Skipped: the peer, cuda.core" in output
 
 

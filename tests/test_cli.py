@@ -17,11 +17,11 @@ ROOT = Path(__file__).parent.parent
 CHECKS = ("copies", "a kernel", "a cross-stream edge", "a graph")
 
 
-def command(*words, over=None, before=None, **environment):
+def command(*words, module="streamsched", over=None, before=None, **environment):
     """Run the command in a process of its own, over a stand-in driver or with no GPU in sight."""
-    launcher = ["-m", "streamsched"]
+    launcher = ["-m", module]
     if before is not None:
-        launcher = ["-c", f"{before}\nfrom streamsched._cli import main\nraise SystemExit(main())"]
+        launcher = ["-c", f"{before}\nimport runpy\nrunpy.run_module({module!r}, None, '__main__')"]
     path = [str(ROOT / "tests/webgpu/hidden"), os.environ.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     if over is None:

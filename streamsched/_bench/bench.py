@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
-from .._backends.device import Device
-from .._calls import Kernel, Module
-from .._runtime import Task
-from .._scheduler import Scheduler
+from .. import Device, Module, Scheduler, Task
 from . import standin
-from .frameworks import CuPy, Framework, Torch
-from .measure import Skip, expect
+from .measure import Skip
 from .peer import Peer
 
 SOURCE: Final = Path(__file__).with_name("kernels.cu")
@@ -29,10 +24,11 @@ class Bench:
         self.device = device
         self.quick = quick
         self.standin = standin.find(device.backend)
-        self.is_software = device._platform.is_software(device)
+        self.is_software = device.backend == "webgpu" and "software" in device.arch
         #: For rows that are two views of one measurement.
         self.memo: dict[str, Any] = {}
-        self._ticks_per_second = 0.0
+        # Only HIP's clock may tick in something other than nanoseconds.
+        self._ticks_per_second = 0.0 if device.backend == "hip" else 1e9
 
     def size(self, full: int, quick: int) -> int:
         return quick if self.quick else full
@@ -42,29 +38,14 @@ class Bench:
         """Raises `Skip` if `cuda.core` cannot run on the device."""
         return Peer(self.device, SOURCE.read_text(encoding="utf-8"), KERNELS)
 
-    def framework(self, name: str) -> Framework:
-        """Return `torch` or `cupy` as a peer, or raise `Skip`."""
-        if self.device.backend == "cpu" or (self.standin is not None and name != "torch"):
-            raise Skip(f"the peer, {name}, needs a real GPU")
-        if name == "torch":
-            return Torch(self.device, lambda: self.peer)
-        return CuPy(self.device, SOURCE.read_text(encoding="utf-8"))
-
     def ticks(self, seconds: float) -> int:
         """Return the argument that makes `nap` and `stage` take this long. Needs `timed`."""
         return round(seconds * self._ticks_per_second)
 
     @asynccontextmanager
-    async def instant(
-        self, slow_driver: bool = False, **options: Any
-    ) -> AsyncIterator[tuple[Scheduler, Module]]:
-        """Open a scheduler for timing the host.
-
-        A stand-in then does nothing at all, or as a `slow_driver` takes as long as a real one.
-        """
-        if slow_driver and self.standin is None:
-            raise Skip("it slows a stand-in driver down, and this is none")
-        self.switch(standin.INSTANT, slow_driver)
+    async def instant(self, **options: Any) -> AsyncIterator[tuple[Scheduler, Module]]:
+        """Open a scheduler for timing the host. A stand-in then does nothing at all."""
+        self.switch(standin.INSTANT)
         async with Scheduler(self.device, **options) as sched:
             yield sched, await sched.compile_module(SOURCE, KERNELS)
 
@@ -78,12 +59,6 @@ class Bench:
                 self._ticks_per_second = await _calibrate(sched, module)
             yield sched, module
 
-    async def check_naps(self, sched: Scheduler, nap: Kernel, seconds: float) -> None:
-        """Make sure that awaiting a kernel takes about as long as the kernel should, or longer."""
-        start = time.perf_counter()
-        await sched.launch(nap, self.ticks(seconds), grid=1, block=1)
-        expect(time.perf_counter() - start > seconds / 2, "a wait for a kernel")
-
     @contextmanager
     def executing(self) -> Iterator[None]:
         """Have a stand-in compute real results. Nothing may be timed meanwhile."""
@@ -95,14 +70,12 @@ class Bench:
             if self.standin is not None:
                 self.standin.execute(False)
 
-    def switch(self, mode: int, slow: bool = False) -> None:
+    def switch(self, mode: int) -> None:
         """Put a stand-in into a mode, for a row that is about to run."""
         if self.device.backend == "webgpu":
             raise Skip(f"its kernels are CUDA C++, and {self.device} takes WGSL")
         if self.standin is not None:
             self.standin.set("mode", mode)
-            self.standin.set("command_seconds", 2e-6 * slow)
-            self.standin.set("record_seconds", 0.25e-6 * slow)
             self.standin.set("kernel_argument:nap", 0)
             self.standin.set("kernel_argument:stage", 0)
             self.standin.execute(False)
@@ -124,7 +97,7 @@ async def device_seconds(sched: Scheduler, submit: Callable[[], Task[None]]) -> 
 async def _calibrate(sched: Scheduler, module: Module) -> float:
     ticks = 10_000_000
     seconds = await device_seconds(
-        sched, lambda: sched.launch(module["nap"], ticks, grid=1, block=1)
+        sched, lambda: sched.launch(module["nap"], ticks, None, grid=1, block=1)
     )
     rate = ticks / seconds
     # Where ticks are nanoseconds, the measurement could only add its own error.

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any, Final
 
 import numpy as np
 
-from .._calls import Parameter
-from .._graphs import Graph
+from .. import Graph, Parameter
 from .bench import Bench
-from .measure import Figures, cpu_microseconds_since, expect, medians
+from .measure import Figures, expect, host_cost, medians
 
 _N: Final = 256
 _TASKS: Final = 100
@@ -39,23 +37,21 @@ async def new_values(bench: Bench, takers: int = 1) -> Figures:
                 (3 if n >= _TASKS - takers else 1) * (2 if n < takers else 1) for n in range(_TASKS)
             )
             expect((await sched.to_host(y) == sum(sums)).all(), "a replay with new values")
-        burst = 2000 // takers
+        count = bench.size(2000, 200)
 
-        async def with_values() -> float:
-            start = time.process_time()
-            for turn in range(burst):
+        def with_values(count: int) -> None:
+            for turn in range(count):
                 sched.replay(varied, {scale: turn, source: inputs[turn & 1]})
-            await sched.join()
-            return cpu_microseconds_since(start) / burst
 
-        async def without() -> float:
-            start = time.process_time()
-            for _ in range(2000):
+        def without(count: int) -> None:
+            for _ in range(count):
                 sched.replay(plain)
-            await sched.join()
-            return cpu_microseconds_since(start) / 2000
 
-        ours, peer = await medians(bench.size(41, 3), with_values, without)
+        ours, peer = await medians(
+            bench.size(41, 1),
+            host_cost(sched, with_values, count // takers),
+            host_cost(sched, without, count),
+        )
     return Figures("us", ours, peer)
 
 

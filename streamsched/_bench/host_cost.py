@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,23 +10,19 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Array
-from .._backends import GPU_BACKENDS
-from .._calls import Kernel, read
-from .._scheduler import Scheduler
+from .. import Array, Kernel, Module, Scheduler, read
 from .bench import Bench
-from .measure import Figures, Skip, cpu_microseconds_since, expect, medians, microseconds_since
+from .measure import Figures, Skip, cpu_microseconds_since, expect, host_cost, medians
 from .peer import Peer
 
-_N: Final = 256
-_BURST: Final = 2000
+N: Final = 256
 
 #: Submits so many operations.
 Burst = Callable[[int], None]
 
 
 @dataclass(frozen=True)
-class _Ours:
+class Operations:
     """Each launch adds 2 to all or to an eighth of `y`, and a copy or a fill sets it to 2."""
 
     sched: Scheduler
@@ -40,7 +35,7 @@ class _Ours:
     def launch(self, count: int) -> None:
         sched, saxpy, x, y = self.sched, self.saxpy, self.x, self.y
         for _ in range(count):
-            sched.launch(saxpy, 2.0, x, y, _N, grid=1, block=_N)
+            sched.launch(saxpy, 2.0, x, y, N, grid=1, block=N)
 
     def group(self, count: int) -> None:
         with self.sched.group():
@@ -49,7 +44,7 @@ class _Ours:
     def varied(self, count: int) -> None:
         sched, saxpy, x, y = self.sched, self.saxpy, self.x, self.y
         for turn in range(count):
-            sched.launch(saxpy, 2, read(x), y, np.int32(_N), grid=1 + turn % 7, block=_N)
+            sched.launch(saxpy, 2, read(x), y, np.int32(N), grid=1 + turn % 7, block=N)
 
     def slices(self, count: int) -> None:
         sched, saxpy, x, y = self.sched, self.saxpy, self.x, self.y
@@ -57,20 +52,6 @@ class _Ours:
             first = turn % 8 * 32
             last = first + 32
             sched.launch(saxpy, 2.0, x[first:last], y[first:last], 32, grid=1, block=32)
-
-    def triton(self, count: int) -> None:
-        from .triton_kernels import saxpy
-
-        sched, x, y = self.sched, self.x, self.y
-        for _ in range(count):
-            sched.launch(saxpy, 2.0, x, y, _N, grid=(1,), kwargs={"BLOCK": _N})
-
-    def tuned(self, count: int) -> None:
-        from .triton_kernels import tuned_saxpy
-
-        sched, x, y = self.sched, self.x, self.y
-        for _ in range(count):
-            sched.launch(tuned_saxpy, 2.0, x, y, _N, grid=lambda meta: (-(-_N // meta["BLOCK"]),))
 
     def copy(self, count: int) -> None:
         sched, y, host = self.sched, self.y, self.host
@@ -95,118 +76,117 @@ class _Ours:
 
 
 class _ByHand:
-    """The same operations, untracked, each with a record."""
+    """The same operations, untracked. All that can be is made once, and each records an event."""
 
-    def __init__(self, peer: Peer, host: NDArray[Any]) -> None:
+    def __init__(self, peer: Peer, ours: Operations, operation: str) -> None:
         self._peer = peer
-        self._host = peer.buffer(host)
+        self._submit: Burst = getattr(self, f"_{operation}")
+        self._stream, self._event = peer.device.create_stream(), peer.device.create_event()
+        self._host = peer.buffer(ours.host)
+        self._x, self._y = (peer.device.allocate(4 * N, stream=self._stream) for _ in range(2))
+        api, node = peer.bindings, peer.bindings.CUDA_MEMSET_NODE_PARAMS()
+        node.dst, node.elementSize, node.width, node.height = int(self._y.handle), 4, N, 1
+        node.value = int(np.float32(2).view("uint32"))
+        self._template = api.cuGraphCreate(0)[1]
+        api.cuGraphAddMemsetNode(self._template, None, 0, node, api.cuCtxGetCurrent()[1])
+        self._graph = api.cuGraphInstantiate(self._template, 0)[1]
 
-    def cost(self, operation: str) -> float:
-        with self._peer.bound():
-            stream = self._peer.device.create_stream()
-            x, y = (self._peer.device.allocate(4 * _N, stream=stream) for _ in range(2))
-            graph = self._graph(y) if operation == "replay" else None
-            stream.sync()
-            start = time.process_time()
-            if graph is None:
-                getattr(self, f"_{operation}")(stream, x, y)
-            else:
-                self._replay(stream, graph[1])
-            stream.record().sync()
-            cost = cpu_microseconds_since(start) / _BURST
-            if graph is not None:
-                self._peer.bindings.cuGraphExecDestroy(graph[1])
-                self._peer.bindings.cuGraphDestroy(graph[0])
-            for resource in (x, y, stream):
-                resource.close()
-        return cost
+    def once(self, result: NDArray[Any]) -> None:
+        """Leave twos in a pinned array, by one operation."""
+        self._x.fill(np.float32(1), stream=self._stream)
+        self._y.fill(np.float32(0), stream=self._stream)
+        self._submit(1)
+        self._y.copy_to(self._peer.buffer(result), stream=self._stream)
+        self._stream.sync()
 
-    def _launch(self, stream: Any, x: Any, y: Any) -> None:
-        launch, config = self._peer.core.launch, self._peer.core.LaunchConfig
-        saxpy, float32, int32 = self._peer.kernels["saxpy"], np.float32, np.int32
-        for _ in range(_BURST):
-            launch(stream, config(grid=1, block=_N), saxpy, float32(2.0), x, y, int32(_N))
-            stream.record()
+    async def cost(self, count: int) -> float:
+        start = time.process_time()
+        self._submit(count)
+        self._event.sync()
+        return cpu_microseconds_since(start) / count
 
-    def _copy(self, stream: Any, x: Any, y: Any) -> None:
-        host = self._host
-        for _ in range(_BURST):
+    def close(self) -> None:
+        self._peer.bindings.cuGraphExecDestroy(self._graph)
+        self._peer.bindings.cuGraphDestroy(self._template)
+        for resource in (self._x, self._y, self._event, self._stream):
+            resource.close()
+
+    def _launch(self, count: int) -> None:
+        peer, stream, event = self._peer, self._stream, self._event
+        launch, config = peer.core.launch, peer.core.LaunchConfig(grid=1, block=N)
+        saxpy, a, n = peer.kernels["saxpy"], np.float32(2), np.int32(N)
+        x, y = int(self._x.handle), int(self._y.handle)
+        for _ in range(count):
+            launch(stream, config, saxpy, a, x, y, n)
+            stream.record(event)
+
+    def _copy(self, count: int) -> None:
+        stream, event, y, host = self._stream, self._event, self._y, self._host
+        for _ in range(count):
             y.copy_from(host, stream=stream)
-            stream.record()
+            stream.record(event)
 
-    def _fill(self, stream: Any, x: Any, y: Any) -> None:
-        float32 = np.float32
-        for _ in range(_BURST):
-            y.fill(float32(2.0), stream=stream)
-            stream.record()
+    def _fill(self, count: int) -> None:
+        stream, event, y, two = self._stream, self._event, self._y, np.float32(2)
+        for _ in range(count):
+            y.fill(two, stream=stream)
+            stream.record(event)
 
-    def _graph(self, y: Any) -> tuple[Any, Any]:
-        api = self._peer.bindings
-        node = api.CUDA_MEMSET_NODE_PARAMS()
-        node.dst, node.elementSize, node.width, node.height = int(y.handle), 4, _N, 1
-        template = api.cuGraphCreate(0)[1]
-        api.cuGraphAddMemsetNode(template, None, 0, node, api.cuCtxGetCurrent()[1])
-        status, graph = api.cuGraphInstantiate(template, 0)
-        expect(not status, "the peer's graph")
-        return template, graph
-
-    def _replay(self, stream: Any, graph: Any) -> None:
+    def _replay(self, count: int) -> None:
+        stream, event, graph = self._stream, self._event, self._graph
         launch, handle = self._peer.bindings.cuGraphLaunch, stream.handle
-        for _ in range(_BURST):
+        for _ in range(count):
             launch(graph, handle)
-            stream.record()
+            stream.record(event)
+
+
+async def checked(
+    bench: Bench, sched: Scheduler, module: Module, name: str, kind: type[Operations] = Operations
+) -> tuple[Operations, Burst]:
+    """Return a burst that has been seen to work: a method's, or `replay N` for N launches."""
+    host = await sched.pinned(N, "float32")
+    host[:] = 2
+    tasks = int(name.partition(" ")[2] or 0)
+    with bench.executing():
+        x, y = (sched.to_device(np.full(N, value, "float32")) for value in (1, 0))
+        made = kind(sched, module["saxpy"], x, y, host)
+        submit: Burst = made.replayer(tasks) if tasks else getattr(made, name)
+        submit(8)
+        expected = 2 if name in ("copy", "fill", "slices") else 16 * max(tasks, 1)
+        expect((await sched.to_host(y) == expected).all(), f"a burst of {name}")
+    return made, submit
 
 
 async def operation(
     bench: Bench,
     ours: str,
     theirs: str = "launch",
-    graph_tasks: int = 0,
-    slow_driver: bool = False,
-    framework: str | None = None,
+    tasks: int = 1,
+    kind: type[Operations] = Operations,
 ) -> Figures:
-    """Time a method of `_Ours`, or else replays of so many launches, against one of `_ByHand`."""
-    other = None if framework is None else bench.framework(framework)
-    async with bench.instant(slow_driver=slow_driver) as (sched, module):
-        host = await sched.pinned(_N, "float32")
-        host[:] = 2
-        with bench.executing():
-            x, y = sched.to_device(np.ones(_N, "float32")), sched.zeros(_N, "float32")
-            made = _Ours(sched, module["saxpy"], x, y, host)
-            submit: Burst = made.replayer(graph_tasks) if graph_tasks else getattr(made, ours)
-            submit(8)
-            expected = 2 if ours in ("copy", "fill", "slices") else 16 * max(graph_tasks, 1)
-            expect((await sched.to_host(y) == expected).all(), f"a burst of {ours}")
-            expect(other is None or (other.launches(8, _N)[1] == 16).all(), f"{framework}")
-        # Against a launch, a replay counts for each of its tasks.
-        count = _BURST // graph_tasks if graph_tasks and theirs == "launch" else _BURST
-
-        async def our_cost() -> float:
-            # A framework's peer has only the wall clock.
-            start, used = time.perf_counter(), time.process_time()
-            submit(count)
-            await sched.join()
-            return (microseconds_since(start) if other else cpu_microseconds_since(used)) / _BURST
-
-        rounds = bench.size(41, 3)
+    """Time one of our bursts, whose every call counts for so many tasks, against `_ByHand`."""
+    count, rounds = bench.size(2000, 100), bench.size(41, 1)
+    async with bench.instant() as (sched, module):
+        made, submit = await checked(bench, sched, module, ours, kind)
+        our_cost = host_cost(sched, lambda count: submit(count // tasks), count)
         try:
-            by_hand = None if other else _ByHand(bench.peer, host)
+            peer = bench.peer
         except Skip as reason:
             return Figures("us", (await medians(rounds, our_cost))[0], skipped=str(reason))
+        result = await sched.pinned(N, "float32")
+        with peer.bound():
+            by_hand = _ByHand(peer, made, theirs)
 
         async def peer_cost() -> float:
-            if other is not None:
-                return other.launches(_BURST, _N)[0]
-            assert by_hand is not None
-            return by_hand.cost(theirs)
+            with peer.bound():
+                return await by_hand.cost(count)
 
-        ours_each, peer_each = await medians(rounds, our_cost, peer_cost)
+        try:
+            with bench.executing(), peer.bound():
+                by_hand.once(result)
+            expect((result == 2).all(), "the peer")
+            ours_each, peer_each = await medians(rounds, our_cost, peer_cost)
+        finally:
+            with peer.bound():
+                by_hand.close()
     return Figures("us", ours_each, peer_each)
-
-
-async def triton_launch(bench: Bench, ours: str) -> Figures:
-    if bench.device.backend not in GPU_BACKENDS:
-        raise Skip(f"Triton's kernels are interpreted on {bench.device}")
-    if importlib.util.find_spec("triton") is None:
-        raise Skip("Triton is not installed; pip install 'streamsched[triton]'")
-    return await operation(bench, ours)

@@ -22,7 +22,10 @@ __device__ void sleep_until(long long end) {
     }
 }
 
-extern "C" __global__ void nap(long long nanoseconds) { sleep_until(now() + nanoseconds); }
+extern "C" __global__ void nap(long long nanoseconds, int* woken) {
+    sleep_until(now() + nanoseconds);
+    if (woken) *woken += 1;
+}
 
 // Marks a batch, so that its result shows that the kernel ran, and takes a set time in all.
 extern "C" __global__ void stage(long long nanoseconds, int* batch, int n) {

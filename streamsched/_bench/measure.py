@@ -12,7 +12,7 @@ from typing import Final
 import anyio
 from anyio.lowlevel import checkpoint
 
-from .._errors import Error
+from .. import Error, Scheduler
 
 #: Runs one round, and returns its figure.
 Contender = Callable[[], Awaitable[float]]
@@ -56,6 +56,18 @@ async def medians(rounds: int, *contenders: Contender) -> list[float]:
             taken.append(await contender())
         turns.reverse()
     return [statistics.median(taken[1:]) for taken in samples]
+
+
+def host_cost(sched: Scheduler, submit: Callable[[int], object], count: int) -> Contender:
+    """Return a contender for the processor's microseconds for each of so many tasks."""
+
+    async def cost() -> float:
+        start = time.process_time()
+        submit(count)
+        await sched.join()
+        return cpu_microseconds_since(start) / count
+
+    return cost
 
 
 def microseconds_since(start: float) -> float:

@@ -10,10 +10,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Array
-from .._calls import Kernel
-from .._runtime import Task
-from .._scheduler import Scheduler
+from .. import Array, Kernel, Scheduler, Task
 from .bench import Bench, device_seconds
 from .measure import Figures, busy_loop, expect, medians, microseconds_since
 from .three_streams import ThreeStreams
@@ -108,51 +105,43 @@ class _Stages:
 
 
 @asynccontextmanager
-async def _stages(bench: Bench) -> AsyncIterator[_Stages]:
+async def three_stages(bench: Bench) -> AsyncIterator[_Stages]:
     async with bench.timed() as (sched, module):
-        size = await batch_size(sched)
+        size = await batch_size(bench, sched)
         pinned = [await sched.pinned(size, "int32") for _ in range(_INPUTS + _DEPTH)]
         yield _Stages(bench, sched, module["stage"], pinned)
 
 
-async def batch_size(sched: Scheduler) -> int:
+async def batch_size(bench: Bench, sched: Scheduler) -> int:
     """Return how many elements the slower direction copies in the time of a stage."""
-    size = 1 << 22
+    size = bench.size(1 << 22, 1 << 18)
     host, x = await sched.pinned(size, "int32"), sched.empty(size, "int32")
     upload = await device_seconds(sched, lambda: sched.copy(x, host))
     download = await device_seconds(sched, lambda: sched.copy(host, x))
-    return round(size * STAGE / max(upload, download))
+    # A quick run has no use for balanced stages, and filling the batches would be most of it.
+    seconds = STAGE / bench.size(1, 10)
+    return max(2, round(size * seconds / max(upload, download)))
 
 
 async def against_one_stream(bench: Bench) -> Figures:
-    async with _stages(bench) as stages:
+    async with three_stages(bench) as stages:
         return await stages.compare(stages.from_list, stages.one_stream)
 
 
 async def against_three_streams(bench: Bench) -> Figures:
     peer = bench.peer
-    async with _stages(bench) as stages:
+    async with three_stages(bench) as stages:
         with closing(ThreeStreams(peer, stages.outputs, bench.ticks(STAGE))) as by_hand:
             return await stages.compare(stages.from_list, by_hand.run)
 
 
-async def against_framework(bench: Bench, framework: str) -> Figures:
-    other = bench.framework(framework)
-    async with _stages(bench) as stages:
-
-        async def theirs(batches: list[Batch], consume: Callable[[Batch], object]) -> None:
-            other.pipeline(stages.outputs, bench.ticks(STAGE), batches, consume)
-
-        return await stages.compare(stages.from_list, theirs)
-
-
 async def from_generator(bench: Bench) -> Figures:
-    async with _stages(bench) as stages:
+    async with three_stages(bench) as stages:
         return await stages.compare(stages.from_generator, stages.from_list)
 
 
 async def while_busy(bench: Bench) -> Figures:
-    async with _stages(bench) as stages:
+    async with three_stages(bench) as stages:
         return await stages.compare(stages.while_busy, stages.from_list)
 
 

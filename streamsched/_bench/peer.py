@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
 
-from .._backends.device import Device
+from .. import Device
 from .measure import Skip
 
 
@@ -45,3 +46,9 @@ class Peer:
 
     def buffer(self, pinned: NDArray[Any]) -> Any:
         return self.core.Buffer.from_handle(pinned.ctypes.data, pinned.nbytes)
+
+
+async def poll(event: Any) -> None:
+    """Wait for an event as one does for short work: ask at every turn of the loop."""
+    while not event.is_done:
+        await asyncio.sleep(0)

@@ -8,8 +8,7 @@ import platform
 from dataclasses import dataclass
 from typing import Any, Final
 
-from .. import __version__
-from .._backends import discovery
+from .. import Scheduler, __version__
 from .bench import Bench
 from .measure import Figures, Skip
 from .rows import Row
@@ -85,7 +84,7 @@ async def run(bench: Bench, row: Row) -> Result:
 
 def setting(bench: Bench) -> dict[str, Any]:
     """Describe what the benchmark runs on."""
-    host = discovery.platform("cpu").devices()[0]
+    host = Scheduler("cpu").current_device
     return {
         "version": __version__,
         "device": str(bench.device),

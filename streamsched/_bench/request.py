@@ -3,86 +3,101 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 import anyio
 import numpy as np
+from numpy.typing import NDArray
 
+from .. import Module, Scheduler
 from .bench import Bench
-from .frameworks import Host
 from .measure import Figures, cpu_microseconds_since, expect, medians
-from .peer import Peer
+from .peer import Peer, poll
+
+Host = NDArray[Any]
+#: Returns five times an array, through an upload, two kernels and a download.
+Server = Callable[[Host], Awaitable[Host]]
 
 _N: Final = 1024
+_STREAMS: Final = 4
 
 
-async def request(
-    bench: Bench, framework: str | None = None, at_once: int = 1, slow_driver: bool = False
+async def request(bench: Bench, at_once: int = 1) -> Figures:
+    peer = bench.peer
+    async with bench.instant() as (sched, module):
+        pinned = await sched.pinned((at_once, 2, _N), "float32")
+        with peer.bound(), ExitStack() as resources:
+            streams = [peer.device.create_stream() for _ in range(min(at_once, _STREAMS))]
+            for stream in streams:
+                resources.callback(stream.close)
+            servers = [
+                _by_hand(peer, streams[client % _STREAMS], pinned[client], resources)
+                for client in range(at_once)
+            ]
+            return await compare(bench, sched, module, servers)
+
+
+async def compare(
+    bench: Bench, sched: Scheduler, module: Module, theirs: Sequence[Server]
 ) -> Figures:
-    host, count = np.arange(_N, dtype="float32"), bench.size(200 if at_once == 1 else 20, 5)
-    peer = bench.peer if framework is None else bench.framework(framework)
-    async with bench.instant(slow_driver) as (sched, module):
-        scale, saxpy = module["scale"], module["saxpy"]
+    """There are as many clients at once as the peer has servers."""
+    scale, saxpy = module["scale"], module["saxpy"]
+    data, count = np.arange(_N, dtype="float32"), bench.size(200 if len(theirs) == 1 else 20, 2)
 
-        async def ours() -> Host:
-            x, y = sched.to_device(host), sched.empty(_N, "float32")
-            sched.launch(scale, 2.0, x, y, _N, grid=1, block=_N)
-            sched.launch(saxpy, 3.0, x, y, _N, grid=1, block=_N)
-            return await sched.to_host(y)
+    async def ours(host: Host) -> Host:
+        x, y = sched.to_device(host), sched.empty(_N, "float32")
+        sched.launch(scale, 2.0, x, y, _N, grid=1, block=_N)
+        sched.launch(saxpy, 3.0, x, y, _N, grid=1, block=_N)
+        return await sched.to_host(y)
 
-        async def client(serve: Callable[[], Awaitable[Host]]) -> None:
-            for _ in range(count):
-                await serve()
+    async def client(serve: Server) -> None:
+        for _ in range(count):
+            await serve(data)
 
-        async def cost(serve: Callable[[], Awaitable[Host]]) -> float:
-            start = time.process_time()
-            async with anyio.create_task_group() as clients:
-                for _ in range(at_once):
-                    clients.start_soon(client, serve)
-            return cpu_microseconds_since(start) / count / at_once
+    async def cost(servers: Sequence[Server]) -> float:
+        start = time.process_time()
+        async with anyio.create_task_group() as clients:
+            for serve in servers:
+                clients.start_soon(client, serve)
+        return cpu_microseconds_since(start) / count / len(servers)
 
-        pinned = await sched.pinned((2, _N), "float32")
-        opened = _by_hand(peer, pinned) if isinstance(peer, Peer) else nullcontext(peer.request)
-        with opened as by_hand:
-
-            async def theirs() -> Host:
-                return by_hand(host)
-
-            with bench.executing():
-                for serve in (ours, theirs):
-                    expect(np.array_equal(await serve(), 5 * host), "a request")
-            our_time, peer_time = await medians(
-                bench.size(21, 1), partial(cost, ours), partial(cost, theirs)
-            )
+    with bench.executing():
+        for serve in (ours, *theirs):
+            expect(np.array_equal(await serve(data), 5 * data), "a request")
+    our_time, peer_time = await medians(
+        bench.size(21, 1), partial(cost, [ours] * len(theirs)), partial(cost, theirs)
+    )
     return Figures("us", our_time, peer_time)
 
 
-@contextmanager
-def _by_hand(peer: Peer, pinned: Host) -> Iterator[Callable[[Host], Host]]:
-    """Through pinned buffers that are made once, with a record after each operation."""
-    launch, config, kernels = peer.core.launch, peer.core.LaunchConfig, peer.kernels
-    source, target = map(peer.buffer, pinned)
+def _by_hand(peer: Peer, stream: Any, pinned: Host, resources: ExitStack) -> Server:
+    """Everything is made once. A request records one event, at its end, and polls it."""
+    source, target = pinned
+    buffers = [peer.device.allocate(source.nbytes, stream=stream) for _ in range(2)]
+    event = peer.device.create_event()
+    for resource in (*buffers, event):
+        resources.callback(resource.close)
+    launch, config = peer.core.launch, peer.core.LaunchConfig(grid=1, block=_N)
+    upload, download = peer.bindings.cuMemcpyHtoDAsync, peer.bindings.cuMemcpyDtoHAsync
+    scale, saxpy = peer.kernels["scale"], peer.kernels["saxpy"]
+    two, three, n = np.float32(2), np.float32(3), np.int32(_N)
+    x, y = (int(buffer.handle) for buffer in buffers)
+    first, last = peer.bindings.CUdeviceptr(x), peer.bindings.CUdeviceptr(y)
+    inward, outward, nbytes = source.ctypes.data, target.ctypes.data, source.nbytes
+    handle = stream.handle
 
-    def serve(host: Host) -> Host:
-        pinned[0] = host
-        x, y = (peer.device.allocate(host.nbytes, stream=stream) for _ in range(2))
-        x.copy_from(source, stream=stream)
-        stream.record()
-        for name, factor in ("scale", 2.0), ("saxpy", 3.0):
-            arguments = np.float32(factor), x, y, np.int32(_N)
-            launch(stream, config(grid=1, block=_N), kernels[name], *arguments)
-            stream.record()
-        y.copy_to(target, stream=stream)
-        stream.record().sync()
-        result: Host = pinned[1].copy()
-        return result
+    async def serve(host: Host) -> Host:
+        source[...] = host
+        upload(first, inward, nbytes, handle)
+        launch(stream, config, scale, two, x, y, n)
+        launch(stream, config, saxpy, three, x, y, n)
+        download(outward, last, nbytes, handle)
+        stream.record(event)
+        if not event.is_done:
+            await poll(event)
+        return target.copy()
 
-    with peer.bound():
-        stream = peer.device.create_stream()
-        try:
-            yield serve
-        finally:
-            stream.close()
+    return serve

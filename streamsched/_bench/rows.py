@@ -13,18 +13,16 @@ from . import (
     cpu_kernels,
     functions,
     graphs,
-    mirrors,
     overlap,
     priorities,
     request,
-    scaling,
     scripts,
-    stream_choice,
+    variants,
     waking,
     webgpu,
 )
 from .bench import Bench
-from .host_cost import operation, triton_launch
+from .host_cost import operation
 from .measure import Figures
 
 _RELATIONS: Final = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
@@ -53,33 +51,23 @@ class Row:
 
 _PAIR: Final = "cuda.core: launch and record"
 _THREAD: Final = "a thread that sleeps on an event"
-_RULE: Final = "inherit a predecessor's stream, else round-robin"
-_TENTH: Final = "a tenth as many"
 _LAUNCH: Final = "Host cost of a tracked launch, completion included"
 _REQUEST: Final = "A lone request: upload 4 KiB, two launches, download"
 _BY_HAND: Final = "cuda.core: the same, with a record after each"
-_SLOW: Final = ", with a driver that takes 2 us a command"
+_REUSING: Final = "cuda.core: buffers that are made once, and one event that is polled"
 _IDEAL: Final = "the ideal makespan"
 _SERIAL: Final = "the three in turn"
-_IN_TURN: Final = "the two in turn"
 _SYNC: Final = "the sync of a blocking event"
-_MODEL: Final = "Host cost of a request through a PyTorch model that does nothing"
-_EXECUTOR: Final = "run_in_executor, .to() and .cpu()"
-_BESIDE_FRAMEWORKS: Final = (
-    ("launch", _LAUNCH, "{}: launch and record", partial(operation, ours="launch")),
-    ("request", _REQUEST, "{}: the same, blocking", request.request),
-    ("pipeline", "The pipeline", "{}: three streams", overlap.against_framework),
-)
 
 # fmt: off
 ROWS: Final = (
     Row("launch", _LAUNCH, _PAIR,
         Target("at most", 0.4), partial(operation, ours="launch")),
     Row("replay", "Host cost per task, replaying 100 tasks", _PAIR,
-        Target("at most", 0.1), partial(operation, ours="replay", graph_tasks=100)),
+        Target("at most", 0.1), partial(operation, ours="replay 100", tasks=100)),
     Row("wake", "Wake-up after a 2 ms kernel", _THREAD,
         Target("at most", 1.0), waking.wake),
-    Row("short-await", "Await of a 20 us kernel", _THREAD,
+    Row("short-await", "Await of a 20 us kernel", "an event, polled at each turn",
         Target("at most", 0.4), waking.short_await),
     Row("idle-cpu", "Share of a core used while awaiting a long kernel", None,
         Target("under", 5, "%"), waking.idle_cpu),
@@ -89,52 +77,42 @@ ROWS: Final = (
         Target("at least", 2.8), overlap.against_one_stream),
     Row("pipeline-by-hand", "The same pipeline", "cuda.core: three streams",
         Target("at least", 0.97), overlap.against_three_streams),
-    Row("makespan-worst", "Makespan of 24 task graphs, the worst", _RULE,
-        Target("at most", 1.25), stream_choice.worst_makespan, "simulator"),
-    Row("makespan-mean", "Makespan of 24 task graphs, geometric mean", _RULE,
-        Target("at most", 0.97), stream_choice.mean_makespan, "simulator"),
-    Row("p99", "p99 of 200 us requests among 2% of 20 ms ones", _RULE,
-        Target("at most", 0.1), stream_choice.tail_latency, "simulator"),
     Row("saxpy", "saxpy on the CPU device", "NumPy",
         Target("at most", 1.0), cpu_kernels.saxpy, "cpu"),
-    Row("pending", "Cost per task with many pending tasks", _TENTH,
-        Target("at most", 1.3), scaling.pending_tasks),
-    Row("slices", "Cost per task with many live slices of one array", _TENTH,
-        Target("at most", 1.3), scaling.live_slices),
-    Row("memory", "Memory per pending task", None,
-        Target("under", 500, "bytes"), scaling.task_memory),
     Row("wake-busy", "Wake-up while the loop runs CPU-bound Python", _THREAD,
         None, waking.wake_while_busy),
     Row("pipeline-busy", "The pipeline while the loop runs CPU-bound Python", "an idle loop",
         Target("at least", 0.85), overlap.while_busy),
     Row("pipeline-generator", "The pipeline fed by a generator", "a list",
         Target("at least", 0.95), overlap.from_generator),
-    Row("stencil", "A shared-memory stencil on the CPU device", "PoCL",
-        Target("at most", 2.0), cpu_kernels.stencil, "cpu"),
-    Row("launch-group", "The same inside group()", _PAIR,
+    Row("launch-group", "Host cost of a launch inside group()", _PAIR,
         Target("at most", 0.4), partial(operation, ours="group")),
     Row("launch-varied", "The same with converted scalars, read() and a changing grid", _PAIR,
         Target("at most", 0.8), partial(operation, ours="varied")),
     Row("launch-slices", "The same on two fresh slices", _PAIR,
         Target("at most", 0.8), partial(operation, ours="slices")),
-    Row("launch-2us", _LAUNCH + _SLOW, _PAIR,
-        None, partial(operation, ours="launch", slow_driver=True)),
-    Row("launch-triton", "Host cost of a repeated Triton launch", _PAIR,
-        Target("at most", 1.0), partial(triton_launch, ours="triton")),
-    Row("launch-tuned", "The same, autotuned and with a function for its grid", _PAIR,
-        Target("at most", 1.0), partial(triton_launch, ours="tuned")),
     Row("copy", "Host cost of a copy from pinned memory", _BY_HAND,
         Target("at most", 1.0), partial(operation, ours="copy", theirs="copy")),
     Row("fill", "Host cost of a fill", _BY_HAND,
         Target("at most", 0.5), partial(operation, ours="fill", theirs="fill")),
     Row("replay-one", "Host cost of one replay", "cuGraphLaunch and a record",
-        Target("at most", 1.0), partial(operation, ours="replay", theirs="replay", graph_tasks=1)),
-    Row("request", _REQUEST, _BY_HAND,
-        Target("at most", 1.0), request.request),
-    Row("request-64", "The same, 64 at once", _BY_HAND,
-        Target("at most", 1.0), partial(request.request, at_once=64)),
-    Row("request-2us", _REQUEST + _SLOW, _BY_HAND,
-        None, partial(request.request, slow_driver=True)),
+        Target("at most", 1.0), partial(operation, ours="replay 1", theirs="replay")),
+    Row("launch-uses", "Host cost of a launch with uses=", "one without",
+        Target("at most", 2.0), variants.uses),
+    Row("fill-dtypes", "Host cost of a fill, for the worst of several dtypes", "float32",
+        Target("at most", 2.0), variants.fills),
+    Row("copy-beside-mirror", "Host cost of a copy beside an unrelated mirror", "one with none",
+        Target("at most", 2.0), variants.copy_beside_a_mirror),
+    Row("to-device-dict", "Host cost of uploading a dict of one array", "the array",
+        Target("at most", 2.0), variants.upload_a_dict),
+    Row("to-host-dict", "Host cost of downloading a dict of one array", "the array",
+        Target("at most", 2.0), variants.download_a_dict),
+    Row("launch-mirror", "Host cost of a launch on resident mirror slices", "slices of arrays",
+        Target("at most", 5.0), variants.mirror_slices),
+    Row("request", _REQUEST, _REUSING,
+        Target("at most", 0.8), request.request),
+    Row("request-64", "The same, 64 at once", _REUSING,
+        Target("at most", 0.8), partial(request.request, at_once=64)),
     Row("run-on-host", "Host cost of an awaited run_on_host", "run_in_executor",
         Target("at most", 1.0), functions.on_host),
     Row("run-on-stream", "Host cost of an awaited run_on_stream", "run_in_executor and a record",
@@ -153,12 +131,6 @@ ROWS: Final = (
         Target("at most", 1.2), waking.wake_blocked),
     Row("block-long", "The same after a 20 ms kernel", _SYNC,
         None, partial(waking.wake_blocked, kernel=0.02)),
-    Row("model", _MODEL + ", on the CPU device", _EXECUTOR,
-        Target("at most", 1.2), functions.model_request, "cpu"),
-    Row("model-torch", _MODEL, _EXECUTOR,
-        Target("at most", 1.2), partial(functions.model_request, on_gpu=True)),
-    Row("urgent", "A high-priority request of 200 us behind 100 kernels of 50 ms", "one of those",
-        Target("under", 0.1), priorities.request, "simulator"),
     Row("urgent-copy", "A high-priority upload of 4 KiB behind a low-priority 256 MiB", "the large",
         Target("under", 0.15), priorities.small_copy),
     Row("paced-copy", "That large upload, in pieces", "in one command",
@@ -169,23 +141,11 @@ ROWS: Final = (
         None, partial(graphs.new_values, takers=100)),
     Row("temporaries", "Peak memory of a captured chain of 50 temporaries", "one of them",
         Target("at most", 4.0), graphs.temporaries),
-    Row("mirror-cholesky", "Bytes moved by a Cholesky of four times memory_limit", "Belady's rule",
-        Target("at most", 1.5), mirrors.cholesky_traffic, "simulator"),
-    Row("mirror-overlap", "Its makespan, when transfers and kernels take about as long", _IN_TURN,
-        Target("under", 1.0), mirrors.cholesky_overlap, "simulator"),
-    Row("mirror-fits", "Bytes moved by the same when it fits", "each tile, once each way",
-        Target("at most", 1.0), mirrors.fitting_traffic, "simulator"),
-    Row("webgpu-burst", "Host cost of a WGSL launch in a burst", "wgpu: one submit each",
+    Row("webgpu-burst", "Host cost of a WGSL launch in a burst", "wgpu: one submit for all",
         Target("at most", 0.7), webgpu.launches),
-    Row("webgpu-loops", "The same for a kernel that has a loop", "wgpu: one submit each",
+    Row("webgpu-loops", "The same for a kernel that has a loop", "wgpu: one submit for all",
         Target("at most", 0.7), partial(webgpu.launches, loops=True)),
     Row("webgpu-await", "An awaited WGSL launch", "wgpu: a submit and its own async wait",
         Target("at most", 1.0), partial(webgpu.launches, awaited=True)),
-    *[
-        Row(f"{name}-{framework}", what, against.format(title),
-            None, partial(measure, framework=framework))
-        for framework, title in (("torch", "PyTorch"), ("cupy", "CuPy"))
-        for name, what, against, measure in _BESIDE_FRAMEWORKS
-    ],
 )
 # fmt: on

@@ -12,10 +12,7 @@ from typing import Final
 import anyio
 import numpy as np
 
-from .._arrays import Array
-from .._block import block
-from .._prefetch import prefetch
-from .._scheduler import Scheduler
+from .. import Array, Scheduler, block, prefetch
 from .bench import Bench
 from .measure import Figures, cpu_microseconds_since, expect, medians
 from .overlap import STAGE, Batch, batch_size
@@ -28,8 +25,8 @@ _N: Final = 256
 
 async def prefetching(bench: Bench, refilled: bool = False) -> Figures:
     async with bench.timed() as (sched, module):
-        buffer = await sched.pinned(await batch_size(sched), "int32")
-        size = len(buffer) if refilled else await _pageable_size(sched, len(buffer))
+        buffer = await sched.pinned(await batch_size(bench, sched), "int32")
+        size = len(buffer) if refilled or bench.quick else await _pageable_size(sched, len(buffer))
         ticks = bench.ticks(STAGE)
 
         def load(count: int) -> Iterator[Batch]:
@@ -79,7 +76,7 @@ async def _pageable_size(sched: Scheduler, size: int) -> int:
             start = time.perf_counter()
             await sched.copy(x, host)
             times.append(time.perf_counter() - start)
-        size = round(size * STAGE / statistics.median(times))
+        size = max(2, round(size * STAGE / statistics.median(times)))
     return size
 
 

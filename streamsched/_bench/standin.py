@@ -6,7 +6,7 @@ import ctypes
 import os
 from typing import Final
 
-from .._errors import DeviceError
+from .. import DeviceError
 
 INSTANT: Final = 2
 TIMED: Final = 3

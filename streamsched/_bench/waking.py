@@ -2,43 +2,50 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from typing import Any, Final
 
 import anyio
 import numpy as np
 
-from .._runtime import run_blocking
+from .. import Kernel, Scheduler, Task, block
 from .bench import Bench
-from .measure import Figures, Skip, busy_loop, medians, microseconds_since
-from .peer import Peer
+from .measure import Figures, Skip, busy_loop, expect, medians, microseconds_since
+from .peer import Peer, poll
 
 _KERNEL: Final = 2e-3
 _SHORT_KERNEL: Final = 20e-6
 
 
-class _ThreadWaiter:
-    """The usual way to await a GPU: a worker thread sleeps on an event."""
+class _Waiter:
+    """A stream with one event that is used again and again."""
 
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: Peer, sleeps: bool) -> None:
         self._peer = peer
         self._config = peer.core.LaunchConfig(grid=1, block=1)
         with peer.bound():
             self.stream = peer.device.create_stream()
-            self._event = peer.device.create_event(peer.core.EventOptions(blocking_sync=True))
+            self.event = peer.device.create_event(peer.core.EventOptions(blocking_sync=sleeps))
 
     def nap(self, stream: Any, ticks: int) -> None:
-        self._peer.core.launch(stream, self._config, self._peer.kernels["nap"], np.int64(ticks))
+        self._peer.core.launch(stream, self._config, self._peer.kernels["nap"], np.int64(ticks), 0)
 
     def record(self) -> None:
-        self.stream.record(self._event)
+        self.stream.record(self.event)
 
-    def block(self) -> None:
-        self._event.sync()
 
-    async def wait(self) -> None:
-        await anyio.to_thread.run_sync(self._event.sync)
+async def _check_nap(bench: Bench, sched: Scheduler, nap: Kernel, blocking: bool = False) -> None:
+    """The kernel marks host memory as it ends, so a wait must find the mark there."""
+    woken = await sched.pinned(1, "int32")
+    woken[0] = 0
+    with bench.executing():
+        task = sched.launch(nap, bench.ticks(_KERNEL), woken, grid=1, block=1)
+        await anyio.to_thread.run_sync(block, task) if blocking else await task
+        expect(woken[0] == 1, "a wait for a kernel")
 
 
 async def wake(bench: Bench) -> Figures:
@@ -65,33 +72,51 @@ async def _wake(
     The host cannot see that end without spinning. So the same call starts the long kernel for both
     contenders, which puts its end a known time later, and each awaits an empty kernel behind it.
     """
-    peer = bench.peer
+    peer, loop = bench.peer, asyncio.get_running_loop()
     async with bench.timed() as (sched, module):
-        waiter, nap, ticks = _ThreadWaiter(peer), module["nap"], bench.ticks(kernel)
+        waiter, nap, ticks = _Waiter(peer, sleeps=True), module["nap"], bench.ticks(kernel)
         with peer.bound():
             our_stream = peer.device.create_stream(sched.streams[0])
 
-        async def ours() -> float:
+        def start(stream: Any) -> float:
             with peer.bound():
-                waiter.nap(our_stream, ticks)
-                end = time.perf_counter() + kernel
-            with sched.on(sched.streams[0]):
-                task = sched.launch(nap, 0, grid=1, block=1)
-            run_blocking(task) if blocking else await task
-            return microseconds_since(end)
+                waiter.nap(stream, ticks)
+                return time.perf_counter() + kernel
 
-        async def theirs() -> float:
+        def follow() -> Task[None]:
+            with sched.on(sched.streams[0]):
+                return sched.launch(nap, 0, None, grid=1, block=1)
+
+        def follow_by_hand() -> None:
             with peer.bound():
-                waiter.nap(waiter.stream, ticks)
-                end = time.perf_counter() + kernel
                 waiter.nap(waiter.stream, 0)
                 waiter.record()
-            waiter.block() if blocking else await waiter.wait()
+
+        def blocked(stream: Any) -> float:
+            end = start(stream)
+            if stream is our_stream:
+                block(follow())
+            else:
+                follow_by_hand()
+                waiter.event.sync()
             return microseconds_since(end)
 
-        await bench.check_naps(sched, nap, _KERNEL)
-        async with load:
-            our_delay, peer_delay = await medians(rounds, ours, theirs)
+        async def delay(stream: Any) -> float:
+            if blocking:
+                return await loop.run_in_executor(thread, blocked, stream)
+            end = start(stream)
+            if stream is our_stream:
+                await follow()
+            else:
+                follow_by_hand()
+                await loop.run_in_executor(thread, waiter.event.sync)
+            return microseconds_since(end)
+
+        await _check_nap(bench, sched, nap, blocking)
+        with ThreadPoolExecutor(1) as thread:
+            async with load:
+                contenders = partial(delay, our_stream), partial(delay, waiter.stream)
+                our_delay, peer_delay = await medians(rounds, *contenders)
     return Figures("us", our_delay, peer_delay)
 
 
@@ -101,24 +126,24 @@ async def short_await(bench: Bench) -> Figures:
         nap, ticks = module["nap"], bench.ticks(_SHORT_KERNEL)
 
         async def ours() -> float:
-            task = sched.launch(nap, ticks, grid=1, block=1)
+            task = sched.launch(nap, ticks, None, grid=1, block=1)
             start = time.perf_counter()
             await task
             return microseconds_since(start)
 
-        await bench.check_naps(sched, nap, _KERNEL)
+        await _check_nap(bench, sched, nap)
         try:
             peer = bench.peer
         except Skip as reason:
             return Figures("us", (await medians(rounds, ours))[0], skipped=str(reason))
-        waiter = _ThreadWaiter(peer)
+        waiter = _Waiter(peer, sleeps=False)
 
         async def theirs() -> float:
             with peer.bound():
                 waiter.nap(waiter.stream, ticks)
                 waiter.record()
                 start = time.perf_counter()
-                await waiter.wait()
+                await poll(waiter.event)
                 return microseconds_since(start)
 
         our_time, peer_time = await medians(rounds, ours, theirs)
@@ -130,10 +155,10 @@ async def idle_cpu(bench: Bench) -> Figures:
         ticks = bench.ticks(0.05 if bench.quick else 0.5)
 
         async def ours() -> float:
-            task = sched.launch(module["nap"], ticks, grid=1, block=1)
+            task = sched.launch(module["nap"], ticks, None, grid=1, block=1)
             start, used = time.perf_counter(), time.process_time()
             await task
             return 100 * (time.process_time() - used) / (time.perf_counter() - start)
 
-        await bench.check_naps(sched, module["nap"], _KERNEL)
+        await _check_nap(bench, sched, module["nap"])
         return Figures("%", (await medians(bench.size(3, 1), ours))[0])

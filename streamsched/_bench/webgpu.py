@@ -8,8 +8,8 @@ from typing import Any, Final
 
 import numpy as np
 
+from .. import Scheduler
 from .._backends.webgpu import WebgpuPlatform
-from .._scheduler import Scheduler
 from .bench import Bench
 from .measure import Figures, Skip, cpu_microseconds_since, expect, medians, microseconds_since
 
@@ -29,7 +29,7 @@ _STRIDING: Final = "for (var i = id.x; i < n; i += 256)"
 
 
 class _Bare:
-    """It does the least that it can: the arguments never change, so it binds them once."""
+    """It does the least that it can: it binds the arguments once, and a burst is one submit."""
 
     def __init__(self, device: Any, source: str) -> None:
         self._device = device
@@ -43,12 +43,13 @@ class _Bare:
             entries=[{"binding": at, "resource": one} for at, one in enumerate(self._buffers)],
         )
 
-    def launch(self) -> None:
+    def launch(self, count: int) -> None:
         encoder = self._device.create_command_encoder()
         commands = encoder.begin_compute_pass()
         commands.set_pipeline(self._pipeline)
         commands.set_bind_group(0, self._group)
-        commands.dispatch_workgroups(1)
+        for _ in range(count):
+            commands.dispatch_workgroups(1)
         commands.end()
         self._device.queue.submit([encoder.finish()])
 
@@ -83,11 +84,9 @@ async def launches(bench: Bench, awaited: bool = False, loops: bool = False) -> 
 
         async def peer() -> float:
             start = clock()
-            for _ in range(count):
-                bare.launch()
-                if awaited:
-                    await device.queue.on_submitted_work_done_async()
-            await device.queue.on_submitted_work_done_async()
+            for _ in range(count if awaited else 1):
+                bare.launch(1 if awaited else count)
+                await device.queue.on_submitted_work_done_async()
             return since(start) / count
 
         ours_each, peer_each = await medians(rounds, ours, peer)

@@ -7,7 +7,7 @@ import json
 
 import anyio
 
-from .._backends import resolve
+from .. import Scheduler
 from .._bench import report
 from .._bench.bench import Bench
 from .._bench.rows import ROWS, Row
@@ -16,7 +16,7 @@ from .._bench.rows import ROWS, Row
 def run(options: argparse.Namespace) -> int:
     """A missed target is a finding, not a failure, so the status is 0."""
     rows = _select(options.only)
-    bench = Bench(resolve(options.device)[0], options.quick)
+    bench = Bench(Scheduler(options.device).current_device, options.quick)
     anyio.run(_print_json if options.json else _print_table, bench, rows)
     return 0
 

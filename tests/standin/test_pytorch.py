@@ -41,6 +41,6 @@ def test_a_stage_of_the_qualification_passes(stage, least, tmp_path):
 def test_the_benchmarks_rows_against_it_run_and_name_the_stand_in():
     require_module("cuda.core")
     names = [f"{name}-torch" for name in ("model", "launch", "request", "pipeline")]
-    output = rehearse("streamsched", "bench", "--quick", "--json", "--only", ",".join(names))
+    output = rehearse("tests.benchmarks", "--quick", "--json", "--only", ",".join(names))
     found = {row["name"]: (row["source"], row["skipped"]) for row in json.loads(output)["rows"]}
     assert found == dict.fromkeys(names, ("stand-in", None))

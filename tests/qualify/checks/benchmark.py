@@ -1,12 +1,12 @@
-"""`streamsched bench`, a row at a time. A wrong result fails; a missed target is only reported."""
+"""The benchmark, a row at a time. A wrong result fails; a missed target is only reported."""
 
 import pytest
 
-from streamsched._backends import resolve
+import streamsched as ss
 from streamsched._bench import report
 from streamsched._bench.bench import Bench
-from streamsched._bench.rows import ROWS
 from tests import standin
+from tests.benchmarks import ROWS
 
 # PyTorch and CuPy warn of things that are no fault of ours.
 pytestmark = [pytest.mark.anyio, pytest.mark.one_loop, pytest.mark.filterwarnings("default")]
@@ -20,7 +20,7 @@ _benches = {}
 async def test_row(backend, row, record_property):
     if backend not in _benches:
         quick = backend == "cpu" or standin.rehearsed() is not None
-        _benches[backend] = Bench(resolve(backend.split(","))[0], quick)
+        _benches[backend] = Bench(ss.Scheduler(backend.split(",")).current_device, quick)
     bench = _benches[backend]
     result = await report.run(bench, row)
     if result.figures is None:

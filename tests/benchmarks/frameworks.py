@@ -1,4 +1,4 @@
-"""The hand-written contenders again, as users of PyTorch and of CuPy write them."""
+"""The hand-written contenders again, in PyTorch and in CuPy."""
 
 from __future__ import annotations
 
@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._backends.device import Device
-from .measure import Skip, microseconds_since
-from .peer import Peer
+from streamsched import Device
+from streamsched._bench import overlap, request
+from streamsched._bench.bench import SOURCE, Bench
+from streamsched._bench.host_cost import N, checked
+from streamsched._bench.measure import Figures, Skip, expect, medians, microseconds_since
+from streamsched._bench.peer import Peer
 
 Host = NDArray[Any]
 
@@ -53,11 +56,12 @@ class Torch(Framework):
         torch, stream = self._torch, self._streams[0]
         with torch.cuda.stream(stream):
             x, y = torch.ones(n, device=self._device), torch.zeros(n, device=self._device)
+            event = stream.record_event()
             stream.synchronize()
             start = time.perf_counter()
             for _ in range(count):
                 y.add_(x, alpha=2.0)
-                event = stream.record_event()
+                event.record(stream)
             event.synchronize()
             return microseconds_since(start) / count, y.cpu().numpy()
 
@@ -113,14 +117,16 @@ class CuPy(Framework):
             self._streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
 
     def launches(self, count: int, n: int) -> tuple[float, Host]:
-        cupy, saxpy, float32, int32 = self._cupy, self._saxpy, np.float32, np.int32
+        cupy, saxpy = self._cupy, self._saxpy
         with self._device, self._streams[0] as stream:
             x, y = cupy.ones(n, "float32"), cupy.zeros(n, "float32")
+            arguments = np.float32(2), x, y, np.int32(n)
+            event = cupy.cuda.Event(disable_timing=True)
             stream.synchronize()
             start = time.perf_counter()
             for _ in range(count):
-                saxpy((1,), (n,), (float32(2.0), x, y, int32(n)))
-                event = stream.record()
+                saxpy((1,), (n,), arguments)
+                event.record(stream)
             event.synchronize()
             return microseconds_since(start) / count, y.get()
 
@@ -166,3 +172,51 @@ def load(name: str, device: Device) -> Any:
         return importlib.import_module(name)
     except ImportError:
         raise Skip(f"the peer, {name}, is not installed for {device}") from None
+
+
+def framework(bench: Bench, name: str) -> Framework:
+    """Return `torch` or `cupy` as a peer, or raise `Skip`."""
+    if bench.device.backend == "cpu" or (bench.standin is not None and name != "torch"):
+        raise Skip(f"the peer, {name}, needs a real GPU")
+    if name == "torch":
+        return Torch(bench.device, lambda: bench.peer)
+    return CuPy(bench.device, SOURCE.read_text(encoding="utf-8"))
+
+
+async def launches(bench: Bench, name: str) -> Figures:
+    other, count = framework(bench, name), bench.size(2000, 100)
+    async with bench.instant() as (sched, module):
+        _, submit = await checked(bench, sched, module, "launch")
+        with bench.executing():
+            expect((other.launches(8, N)[1] == 16).all(), name)
+
+        async def ours() -> float:
+            start = time.perf_counter()
+            submit(count)
+            await sched.join()
+            return microseconds_since(start) / count
+
+        async def theirs() -> float:
+            return other.launches(count, N)[0]
+
+        return Figures("us", *await medians(bench.size(41, 1), ours, theirs))
+
+
+async def requests(bench: Bench, name: str) -> Figures:
+    other = framework(bench, name)
+
+    async def serve(host: Host) -> Host:
+        return other.request(host)
+
+    async with bench.instant() as (sched, module):
+        return await request.compare(bench, sched, module, [serve])
+
+
+async def pipeline(bench: Bench, name: str) -> Figures:
+    other = framework(bench, name)
+    async with overlap.three_stages(bench) as stages:
+
+        async def theirs(batches: list[Host], consume: Callable[[Host], object]) -> None:
+            other.pipeline(stages.outputs, bench.ticks(overlap.STAGE), batches, consume)
+
+        return await stages.compare(stages.from_list, theirs)

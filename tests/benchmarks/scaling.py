@@ -1,4 +1,4 @@
-"""Whether a backlog makes each task dearer."""
+"""Whether a backlog makes each task dearer, and what it takes in memory."""
 
 from __future__ import annotations
 
@@ -13,12 +13,9 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._arrays import Array
-from .._calls import Kernel
-from .._runtime import Task
-from .._scheduler import Scheduler
-from .bench import Bench
-from .measure import Figures, Skip, expect, medians, microseconds_since
+from streamsched import Array, Kernel, Scheduler, Task
+from streamsched._bench.bench import Bench
+from streamsched._bench.measure import Figures, Skip, expect, medians, microseconds_since
 
 _libc: Final = ctypes.CDLL(None) if os.name == "posix" else ctypes.CDLL("msvcrt")
 
@@ -57,7 +54,7 @@ async def _growth(bench: Bench, count: int, used: Callable[[], int]) -> float:
         tasks: list[Task[None] | None] = [None] * count
         with bench.executing():
             x, y = sched.to_device(np.ones(1, "float32")), sched.zeros(1, "float32")
-            with _held(sched, y):
+            with held(sched, y):
                 before = used()
                 for index in range(count):
                     # A scalar of its own, so that no two tasks can share their arguments.
@@ -94,7 +91,7 @@ async def _against_a_tenth(
     async def cost(count: int) -> float:
         chosen = targets[:count]
         start = time.perf_counter()
-        with _held(sched, whole):
+        with held(sched, whole):
             for y in chosen:
                 sched.launch(saxpy, 2.0, x, y, 1, grid=1, block=1)
         await sched.join()
@@ -116,7 +113,7 @@ async def _against_a_tenth(
 
 
 @contextmanager
-def _held(sched: Scheduler, array: Array) -> Iterator[None]:
+def held(sched: Scheduler, array: Array) -> Iterator[None]:
     """Keep an array busy throughout the block."""
     release = threading.Event()
 

@@ -11,13 +11,12 @@ from typing import Final, NamedTuple
 
 import anyio
 
-from .._calls import Kernel
-from .._runtime import Stream, Task
-from .._scheduler import Scheduler
-from ..testing import CostModel, Simulator
+from streamsched import Kernel, Scheduler, Stream, Task
+from streamsched._bench.bench import Bench
+from streamsched._bench.measure import Figures, expect
+from streamsched.testing import CostModel, Simulator
+
 from . import workloads
-from .bench import Bench
-from .measure import Figures, expect
 
 _STREAMS: Final = 4
 SOURCE: Final = "__global__ void work(double seconds) {}"
@@ -33,6 +32,7 @@ _SHAPES: Final[dict[str, Callable[[random.Random], workloads.Dag]]] = {
 }
 _SHORT_REQUEST: Final = 200e-6
 _LONG_REQUEST: Final = 20e-3
+_BULK: Final = 50e-3
 _LONG_SHARE: Final = 0.02
 _LOAD: Final = 0.2
 _KERNELS_A_REQUEST: Final = 2
@@ -164,3 +164,22 @@ async def _short_p99(rule: type[_Ours], count: int) -> float:
                 requests.start_soon(serve, due, seconds)
     expect(min(latencies) >= _SHORT_REQUEST, "a request")
     return statistics.quantiles(latencies, n=100)[-1]
+
+
+async def urgent_request(bench: Bench) -> Figures:
+    sim = Simulator(cost=COST)
+    async with Scheduler(sim) as sched:
+        work = await sched.compile(SOURCE, "work")
+        with sim.hold():
+            for _ in range(100):
+                sched.launch(work, _BULK, grid=1, block=1)
+            with sched.priority("high"):
+                urgent = sched.launch(work, _SHORT_REQUEST, grid=1, block=1)
+            # The clock would run on while the loop wakes, so the trace tells when it ended.
+            sched.trace.start()
+            with sched.priority("high"):
+                sched.launch(work, 0.0, grid=1, block=1, after=urgent, name="end")
+        await sched.join()
+    (end,) = [span.end + COST.wake_latency for span in sched.trace.spans if span.name == "end"]
+    expect(end >= _SHORT_REQUEST, "the request")
+    return Figures("ms", 1e3 * end, 1e3 * _BULK)

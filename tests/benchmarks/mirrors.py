@@ -9,10 +9,10 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from .._scheduler import Scheduler
-from ..testing import CostModel, Simulator
-from .bench import Bench
-from .measure import Figures, expect
+from streamsched import Scheduler
+from streamsched._bench.bench import Bench
+from streamsched._bench.measure import Figures, expect
+from streamsched.testing import CostModel, Simulator
 
 #: Each kernel counts its calls in its tile, and the model takes it for a millisecond.
 _SOURCE: Final = "__global__ void work(int* c, const int* a, const int* b) { c[0] += 1; }"
