@@ -98,6 +98,7 @@ def _by_hand(peer: Peer, stream: Any, pinned: Host, resources: ExitStack) -> Ser
         stream.record(event)
         if not event.is_done:
             await poll(event)
-        return target.copy()
+        result: Host = target.copy()
+        return result
 
     return serve
