@@ -49,6 +49,11 @@ class Peer:
 
 
 async def poll(event: Any) -> None:
-    """Wait for an event as one does for short work: ask at every turn of the loop."""
+    """Wait for an event as one does for short work: ask at every turn of the loop.
+
+    The first turn is taken unasked. Only an instant stand-in has ended work that was just queued,
+    and a client that never yields would keep the others out.
+    """
+    await asyncio.sleep(0)
     while not event.is_done:
         await asyncio.sleep(0)

@@ -96,8 +96,7 @@ def _by_hand(peer: Peer, stream: Any, pinned: Host, resources: ExitStack) -> Ser
         launch(stream, config, saxpy, three, x, y, n)
         download(outward, last, nbytes, handle)
         stream.record(event)
-        if not event.is_done:
-            await poll(event)
+        await poll(event)
         result: Host = target.copy()
         return result
 
