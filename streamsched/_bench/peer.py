@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
 
-from .._backends.device import Device
+from .. import Device
 from .measure import Skip
 
 
@@ -45,3 +46,14 @@ class Peer:
 
     def buffer(self, pinned: NDArray[Any]) -> Any:
         return self.core.Buffer.from_handle(pinned.ctypes.data, pinned.nbytes)
+
+
+async def poll(event: Any) -> None:
+    """Wait for an event as one does for short work: ask at every turn of the loop.
+
+    The first turn is taken unasked. Only an instant stand-in has ended work that was just queued,
+    and a client that never yields would keep the others out.
+    """
+    await asyncio.sleep(0)
+    while not event.is_done:
+        await asyncio.sleep(0)
