@@ -262,7 +262,12 @@ class _Feed:
 
         def place(source: NDArray[Any], spot: Spot) -> Array:
             view = copyable(self._runtime, "prefetch", spot, source, READ)
-            placed.append((uploads.place(self._sched.empty, view, "prefetch", spot), np.asarray(source).view()))
+            placed.append(
+                (
+                    uploads.place(self._sched.empty, view, "prefetch", spot),
+                    np.asarray(source).view(),
+                )
+            )
             return outlive_closing(placed[-1][0])
 
         def move(leaf: Any, spot: Spot) -> object:

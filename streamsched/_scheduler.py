@@ -32,7 +32,16 @@ from ._arrays import (
     wrap,
 )
 from ._backends import HOST, Device, resolve
-from ._calls import ZEROS, Launchable, Submitter, add_checks, record, run_on_host, run_on_stream, values
+from ._calls import (
+    ZEROS,
+    Launchable,
+    Submitter,
+    add_checks,
+    record,
+    run_on_host,
+    run_on_stream,
+    values,
+)
 from ._engine import ANY_STREAM, READ, report
 from ._errors import ClosedError, DeviceLostError
 from ._graphs import Graph, capturing
@@ -40,7 +49,19 @@ from ._kernels import Kernel, Module, compile_module, load_module
 from ._mirrors import Mirror, mirror
 from ._pipeline import check_batches, pipeline
 from ._runtime import (
-    After, Group, Options, Runtime, Stream, Task, collecting, entered, off_loop, run_blocking, scope_at, scope_on, wait_for_all,
+    After,
+    Group,
+    Options,
+    Runtime,
+    Stream,
+    Task,
+    collecting,
+    entered,
+    off_loop,
+    run_blocking,
+    scope_at,
+    scope_on,
+    wait_for_all,
 )
 from ._trace import Trace
 from ._triton import adopt
@@ -106,7 +127,13 @@ class Scheduler(Submitter):
         self._devices = resolve(device)
         limits = [values.memory_limit(memory_limit, one) for one in self._devices]
         self._options = Options(
-            streams, limits, max_pending, close_timeout, stall_warning, bool(host_fallback), bool(check)
+            streams,
+            limits,
+            max_pending,
+            close_timeout,
+            stall_warning,
+            bool(host_fallback),
+            bool(check),
         )
         self._traced = bool(trace)
         #: Guards `_runtime` until it is set, and `_closed`.
@@ -366,7 +393,9 @@ class Scheduler(Submitter):
         Those of the kind `priority` appear once high priority has been asked for.
         """
         runtime = self._open()
-        return [one for one in runtime.streams if one.kind != "priority" or not runtime.unused_urgent]
+        return [
+            one for one in runtime.streams if one.kind != "priority" or not runtime.unused_urgent
+        ]
 
     @property
     def fault(self) -> DeviceLostError | None:

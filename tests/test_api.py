@@ -15,12 +15,20 @@ PACKAGE = Path(ss.__file__).parent
 PUBLIC_MODULES = ("streamsched", "streamsched.testing", "streamsched.interop", "streamsched.dask")
 
 #: A package imports only those before it, and the features import none of each other.
-LAYERS = ("_plan", "_backends", "_engine", "_memory", "_runtime", "_arrays", "_mirrors", "_calls")
+LAYERS = (
+    "_plan", "_compile", "_backends", "_engine", "_memory", "_runtime", "_arrays", "_containers",
+    "_kernels", "_calls", "_mirrors",
+)  # fmt: skip
 FEATURES = ("_graphs", "_pipeline", "_trace", "_triton")
 VENDORS = ("cuda", "hip", "rocm")
 LOOPS = ("anyio", "asyncio", "trio")
 #: What a package may not import from outside, if not just the vendors' bindings.
-BANNED = {"_backends": LOOPS, "_engine": LOOPS + VENDORS, "_memory": LOOPS + VENDORS}
+BANNED = {
+    "_compile": LOOPS,
+    "_backends": LOOPS,
+    "_engine": LOOPS + VENDORS,
+    "_memory": LOOPS + VENDORS,
+}
 
 
 def imports_of(path):
@@ -38,7 +46,9 @@ def layers_below(layer):
 
 @pytest.mark.parametrize("layer", LAYERS + FEATURES)
 def test_imports_follow_the_layers_and_go_through_their_front_doors(layer):
-    paths = [path for kind in ("py", "pyx", "pxd") for path in (PACKAGE / layer).rglob(f"*.{kind}")]
+    paths = [
+        path for kind in ("py", "pyx", "px[di]") for path in (PACKAGE / layer).rglob(f"*.{kind}")
+    ]
     assert paths
     for path in paths:
         for (first, *rest), compiled in imports_of(path):
@@ -102,7 +112,7 @@ def public_surface():
     for returned in (
         "_scheduler.Statistics",
         "_arrays.MemoryStatistics",
-        "_calls.KernelAttributes",
+        "_kernels.KernelAttributes",
     ):
         yield from _describe_returned(returned)
     for returned in ("_trace.Trace", "_trace.Span"):

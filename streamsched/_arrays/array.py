@@ -17,8 +17,8 @@ from .._memory import MAX_DIMENSIONS, Shape, View
 from .._runtime import DeviceState
 from . import export
 from .addresses import publish
-from .native import ArrayBase, packed_array
 from .dlpack import dtype_named
+from .native import ArrayBase, packed_array
 
 
 class _TorchDType(Protocol):

@@ -160,7 +160,11 @@ def _use(
     array: Array, running: Running | None, handle: int | None, stream: Any, may_write: bool
 ) -> Use:
     runtime, device = array._state.runtime, array._state.number
-    if running is None or running.stream is None or handle != runtime.streams[running.stream].handle:
+    if (
+        running is None
+        or running.stream is None
+        or handle != runtime.streams[running.stream].handle
+    ):
         key = device, handle or _DEFAULT_STREAM
         consumer = Consumer(key, owner_of(stream, array.device), may_write)
         # One that asks for no ordering gets none.
@@ -191,7 +195,9 @@ def _running(array: Array) -> Running | None:
 
 def _refuse_reversed(array: Array) -> None:
     view = array._view
-    if any(stride < 0 and length > 1 for stride, length in zip(view.strides, view.shape, strict=True)):
+    if any(
+        stride < 0 and length > 1 for stride, length in zip(view.strides, view.shape, strict=True)
+    ):
         raise BufferError(
             "PyTorch would end the process on a reversed slice; export it forwards, and flip() that"
         )

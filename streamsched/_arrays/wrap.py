@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +39,8 @@ def _producers_stream(obj: Any) -> Any:
     """Return the stream on which an array's library goes on working, if it tells."""
     if tensors.is_tensor(obj):
         return sys.modules["torch"].cuda.current_stream(obj.device)
-    if isinstance(obj, getattr(cupy := sys.modules.get("cupy"), "ndarray", ())):
-        return cast(Any, cupy).cuda.get_current_stream(obj.device.id)
+    if (cupy := sys.modules.get("cupy")) is not None and isinstance(obj, cupy.ndarray):
+        return cupy.cuda.get_current_stream(obj.device.id)
     return None
 
 

@@ -1,6 +1,5 @@
 """The drivers, behind one interface. Importing this loads no driver."""
 
-from .._compile import Member, Parameter, Program, closure, demangle
 from .base import Backend, Platform
 from .commands import HOST, Command, Copy, Fill, GraphNode, Launch, Replay
 from .device import Clocks, Device, Limits
@@ -24,13 +23,8 @@ __all__ = [
     "Launch",
     "Library",
     "Limits",
-    "Member",
-    "Parameter",
     "Platform",
-    "Program",
     "Replay",
-    "closure",
-    "demangle",
     "devices",
     "name_of_device",
     "platform",

@@ -3,9 +3,9 @@ from typing import Any, Self
 
 from typing_extensions import disjoint_base
 
+from .._compile import Parameter
 from .base import Backend
 from .commands import Command, Copy, Fill
-from .program import Parameter
 
 @disjoint_base
 class Kernel:

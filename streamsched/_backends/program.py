@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from .._compile import Parameter as Parameter
+from .._compile import Parameter
 
 if TYPE_CHECKING:
     from .commands import Launch

@@ -28,7 +28,7 @@ cdef object _runs_to_write(View view, given):
 
 @cython.final
 cdef class _Copy(Planner):
-    cpdef int plan(self, Row row, Scope scope, tuple arguments) except -1:
+    cpdef plan(self, Row row, Scope scope, tuple arguments):
         cdef RuntimeBase runtime = scope.state.runtime
         cdef list pairs = []
         dst, src = arguments
@@ -43,7 +43,6 @@ cdef class _Copy(Planner):
             to, of = <tuple>pairs[0]
             return runtime.copier.copy(row, to, of, scope.state.number)
         row.extend(runtime.copier.plan_copy(pairs, row.name, scope.state.number, row.reusable))
-        return 0
 
 
 cdef Planner _COPY = _Copy()

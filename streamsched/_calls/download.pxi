@@ -50,7 +50,7 @@ cdef class Downloads(Converter):
 cdef class _Download(Planner):
     cdef bint of_result
 
-    cpdef int plan(self, Row row, Scope scope, tuple arguments) except -1:
+    cpdef plan(self, Row row, Scope scope, tuple arguments):
         cdef RuntimeBase runtime = scope.state.runtime
         cdef Downloads found = Downloads.__new__(Downloads)
         cdef list others = []
@@ -68,7 +68,6 @@ cdef class _Download(Planner):
         if found.producers:
             row.after += found.producers
         row.value = found.result
-        return 0
 
 
 cdef _Download _DOWNLOAD = _Download()
@@ -80,10 +79,10 @@ cdef Future _download_result(Future task, Scope scope, str name, tuple after):
     if task.finished and task._failure is None:
         return submit_call(_DOWNLOAD_RESULT, (task.value,), scope, name, after)
     cdef RuntimeBase runtime = scope.state.runtime
-    cdef Row row = runtime.row(name)
+    cdef Row row = runtime._row(name)
     row.after = after
     row.add(downloads.deferred(runtime, task, name, Downloads))
-    return runtime.submit(row, scope)
+    return runtime._submit(row, scope)
 
 
 cdef str _label_of(str name, what):

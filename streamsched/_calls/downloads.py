@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays import Array, Placeholder, alias, is_foreign_device_array, tensors, view_of, view_of_host
+from .._arrays import (
+    Array,
+    Placeholder,
+    alias,
+    is_foreign_device_array,
+    tensors,
+    view_of,
+    view_of_host,
+)
 from .._backends import HOST
 from .._containers import Spot
 from .._engine import OBSERVE, READ, Future, Step, Tracker, host_step
@@ -38,7 +46,9 @@ def source_of(
     ready = None
     if not isinstance(leaf, Placeholder) and not tensors.is_on_host(leaf):
         try:
-            leaf, ready = alias(runtime, tensors.resolved(leaf) if tensors.is_tensor(leaf) else leaf)
+            leaf, ready = alias(
+                runtime, tensors.resolved(leaf) if tensors.is_tensor(leaf) else leaf
+            )
         except (TypeError, ValueError, BufferError) as error:
             error.add_note(f"That is {spot}, in {name}.")
             raise
@@ -63,7 +73,9 @@ def _download(runtime: Runtime, task: Future, name: str, find: type[Downloads]) 
     for result, source in pairs:
         if source.device == HOST:
             copy_on_host(host_view(result, Tracker()), source)
-    if steps := runtime.copier.plan_downloads([one for one in pairs if one[1].device != HOST], name):
+    if steps := runtime.copier.plan_downloads(
+        [one for one in pairs if one[1].device != HOST], name
+    ):
         for step in steps:  # This job holds their place, and later tasks are waiting for it.
             step.accesses = ()
         steps[0].keep = steps[0].keep, found

@@ -21,7 +21,7 @@ cdef tuple _IMMUTABLE = (int, float, complex, bool, str, bytes, np.number, np.bo
 
 @cython.final
 cdef class _Fill(Planner):
-    cpdef int plan(self, Row row, Scope scope, tuple arguments) except -1:
+    cpdef plan(self, Row row, Scope scope, tuple arguments):
         cdef RuntimeBase runtime = scope.state.runtime
         cdef uint64_t number[2]
         dst, value = arguments

@@ -48,7 +48,9 @@ def _name(call: str, fn: Any) -> str:
 class _Call:
     """A function with its arguments. It lives until the function has run, or never will."""
 
-    def __init__(self, found: Arguments, fn: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    def __init__(
+        self, found: Arguments, fn: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> None:
         kwargs, uses, *args = arguments
         row = found.row
         row.watch()

@@ -46,10 +46,10 @@ cpdef Future submit_call(
         for leaf in found:
             if isinstance(leaf, Placeholder):
                 return runtime.mirrors.call(planner, arguments, scope, name, after, found)
-    cdef Row row = runtime.row(name)
+    cdef Row row = runtime._row(name)
     row.after = after
     planner.plan(row, scope, arguments)
-    return runtime.submit(row, scope)
+    return runtime._submit(row, scope)
 
 
 cdef bint _are_plain(tuple arguments) noexcept:
@@ -101,7 +101,7 @@ cdef class Submitter:
         A Triton kernel takes no `block`, and has its `constexpr`s and options in `kwargs`.
         """
         cdef RuntimeBase runtime = _opened(self)
-        cdef Scope scope = runtime.admit()
+        cdef Scope scope = runtime._admit()
         cdef tuple arguments = PyTuple_New(_FIRST + len(args))
         cdef Py_ssize_t place = 0
         for value in grid, block, shared_memory, cooperative, cluster, uses:
@@ -128,21 +128,21 @@ cdef class Submitter:
         Host arrays are borrowed until the task ends.
         """
         cdef RuntimeBase runtime = _opened(self)
-        cdef Scope scope = runtime.admit()
+        cdef Scope scope = runtime._admit()
         earlier = _earlier(runtime, after)
         return submit_call(_COPY, (dst, src), scope, name_of(name, "copy"), earlier)
 
     def fill(self, dst, value, *, after=None, name=None):
         """Set every element of an array."""
         cdef RuntimeBase runtime = _opened(self)
-        cdef Scope scope = runtime.admit()
+        cdef Scope scope = runtime._admit()
         earlier = _earlier(runtime, after)
         return submit_call(_FILL, (dst, value), scope, name_of(name, "fill"), earlier)
 
     def to_host(self, array, *, after=None, name=None):
         """Download an array, or each one in a container or in a task's result, in one task."""
         cdef RuntimeBase runtime = _opened(self)
-        cdef Scope scope = runtime.admit("to_host")
+        cdef Scope scope = runtime._admit("to_host")
         earlier, title = _earlier(runtime, after), name_of(name, "to_host")
         if isinstance(array, Future):
             return _download_result(array, scope, title, earlier + futures_of(runtime, array))
@@ -154,18 +154,18 @@ cdef class Submitter:
         A mapping or a dataclass comes back with each of its arrays uploaded. The snapshot is taken
         on this thread, so for big inputs prefer `empty` and `copy`.
         """
-        return _upload(_opened(self).admit("to_device"), host)
+        return _upload(_opened(self)._admit("to_device"), host)
 
     def empty(self, shape, dtype):
         """Return an uninitialised array on the current device."""
         cdef RuntimeBase runtime = _opened(self)
-        runtime.require_usable()
+        runtime._require_usable()
         return _empty(runtime.current(), shape, _element(dtype))
 
     def replay(self, graph, values=None, *, after=None, name=None):
         """Run a captured graph as one task, with `values` for some of its parameters."""
         cdef RuntimeBase runtime = _opened(self)
-        cdef Scope scope = runtime.admit("replay")
+        cdef Scope scope = runtime._admit("replay")
         if not isinstance(graph, Replayable):
             raise TypeError(f"replay takes a Graph from capture, not {type(graph).__name__}")
         if (<Replayable>graph)._runtime is not runtime:
@@ -204,7 +204,7 @@ cdef ArrayBase _empty(Scope scope, shape, cnp.dtype dtype):
     for length in lengths:
         nbytes *= <double>length if type(length) is int and 0 < length < 1 << 52 else 0
     if 0 < nbytes < 1 << 52 and not scope.state.runtime.check:
-        cached = scope.state.allocator.take(<uint64_t>nbytes, <uint64_t>nbytes)
+        cached = scope.state.allocator._take(<uint64_t>nbytes, <uint64_t>nbytes, False)
         if cached is not None:
             return packed_array(Array, scope.state, cached, lengths, dtype, scope.state.number)
     return allocate(scope.state, checked_shape(shape, dtype), dtype)

@@ -38,13 +38,13 @@ cdef object _upload(Scope scope, host):
         each.scope, each.found = scope, {}
         result = transform(host, each, "batch", None, True, True)
         placed = list(each.found.values())
-    cdef Row row = runtime.row("to_device")
+    cdef Row row = runtime._row("to_device")
     for _, array, view, label in placed:
         if not _is_settled(runtime, view):
             row.after += uploads.failed_writers(scope, view, label)
         runtime.copier.snapshot(row, (<ArrayBase>array)._view, view)
     if placed:
-        runtime.submit(row, scope)
+        runtime._submit(row, scope)
     return result
 
 

@@ -8,7 +8,7 @@ from typing import Final
 import numpy as np
 
 from .._arrays import Array
-from .._calls import Kernel
+from .._kernels import Kernel
 from .._scheduler import Scheduler
 
 _N: Final = 1 << 16

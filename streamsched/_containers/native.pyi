@@ -19,7 +19,13 @@ class Spot:
     mode: int | None
     loose: bool
     def __init__(
-        self, root: str, mode: int | None, loose: bool, parent: Spot, key: object, is_attribute: bool
+        self,
+        root: str,
+        mode: int | None,
+        loose: bool,
+        parent: Spot,
+        key: object,
+        is_attribute: bool,
     ) -> None: ...
 
 @final
@@ -53,4 +59,6 @@ def transform(
     fresh: bool = False,
 ) -> Any: ...
 def leaves(arguments: Iterable[Any]) -> list[Any]: ...
-def replace(arguments: Iterable[Any], convert: Callable[[Any], Any] | dict[int, Any]) -> tuple[Any, ...]: ...
+def replace(
+    arguments: Iterable[Any], convert: Callable[[Any], Any] | dict[int, Any]
+) -> tuple[Any, ...]: ...

@@ -42,7 +42,9 @@ class _Node:
         return isinstance(self.value, tuple | Mapping) and not safe_to_copy
 
 
-def walk(value: Any, convert: Callable[[Any, Spot], Any], spot: Spot, deep: bool, fresh: bool) -> Any:
+def walk(
+    value: Any, convert: Callable[[Any, Spot], Any], spot: Spot, deep: bool, fresh: bool
+) -> Any:
     """The general case of `transform`. Each container is entered once for each mark."""
     top = _Node(value, spot)
     nodes = {_identity(value, spot): top}

@@ -1,7 +1,31 @@
 """Runs steps as if in order. It knows no arrays and no event loop. Start at machine.h."""
 
 from .native import (
-    ABORTED, FENCE, INCIDENTAL, MAX_WEIGHT, OBSERVE, OVERWRITE, PROVISIONAL, READ, READS, UPDATE, WINDOW, WRITES, Access, Blocker, Engine, Failure, Future, Members, Payload, Program, RegionSet, Row, Stage, Tracker, Wait,
+    ABORTED,
+    FENCE,
+    INCIDENTAL,
+    MAX_WEIGHT,
+    OBSERVE,
+    OVERWRITE,
+    PROVISIONAL,
+    READ,
+    READS,
+    UPDATE,
+    WINDOW,
+    WRITES,
+    Access,
+    Blocker,
+    Engine,
+    Failure,
+    Future,
+    Members,
+    Payload,
+    Program,
+    RegionSet,
+    Row,
+    Stage,
+    Tracker,
+    Wait,
 )
 from .reports import log_failure, report
 from .step import ANY_STREAM, NO_WORKER, PRIORITIES, Priority, Route, Step, Work, host_step

@@ -148,6 +148,7 @@ cdef class Row:
     cdef int touch_place(self, Ref[Place]& place, int mode, object owner) except -1
     cdef int touch_both(self, Ref[Place]& place, int mode, object owner) except -1
     cpdef int keep(self, object thing) except -1
+    cdef int borrow(self, Py_ssize_t nbytes) except -1
     cdef Holdings holdings(self)
     cpdef int add(self, object draft) except -1
     cdef int start_from(self, Row stored) except -1

@@ -30,7 +30,7 @@ void Engine::dispatch() {
         if (job.stream != any_stream && staffed_.insert(job.stream).second) {
             outbox_.press({Notice::Kind::hire, false, job.stream});
         }
-        if (worker_pool.has_spare()) pool.call();  // Else its threads are at work, and will come.
+        if (pool.has_spare()) pool.call();  // Else its threads are at work, and will come.
     }
     outbox_.jobs.clear();
     if (!outbox_.empty()) has_notices_.store(true, std::memory_order_release);
@@ -158,14 +158,14 @@ bool Engine::take_job(Worker& worker, Job& job) {
     pool.arrive(worker);
     job = {};
     if (on_host && std::exchange(delivery_wanted_, false)) {
-        if (!pool.jobs.empty() && worker_pool.has_spare()) pool.call();
+        if (!pool.jobs.empty() && pool.has_spare()) pool.call();
         return true;
     }
     if (dead_ || pool.jobs.empty()) return false;
     job = job_of(*pool.jobs.front());
     pool.jobs.pop_front();
     if (machine_.issuer.tracer.active) job.started = driver_->now();
-    if (on_host && (!pool.jobs.empty() || !worker_pool.has_spare())) job.hire = !pool.call();
+    if (on_host && (!pool.jobs.empty() || !pool.has_spare())) job.hire = !pool.call();
     return true;
 }
 

@@ -145,6 +145,12 @@ cdef class Row:
             return 0
         return self.holdings().add(thing)
 
+    cdef int borrow(self, Py_ssize_t nbytes) except -1:
+        """Count host memory that it holds, for backpressure."""
+        cdef Holdings holdings = self.holdings()
+        holdings.nbytes += nbytes
+        return 0
+
     cdef Holdings holdings(self):
         if self._holdings is None:
             self._holdings = Holdings.__new__(Holdings)
@@ -167,7 +173,8 @@ cdef class Row:
         step.commands.resize(len(commands))
         for at in range(<size_t>len(commands)):
             self.driver.translate(commands[at], step.commands[at])
-        step.program = NULL if program is None else &program.native
+        if program is not None:
+            step.program = &program.native
         step.work, step.route = <Work><uint8_t>draft.work, <Route><uint8_t>draft.route
         step.limiter, step.device, step.stream = draft.limiter, draft.device, draft.stream
         step.kind = draft.kind
@@ -175,7 +182,7 @@ cdef class Row:
         step.after_completion, step.harmless = draft.after_completion, draft.harmless
         step.unordered, step.gives_back = draft.unordered, draft.gives_back
         step.verdict, step.irrevocable = draft.verdict, draft.irrevocable
-        holdings.nbytes += draft.nbytes
+        self.borrow(draft.nbytes)
         holdings.add((draft.keep, commands, program))
         if draft.function is not None:
             if holdings._functions is None:

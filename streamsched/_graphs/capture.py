@@ -118,7 +118,9 @@ class Capture(Collector):
                 task.store(self.stand_ins)
 
 
-def stand_ins(task: Captured, values: Mapping[Any, Any]) -> tuple[dict[Any, Any], dict[Mirror, Array]]:
+def stand_ins(
+    task: Captured, values: Mapping[Any, Any]
+) -> tuple[dict[Any, Any], dict[Mirror, Array]]:
     """Return a task's values with an array in place of each mirror, and those arrays."""
     own = {one: values.get(one, one) for one in task.placeholders}
     runtime = task.scope.state.runtime
@@ -129,7 +131,9 @@ def stand_ins(task: Captured, values: Mapping[Any, Any]) -> tuple[dict[Any, Any]
     arrays = (leaf for leaf in (*own.values(), *leaves(task.arguments)) if isinstance(leaf, Array))
     state = next((array._state for array in arrays), task.scope.state)
     lent = {mirror: mirror._stand_in(state) for mirror in mirrors}
-    return {key: lent.get(one, one) if isinstance(one, Mirror) else one for key, one in own.items()}, lent
+    return {
+        key: lent.get(one, one) if isinstance(one, Mirror) else one for key, one in own.items()
+    }, lent
 
 
 def _twin(placeholder: Parameter | Mirror) -> Any:

@@ -75,7 +75,9 @@ class Graph(Recording):
     def _stored(self) -> tuple[Row | None, tuple[Binding, ...]]:
         return self._built().stored()
 
-    def _replay(self, scope: Scope, values: Any, after: tuple[Future, ...], name: str) -> Task[None]:
+    def _replay(
+        self, scope: Scope, values: Any, after: tuple[Future, ...], name: str
+    ) -> Task[None]:
         return self._built().replay(scope, name, values, after)
 
     def _built(self) -> Replayer:

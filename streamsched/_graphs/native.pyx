@@ -85,11 +85,11 @@ cdef class Recording(Replayable):
             self._row, self._bindings = self._stored()
             self._symbols = runtime.symbols
         if self._row is not None and not runtime.check and (values is None or type(values) is dict):
-            row = runtime.row(name)
+            row = runtime._row(name)
             row.after = after
             row.start_from(self._row)
             if self._bind(row, values or _NO_VALUES):
-                return runtime.submit(row, scope)
+                return runtime._submit(row, scope)
         return self._replay(scope, values, after, name)
 
     cdef bint _bind(self, Row row, dict values) except -1:

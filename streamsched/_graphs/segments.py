@@ -41,7 +41,9 @@ def is_live(task: Captured) -> bool:
         return True
     (launch,) = task.step.commands
     assert isinstance(launch, Launch)
-    sized = any(isinstance(leaf, Parameter) for leaf in leaves(task.arguments[: FIRST_ARGUMENT - 1]))
+    sized = any(
+        isinstance(leaf, Parameter) for leaf in leaves(task.arguments[: FIRST_ARGUMENT - 1])
+    )
     defaults = [one.default for one in task.placeholders if isinstance(one, Parameter)]
     borrowed = any(is_array(one) and not isinstance(one, Array) for one in defaults)
     return sized or borrowed or launch.cooperative or launch.cluster is not None

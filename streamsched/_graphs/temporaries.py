@@ -23,7 +23,7 @@ from .._backends import HOST
 from .._containers import replace
 from .._engine import OBSERVE
 from .._memory import Allocation, Shape, View
-from .._runtime import Runtime, DeviceState
+from .._runtime import DeviceState, Runtime
 
 
 @dataclasses.dataclass(eq=False)

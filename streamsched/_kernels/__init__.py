@@ -7,5 +7,15 @@ from .native import FIRST_ARGUMENT, Launcher
 from .parameters import Address
 
 __all__ = [
-    "FIRST_ARGUMENT", "Address", "Kernel", "KernelAttributes", "Launcher", "Module", "Uses", "compile_module", "load_module", "load_on", "sizes",
+    "FIRST_ARGUMENT",
+    "Address",
+    "Kernel",
+    "KernelAttributes",
+    "Launcher",
+    "Module",
+    "Uses",
+    "compile_module",
+    "load_module",
+    "load_on",
+    "sizes",
 ]

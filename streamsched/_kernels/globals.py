@@ -8,7 +8,8 @@ from typing import Final
 import numpy as np
 
 from .._arrays import Operand
-from .._backends import Global, Library, closure, demangle
+from .._backends import Global, Library
+from .._compile import closure, demangle
 from .._engine import FENCE, INCIDENTAL, READ, UPDATE, Access, Tracker
 from .._memory import View
 
@@ -73,7 +74,7 @@ class Globals:
             accesses[symbol] = variable.tracker.whole(variable.mode)
             if variable.place is not None and not variable.constant:
                 address, size = variable.place
-                view = View(address, (size,), None, _BYTE, self._device, variable.tracker)
+                view = View(address, (size,), None, _BYTE, self._device, variable.tracker, variable)
                 operands[symbol] = Operand(view, variable.mode, f"the global {demangle(symbol)}")
         everywhere = {symbol for symbol, variable in self._variables.items() if variable.mutable}
         for name, uses in self.uses.items():

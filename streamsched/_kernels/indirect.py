@@ -7,7 +7,7 @@ from typing import Any, Final
 import numpy as np
 
 from .._arrays import Array, Placeholder, reached, tensors
-from .._backends import Parameter
+from .._compile import Parameter
 from .._containers import Arguments, unmarked
 from .._engine import READ, Tracker
 from .._memory import View, host_view
@@ -21,7 +21,10 @@ def resolve(found: Arguments, parameter: Parameter, label: str, given: Any) -> b
     """Return an argument's bytes, or for a list of arrays their addresses."""
     value, mode = unmarked(given)
     if isinstance(value, list | tuple) and (entry := parameter.entry) is not None:
-        entries = (_packed(found, entry, f"{label}[{n}]", *unmarked(one, mode)) for n, one in enumerate(value))
+        entries = (
+            _packed(found, entry, f"{label}[{n}]", *unmarked(one, mode))
+            for n, one in enumerate(value)
+        )
         return [int.from_bytes(data, "little") for data in entries]
     return _packed(found, parameter, label, value, mode)
 
@@ -34,20 +37,26 @@ def upload_table(found: Arguments, state: DeviceState, addresses: list[int], pri
     block = runtime.scratch[state.number].allocate(8 * len(addresses))
     table = View(block.address, (len(addresses),), None, _POINTER, state.number, block.tracker)
     source = host_view(np.array(addresses, _POINTER), Tracker())
-    runtime.engine.submit("table", [runtime.copier.plan_snapshot(table, source, "table")], (), priority)
+    runtime.engine.submit(
+        "table", [runtime.copier.plan_snapshot(table, source, "table")], (), priority
+    )
     found.row.touch_ends(table.access(READ))
     if found.row.watched:
         found.row.kept.append(block)
     return block.address
 
 
-def _packed(found: Arguments, parameter: Parameter, label: str, value: Any, mode: int | None) -> bytes:
+def _packed(
+    found: Arguments, parameter: Parameter, label: str, value: Any, mode: int | None
+) -> bytes:
     runtime, title = found.runtime, f"{found.call}: {label}"
     if isinstance(value, Placeholder):
         raise value._refusal(title)
     if tensors.is_on_host(value) and value.ndim:
         value = tensors.host_array(value, found.call, label, written=True)
-    if isinstance(value, Array) or (parameters.takes_arrays(parameter) and _is_pinned(found, value)):
+    if isinstance(value, Array) or (
+        parameters.takes_arrays(parameter) and _is_pinned(found, value)
+    ):
         view = found.add(value, label, parameters.mode_of(parameter) if mode is None else mode)
         parameters.check_pointer(parameter, view, title)
         if isinstance(value, Array):
@@ -55,7 +64,9 @@ def _packed(found: Arguments, parameter: Parameter, label: str, value: Any, mode
         return (view.address if view.nbytes else 0).to_bytes(8, "little")
     data = parameters.packed(parameter, value, title)
     for address in parameters.words_in(parameter, value, data):
-        for operand, extent, keeper in reached(runtime, address, f"the array at an address in {label}"):
+        for operand, extent, keeper in reached(
+            runtime, address, f"the array at an address in {label}"
+        ):
             found.add_operand(operand, keeper)
             if found.hint is None and extent.home is not None:
                 found.hint = runtime.states[extent.home]

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 from .._arrays import Array, DType, checked_dtype
-from .._backends import Backend, CacheConfig, Function, Library, Program
+from .._backends import Backend, CacheConfig, Function, Library
+from .._compile import Program
 from .._engine import Access
 from .._memory import View
 from .._runtime import DeviceState, Runtime
-from .native import KernelBase, Launcher
 from .globals import Globals
+from .native import KernelBase, Launcher
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Kernel(KernelBase):
 class Module:
     """Kernels that share globals. `module[name]` is a `Kernel`, and iterating gives the names."""
 
-    __slots__ = ("__weakref__", "_runtime", "_kernels", "_loaded")
+    __slots__ = ("__weakref__", "_kernels", "_loaded", "_runtime")
 
     def __init__(self, runtime: Runtime, load: Callable[[Backend, int], Library]) -> None:
         self._runtime = runtime

@@ -142,7 +142,7 @@ cdef class Launcher(Planner):
     def globals(self):
         return tuple([access for target in self._targets for access in (<_Target>target).globals])
 
-    cpdef int plan(self, Row row, Scope scope, tuple arguments) except -1:
+    cpdef plan(self, Row row, Scope scope, tuple arguments):
         cdef _Target target = self._bind(row, scope, arguments)
         row.keep(self._payload)
         cdef bint together = arguments[3] is not False or arguments[4] is not None
@@ -152,7 +152,6 @@ cdef class Launcher(Planner):
         cdef CLaunch* launch = &as_launch(step.commands[0])
         if not (launch.grid[0] and launch.grid[1] and launch.grid[2]):
             step.commands.clear()
-        return 0
 
     def draft(self, Row row not None, Scope scope not None, tuple arguments not None):
         """Like `plan`, but return the rest of the row's open step instead of adding it."""

@@ -11,7 +11,7 @@ from typing import Any, Final
 import numpy as np
 
 from .._arrays import is_some_array, leaves_of, not_an_array
-from .._backends import Parameter
+from .._compile import Parameter
 from .._engine import READ, UPDATE
 from .._memory import View
 from .structs import check_layout

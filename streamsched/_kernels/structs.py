@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from .._arrays import leaves_of
-from .._backends import Member, Parameter
+from .._compile import Member, Parameter
 
 _MEMBER: Final = 1
 _PADDING: Final = 2

@@ -2,12 +2,11 @@
 
 from .addresses import AddressBook, Extent
 from .allocator import CachingAllocator, Export
-from .native import MAX_SLOT, Allocation
 from .copier import Copier
 from .host import copy_on_host, fill_on_host, raw
 from .layout import Shape, fill_commands
+from .native import MAX_DIMENSIONS, MAX_SLOT, Allocation, View, host_view, ndarray_at
 from .pacing import paced
-from .native import MAX_DIMENSIONS, View, host_view, ndarray_at
 
 __all__ = [
     "MAX_DIMENSIONS",

@@ -50,5 +50,7 @@ class AddressBook:
         if not 0 < address < self._space.stop:
             return []
         place = self._space.part(address, 1)
-        entries = self.own.overlapping(place) + ([] if own_only else self._others.overlapping(place))
+        entries = self.own.overlapping(place) + (
+            [] if own_only else self._others.overlapping(place)
+        )
         return [(keeper, one.extent) for one in entries if (keeper := one()) is not None]

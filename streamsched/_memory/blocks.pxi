@@ -100,7 +100,13 @@ cdef class BlockCache:
     def holds(self, uint64_t start, uint64_t stop):
         return self.free_list.holds(start, stop)
 
-    cpdef int collect(self) except -1:
+    def collect(self):
+        self._collect()
+
+    def take(self, uint64_t nbytes, uint64_t size, bint any_fit=False):
+        return self._take(nbytes, size, any_fit)
+
+    cdef int _collect(self) except -1:
         """Take back dropped blocks, each as soon as its last task is done."""
         cdef vector[Lease] dropped
         cdef size_t at = 0
@@ -123,10 +129,10 @@ cdef class BlockCache:
                 self._dropped.push_back(dropped[at])
         return self.engine.deliver()
 
-    cpdef Allocation take(self, uint64_t nbytes, uint64_t size, bint any_fit=False):
+    cdef Allocation _take(self, uint64_t nbytes, uint64_t size, bint any_fit):
         """Lease `nbytes > 0` in a cached block of at least `size`, if there is one."""
         if not self._dropped.empty():
-            self.collect()
+            self._collect()
         size = aligned(size)
         cdef uint64_t largest = max(size + max(size, min(7 * size, self._slack)), self.segment_size)
         cdef Block block = self.free_list.take(size, _ANY if any_fit else largest)
@@ -139,7 +145,7 @@ cdef class BlockCache:
         """Like `take`, reusing dropped blocks that are still in use, oldest first."""
         cdef _Marker marker
         cdef int patience = 1000  # It has an end, since this may be a finalizer in that thread.
-        while (allocation := self.take(nbytes, size, True)) is None:
+        while (allocation := self._take(nbytes, size, True)) is None:
             if not self._busy:
                 if not self.in_transit or not patience:
                     break
@@ -154,7 +160,7 @@ cdef class BlockCache:
 
     def take_over(self, uint64_t serial, uint64_t nbytes, users):
         """Lease a dropped block that is still in use, ordered after its own users and these."""
-        self.collect()
+        self._collect()
         cdef _Marker marker = self._busy.get(serial)
         if marker is None or not marker.block.size // 2 < aligned(nbytes) <= marker.block.size:
             return None
@@ -167,7 +173,7 @@ cdef class BlockCache:
 
     def shed(self, uint64_t below=_ANY):
         """Take the idle segments under a size out of the cache. The caller frees them."""
-        self.collect()
+        self._collect()
         return self.free_list.shed(below)
 
     def close(self, kept):

@@ -21,7 +21,7 @@ cdef class CopierBase:
         self._pinned, self._slots = pinned, slots
         self._copies_pageable = pinned.engine.backend.copies_pageable
 
-    cpdef int copy(self, Row row, View dst, View src, int device) except -1:
+    cdef int copy(self, Row row, View dst, View src, int device) except -1:
         """Copy between views of one shape, on `device` if there is a choice."""
         cdef View host = dst if dst.device == host_memory else src
         cdef bint packed = dst.contiguous and src.contiguous and dst.nbytes
@@ -41,7 +41,7 @@ cdef class CopierBase:
         src.touch(row, reads)
         dst.touch(row, _OVERWRITE)
         if host.device == host_memory:
-            row.holdings().nbytes += host.nbytes
+            row.borrow(host.nbytes)
         return 0
 
     cdef int snapshot(self, Row row, View dst, View src) except -1:
@@ -64,7 +64,7 @@ cdef class CopierBase:
             return False
         if self._copies_pageable:
             row.keep(result)
-            row.holdings().nbytes += src.nbytes
+            row.borrow(src.nbytes)
         else:
             slot = self._slots.take(src.nbytes) if src.nbytes <= _SMALL else None
             if slot is None:

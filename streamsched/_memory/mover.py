@@ -15,8 +15,8 @@ from .allocator import CachingAllocator
 from .errand import Errand
 from .host import copy_on_host
 from .layout import Layout, chunks, in_memory_order
-from .staging import CHUNK, Staging
 from .native import View, host_view
+from .staging import CHUNK, Staging
 
 #: Copy engines move shorter rows so slowly that the host had better gather them.
 _NARROW: Final = 64

@@ -85,8 +85,8 @@ cdef class BlockCache:
     cdef uint64_t _serial, _slack
     cdef bint _closed
 
-    cpdef int collect(self) except -1
-    cpdef Allocation take(self, uint64_t nbytes, uint64_t size, bint any_fit=*)
+    cdef int _collect(self) except -1
+    cdef Allocation _take(self, uint64_t nbytes, uint64_t size, bint any_fit)
     cdef Allocation _lease(self, Block& block, uint64_t nbytes)
     cdef int _release(self, Block& block) except -1
 
@@ -113,7 +113,7 @@ cdef class CopierBase:
     cdef Slots _slots
     cdef bint _copies_pageable
 
-    cpdef int copy(self, Row row, View dst, View src, int device) except -1
+    cdef int copy(self, Row row, View dst, View src, int device) except -1
     cdef int snapshot(self, Row row, View dst, View src) except -1
     cdef bint download(self, Row row, cnp.ndarray result, View src) except -1
     cdef int fill(self, Row row, View view, const char* element, int device) except -1

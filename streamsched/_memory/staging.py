@@ -11,8 +11,7 @@ import numpy as np
 from .._backends import HOST
 from .._engine import Tracker
 from .allocator import CachingAllocator, Export
-from .native import Slots
-from .native import View
+from .native import Slots, View
 
 #: Copies without a slot wait for their dependencies and then move in chunks, two at a time.
 CHUNK: Final = 2 << 20

@@ -55,7 +55,9 @@ class Coherence:
         """Make a box of a piece current, but for its blanks. Return the pieces that it drew on."""
         backing, state, sources = piece.backing, piece.array._state, []
         for gap in piece.missing.within(box):
-            others = [one for one in backing.pieces.overlapping(backing.place(gap)) if one is not piece]
+            others = [
+                one for one in backing.pieces.overlapping(backing.place(gap)) if one is not piece
+            ]
             sources += [one for one in others if self._gather(piece, gap, one, one.dirty)]
             if not overwritten:
                 near = [one for one in others if one.array._state is state]

@@ -16,7 +16,19 @@ from .._arrays import Array, allocate, fields, tensors
 from .._calls import copyable
 from .._containers import replace
 from .._engine import (
-    FENCE, OVERWRITE, READ, READS, WRITES, Access, Failure, Future, Priority, RegionSet, Row, Step, Work,
+    FENCE,
+    OVERWRITE,
+    READ,
+    READS,
+    WRITES,
+    Access,
+    Failure,
+    Future,
+    Priority,
+    RegionSet,
+    Row,
+    Step,
+    Work,
 )
 from .._errors import Error
 from .._runtime import DeviceState, Planner, Runtime, Scope, Task
@@ -34,7 +46,9 @@ def mirror(runtime: Runtime, host: Any) -> Mirror:
     """Check the argument of `Scheduler.mirror`, and return its mirror."""
     if not isinstance(host, np.ndarray):
         if not tensors.is_on_host(host):
-            raise TypeError(f"mirror takes a NumPy array or a memory map, not {type(host).__name__}")
+            raise TypeError(
+                f"mirror takes a NumPy array or a memory map, not {type(host).__name__}"
+            )
         host = tensors.host_array(host, "mirror", "the array", written=True)
     view = copyable(runtime, "mirror", "the array", host, READ)
     if fields.runs_to_write(host) is not None:
@@ -53,7 +67,9 @@ def mirror(runtime: Runtime, host: Any) -> Mirror:
 
 def vet(row: Row, lent: Mapping[Mirror, Array]) -> None:
     """Refuse what `Stage.call` would, of a row that was planned with arrays that have no memory."""
-    arrays = {Window(one._handle.backing, one._twin): array for one, array in lent.items() if one.nbytes}
+    arrays = {
+        Window(one._handle.backing, one._twin): array for one, array in lent.items() if one.nbytes
+    }
     if arrays:
         state = next(iter(arrays.values()))._state
         require_room(arrays, state, row.name)
@@ -110,7 +126,7 @@ class Stage:
             # Windows that were used since the last change are where they were, and are current.
             is_known = True
             for window in windows:
-                is_known &= window.piece is not None and window.array._state is state
+                is_known &= window.state is state
             try:
                 if is_known:
                     for window in windows:
@@ -257,14 +273,16 @@ class Stage:
         """Submit the transfers that a row needs, and then the row."""
         _refuse_overlaps(windows, named)
         coherence = self._residence.coherence
-        uses = [(one, piece, mode) for one, mode in zip(windows, modes, strict=True) if (piece := one.piece)]
+        uses = [(one, one.piece, mode) for one, mode in zip(windows, modes, strict=True)]
         blanks: list[tuple[Piece, Box]] = []
         with self._changing():
             self._settle(named)
             for window, _, mode in uses:
                 # No part could be split at a strided slice's edges, so none may be a spoiled blank.
                 renews = mode == OVERWRITE and not window.is_dense
-                coherence.settle(window.extent, bool(mode & WRITES), None if renews else window.backing)
+                coherence.settle(
+                    window.extent, bool(mode & WRITES), None if renews else window.backing
+                )
             for window, piece, mode in sorted(uses, key=lambda use: _fills_box(use[0], use[2])):
                 self._fetch(piece, window.box, _fills_box(window, mode))
             for window, piece, mode in uses:
@@ -272,7 +290,9 @@ class Stage:
                     coherence.own(piece, window.box)
                     blanks += [(piece, box) for box in piece.missing.within(window.box)]
                 if self._runtime.check:
-                    row.guards.append(coherence.digests.guard(row.name, window.backing.host_view(window.box)))
+                    row.guards.append(
+                        coherence.digests.guard(row.name, window.backing.host_view(window.box))
+                    )
         for piece, box in blanks:
             row.touch_ends(piece.view(box).access(OVERWRITE))
         try:
@@ -378,7 +398,9 @@ def _refuse_overlaps(windows: Collection[Window], named: list[Access]) -> None:
     aliases = [one for one in windows if one.backing.is_alias]
     index = _indexed(windows if named or aliases else ())
     if any(map(index.has, named)) or any(
-        other.backing is not one.backing for one in aliases for other in index.overlapping(one.extent)
+        other.backing is not one.backing
+        for one in aliases
+        for other in index.overlapping(one.extent)
     ):
         raise ValueError(
             "a task cannot take a mirror and, for the same elements, its host array or another "

@@ -7,6 +7,7 @@ import math
 from .._arrays import Array
 from .._engine import Access
 from .._memory import View
+from .._runtime import DeviceState
 from .backing import ORIGIN, Backing, Piece
 from .boxes import Box, shape_of
 
@@ -14,7 +15,8 @@ from .boxes import Box, shape_of
 class Window:
     """One that is not empty. The stage's lock guards what it says of its piece."""
 
-    #: Its array on a device, and that array's bytes.
+    #: Once it has a `state`: where it lies there, its array, and that array's bytes.
+    piece: Piece
     array: Array
     cache: Access
 
@@ -29,12 +31,12 @@ class Window:
         self.host = self.seen_in(backing.host, backing.box).access()
         #: The host's memory for all of its box, which is what gets moved.
         self.extent = self.host if self.is_dense else backing.place(self.box)
-        self.piece: Piece | None = None
+        self.state: DeviceState | None = None
         #: Whether its piece has the only copy of its box, so that a write changes no part.
         self.is_owned = False
 
     def lodge(self, piece: Piece) -> None:
-        self.piece, self.is_owned = piece, False
+        self.piece, self.state, self.is_owned = piece, piece.array._state, False
         self.array = piece.array._with(self.seen_in(piece.array._view, piece.box))
         self.cache = self.array._view.access()
 

@@ -5,7 +5,15 @@ from .completion import as_completed
 from .consumers import Consumers, Use
 from .external import CapturingError, Consumer
 from .native import (
-    Collector, DeviceState, Planner, Scope, Semaphore, is_blocking, run_blocking, wait, wait_for_all,
+    Collector,
+    DeviceState,
+    Planner,
+    Scope,
+    Semaphore,
+    is_blocking,
+    run_blocking,
+    wait,
+    wait_for_all,
 )
 from .runtime import Options, Runtime
 from .scopes import collecting, entered, scope_at, scope_on
@@ -13,5 +21,35 @@ from .stream import Stream, handle_of, owner_of
 from .task import After, Group, Task, futures_of, raise_first
 
 __all__ = [
-    "After", "CapturingError", "Collector", "Consumer", "Consumers", "DeviceState", "Group", "Options", "Planner", "Runtime", "Scope", "Semaphore", "Stream", "Task", "Use", "as_completed", "collecting", "context_for_thread", "entered", "futures_of", "handle_of", "is_blocking", "is_on_loop", "off_loop", "owner_of", "raise_first", "run_blocking", "scope_at", "scope_on", "wait", "wait_for_all",
+    "After",
+    "CapturingError",
+    "Collector",
+    "Consumer",
+    "Consumers",
+    "DeviceState",
+    "Group",
+    "Options",
+    "Planner",
+    "Runtime",
+    "Scope",
+    "Semaphore",
+    "Stream",
+    "Task",
+    "Use",
+    "as_completed",
+    "collecting",
+    "context_for_thread",
+    "entered",
+    "futures_of",
+    "handle_of",
+    "is_blocking",
+    "is_on_loop",
+    "off_loop",
+    "owner_of",
+    "raise_first",
+    "run_blocking",
+    "scope_at",
+    "scope_on",
+    "wait",
+    "wait_for_all",
 ]

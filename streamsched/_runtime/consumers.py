@@ -22,7 +22,10 @@ class Consumers:
 
     def add(self, consumer: Consumer, access: Access) -> None:
         """Make every later task on some bytes follow a stream."""
-        if self._lasting.setdefault((consumer.key, access.region, consumer.may_write), consumer) is consumer:
+        if (
+            self._lasting.setdefault((consumer.key, access.region, consumer.may_write), consumer)
+            is consumer
+        ):
             self.external.exported.add(consumer, access.without_owner())
 
     def follow(self, key: StreamKey, keep: object = None, access: Access | None = None) -> bool:

@@ -34,7 +34,7 @@ cdef class Scope:
 
 
 cdef class Planner:
-    cpdef int plan(self, Row row, Scope scope, tuple arguments) except -1
+    cpdef plan(self, Row row, Scope scope, tuple arguments)
 
 
 cdef class _Epoch:
@@ -64,9 +64,9 @@ cdef class RuntimeBase:
     cdef Py_ssize_t _max_pending
 
     cdef Scope current(self)
-    cpdef Scope admit(self, str live_call=*)
-    cpdef int require_usable(self) except -1
-    cpdef int refuse_function(self) except -1
-    cpdef Row row(self, str name)
-    cpdef Future submit(self, Row row, Scope scope)
+    cdef Scope _admit(self, str live_call=*)
+    cdef int _require_usable(self) except -1
+    cdef int _refuse_function(self) except -1
+    cdef Row _row(self, str name)
+    cdef Future _submit(self, Row row, Scope scope)
     cdef Future _start(self, Row row, Scope scope)

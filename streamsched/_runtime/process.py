@@ -13,6 +13,7 @@ from typing import Final, Protocol
 from .._engine import Engine, start_thread
 from .stepper import Stepper
 
+
 class Owner(Protocol):
     def at_exit(self) -> None: ...
 

@@ -1,6 +1,6 @@
 """What features add to a task's way in. Each is asked only if it has something to do.
 
-    call -> capture | mirrors -> planner -> Row -> mirrors -> consumers -> checks -> engine
+call -> capture | mirrors -> planner -> Row -> mirrors -> consumers -> checks -> engine
 """
 
 from __future__ import annotations

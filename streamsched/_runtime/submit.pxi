@@ -27,7 +27,7 @@ cdef extern from *:
 cdef class Planner:
     """Checks the arguments of one kind of call, and builds its row. It changes nothing else."""
 
-    cpdef int plan(self, Row row, Scope scope, tuple arguments) except -1:
+    cpdef plan(self, Row row, Scope scope, tuple arguments):
         raise NotImplementedError
 
 
@@ -55,7 +55,24 @@ cdef class RuntimeBase:
             scope = scope._successor
         return scope
 
-    cpdef Scope admit(self, str live_call=None):
+    # Each of these has a twin for Python. A `cpdef` method would be looked up on every call.
+
+    def admit(self, str live_call=None):
+        return self._admit(live_call)
+
+    def require_usable(self):
+        self._require_usable()
+
+    def refuse_function(self):
+        self._refuse_function()
+
+    def row(self, str name not None):
+        return self._row(name)
+
+    def submit(self, Row row not None, Scope scope not None):
+        return self._submit(row, scope)
+
+    cdef Scope _admit(self, str live_call=None):
         """Refuse a task that cannot be taken, and return the caller's scope.
 
         `live_call` names one that a capture cannot take.
@@ -64,7 +81,7 @@ cdef class RuntimeBase:
         cdef Scope scope = self.current()
         if live_call is not None and scope._capture is not None:
             self.refuse_capture(live_call)
-        self.require_usable()
+        self._require_usable()
         if engine.pending >= self._max_pending:
             engine.poll()
             if engine.pending >= self._max_pending:
@@ -85,12 +102,12 @@ cdef class RuntimeBase:
         if self.engine.fault is not None:
             raise self.engine.failures.see(self.engine.fault)
 
-    cpdef int require_usable(self) except -1:
+    cdef int _require_usable(self) except -1:
         if self.closed or self.engine.fault is not None:
             self.require_open()
-        return self.refuse_function()
+        return self._refuse_function()
 
-    cpdef int refuse_function(self) except -1:
+    cdef int _refuse_function(self) except -1:
         if _serving == <void*>self:
             raise RuntimeError(
                 "a task's function cannot submit tasks or wait for them, since they may have to "
@@ -108,13 +125,13 @@ cdef class RuntimeBase:
         finally:
             _serving = outer
 
-    cpdef Row row(self, str name):
+    cdef Row _row(self, str name):
         cdef Row row = new_row(self.engine.driver, name)
         if self.check:
             row.watch()
         return row
 
-    cpdef Future submit(self, Row row, Scope scope):
+    cdef Future _submit(self, Row row, Scope scope):
         """Queue a row as a task, or else change nothing that a user could see."""
         global _submitting
         cdef _Epoch epoch = self._epoch

@@ -6,10 +6,9 @@ from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._engine import Engine, Future, Priority, Step, Work
-from .native import Collector
 from .diagnosis import explain
+from .native import Collector, await_task, wait, wait_for_all
 from .stream import handle_of
-from .native import await_task, wait, wait_for_all
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -102,7 +101,7 @@ class Task(Future, Generic[T]):
 class Group:
     """The tasks that were submitted inside `with sched.group()`."""
 
-    __slots__ = ("_runtime", "_join", "_members")
+    __slots__ = ("_join", "_members", "_runtime")
 
     def __init__(self, runtime: Runtime, members: Collector) -> None:
         self._runtime = runtime

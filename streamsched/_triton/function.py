@@ -20,10 +20,10 @@ from .._engine import Future
 from .._kernels import FIRST_ARGUMENT, sizes
 from .._mirrors import Mirror
 from .._runtime import DeviceState, Runtime, Scope, Task
-from .native import Repeat, Specialised
 from .compiler import OPTIONS, JITCallable
 from .decorators import Decorators
 from .deferred import Candidate, Deferred, usable
+from .native import Repeat, Specialised
 from .shown import for_grid
 from .signature import Call
 from .source import Source
@@ -68,7 +68,10 @@ class TritonFunction(Specialised):
         name: Any,
     ) -> Task[None]:
         runtime, name = self._runtime, name_of(name, self._fn.__name__)
-        given, (uses, *rest) = sizes.Sizes(*arguments[: FIRST_ARGUMENT - 1]), arguments[FIRST_ARGUMENT - 1 :]
+        given, (uses, *rest) = (
+            sizes.Sizes(*arguments[: FIRST_ARGUMENT - 1]),
+            arguments[FIRST_ARGUMENT - 1 :],
+        )
         args = tuple(rest)
         kwargs = self._keywords(kwargs, given)
         self._source.check()

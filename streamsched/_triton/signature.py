@@ -11,9 +11,9 @@ import numpy as np
 import triton.language as tl
 
 from .._arrays import Array, checked_dtype, is_some_array, not_an_array
-from .._backends import Parameter
 from .._calls import Parameter as GraphParameter
 from .._calls import is_array
+from .._compile import Parameter
 from .._containers import overwrite, read, unmarked
 from .._engine import READ
 from .compiler import OPTIONS, JITCallable

@@ -9,7 +9,8 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from .._backends import GPU_BACKENDS, CacheConfig, Function, Parameter
+from .._backends import GPU_BACKENDS, CacheConfig, Function
+from .._compile import Parameter
 from .._engine import FENCE, OBSERVE, Access, Tracker, host_step
 from .._errors import CompileError
 from .._kernels import Launcher, Uses, load_on, sizes

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import streamsched as ss
-from streamsched._mirrors.boxes import BoxIndex, common, without
+from streamsched._engine import RegionSet, Tracker
+from streamsched._memory import host_view
+from streamsched._mirrors.boxes import common, without
 
 from .effects import Effect, Planned
 from .memory import INT, Buffer, Part, _length, _slice, noise
@@ -183,7 +185,7 @@ class Program:
         except ValueError as error:
             assert "the same elements" in str(error)
         except ss.OutOfMemoryError:
-            assert self.sched._runtime.allocators[0].limit
+            assert self.sched._runtime.states[0].allocator.limit
 
     def _shape(self):
         return [_length(self.rng, size) for size in (4, 64)]
@@ -230,24 +232,27 @@ async def test_so_do_those_with_checks_and_no_peer_access(rig):
     await run(rig, range(20, 24), devices=2, check=True, memory_limit=2 * NBYTES)
 
 
-def test_the_index_finds_what_a_search_of_every_box_does():
-    rng = random.Random(0)
+def test_a_region_set_finds_what_a_search_of_every_box_does():
+    rng, whole = random.Random(0), host_view(np.empty((100, 100), INT), Tracker())
 
     class Thing:
         def __init__(self):
             starts = rng.randrange(60), rng.randrange(60)
             self.box = tuple((at, at + rng.choice((1, 2, 3, 8, 40))) for at in starts)
+            self.place = whole.index(tuple(itertools.starmap(slice, self.box))).access()
 
     def cells(box):
         return set(itertools.product(*itertools.starmap(range, box)))
 
-    index, things = BoxIndex(), [Thing() for _ in range(400)]
+    index, things = RegionSet(), [Thing() for _ in range(400)]
     for thing in things:
-        index.add(thing)
+        index.add(thing, thing.place)
     while things:
-        box, hole = Thing().box, things[-1].box
-        assert set(index.overlapping(box)) == {one for one in things if common(one.box, box)}
-        left = [cell for rest in without([box], hole) for cell in cells(rest)]
-        assert sorted(left) == sorted(cells(box) - cells(hole))
-        index.remove(things.pop())
+        probe, hole = Thing(), things[-1].box
+        found = {one for one in things if common(one.box, probe.box)}
+        assert set(index.overlapping(probe.place)) == found
+        assert index.has(probe.place) == bool(found)
+        left = [cell for rest in without([probe.box], hole) for cell in cells(rest)]
+        assert sorted(left) == sorted(cells(probe.box) - cells(hole))
+        index.discard(things.pop())
     assert not index
