@@ -42,7 +42,7 @@ from ._calls import (
     run_on_stream,
     values,
 )
-from ._engine import ANY_STREAM, READ, report
+from ._engine import ANY_STREAM, READ, carrier
 from ._errors import ClosedError, DeviceLostError
 from ._graphs import Graph, capturing
 from ._kernels import Kernel, Module, compile_module, load_module
@@ -221,7 +221,8 @@ class Scheduler(Submitter):
             runtime.require_open()
         engine.poll()
         await wait_for_all(engine, engine.unfinished())
-        report(engine.failures.take())
+        if (error := carrier(engine.failures.take())) is not None:
+            raise error
 
     async def wait_for_capacity(self, nbytes: int = 0) -> None:
         """Wait until there is room for more work. Waiters pass by priority, and then in order.

@@ -44,8 +44,8 @@ async def uses(bench: Bench) -> Figures:
             release = threading.Event()
             sched.run_on_host(lambda _: release.wait(), z, name="holder")
             try:
-                submit(1)
-                is_behind = "holder" in sched.pending()[-1].explain()
+                task = sched.launch(saxpy, 2.0, x, y, N, grid=1, block=N, uses=z)
+                is_behind = "holder" in task.explain()
             finally:
                 release.set()
             expect((await sched.to_host(y) == 2).all() and is_behind, "a launch with uses=")

@@ -27,7 +27,7 @@ from .native import (
     Tracker,
     Wait,
 )
-from .reports import log_failure, report
+from .reports import carrier, log_failure
 from .step import ANY_STREAM, NO_WORKER, PRIORITIES, Priority, Route, Step, Work, host_step
 from .workers import SerialWorker, start_thread, start_thread_soon
 
@@ -65,9 +65,9 @@ __all__ = [
     "Tracker",
     "Wait",
     "Work",
+    "carrier",
     "host_step",
     "log_failure",
-    "report",
     "start_thread",
     "start_thread_soon",
 ]

@@ -58,7 +58,7 @@ cdef class Failures:
         self._engine, self._unseen, self._unlogged = engine, {}, deque()
         self._logging = threading.RLock()
         self.poisons = Poisons(engine._causes, engine._expired)
-        _poisons.add(self.poisons)
+        _poisons.add(weakref.ref(self.poisons, _poisons.discard))
 
     cpdef object see(self, Failure failure):
         """Return a failure's error, fit to be raised once more."""
@@ -147,14 +147,14 @@ cdef class Failures:
         return self.forget(failure)
 
 
-cdef object _poisons = weakref.WeakSet()
+cdef set _poisons = set()
 
 
 def _before_collecting(phase, info):
     # Python code here would run at every collection, and a Ctrl-C that struck in it be lost.
     if phase == "start" and info["generation"] == 2:
-        for poisons in [reference() for reference in tuple(_poisons.data)]:
-            if poisons is not None and poisons.recent:
+        for reference in list(_poisons):
+            if (poisons := reference()) is not None and poisons.recent:
                 poisons.release_frames()
 
 

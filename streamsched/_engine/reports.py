@@ -87,17 +87,18 @@ def log_failure(failure: Failure, reason: str) -> None:
     _logger.error("%s failed, %s", failure.name, reason, exc_info=info)
 
 
-def report(failures: list[Failure], passing: BaseException | None = None) -> None:
-    """Raise the first failure with notes on the rest, or note them all on a passing exception."""
+def carrier(failures: list[Failure], passing: BaseException | None = None) -> BaseException | None:
+    """Return a passing exception, or else the first failure's, with a note on each other."""
     if not failures:
-        return
-    carrier = failures[0].error if passing is None else passing
+        return passing
+    error = failures[0].error if passing is None else passing
     for failure in failures:
-        if failure.error is not carrier:
-            _add_note(carrier, f"Also, {failure.name} failed unseen: {failure.summary}")
+        if failure.error is not error:
+            _add_note(error, f"Also, {failure.name} failed unseen: {failure.summary}")
     if passing is None:
-        _add_note(carrier, f"From {failures[0].name}, which nobody awaited.")
-        raise carrier.with_traceback(failures[0].traceback)
+        _add_note(error, f"From {failures[0].name}, which nobody awaited.")
+        error.with_traceback(failures[0].traceback)
+    return error
 
 
 def _add_note(error: BaseException, note: str) -> None:

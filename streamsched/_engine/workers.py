@@ -16,17 +16,33 @@ if TYPE_CHECKING:
 
 
 def start_thread(role: str, target: Callable[[], object]) -> threading.Thread:
-    thread = threading.Thread(target=target, name=f"streamsched-{role}", daemon=True)
-    thread.start()
+    outcome: SimpleQueue[BaseException | None] = SimpleQueue()
+    thread = start_thread_soon(role, target, outcome.put)
+    if (error := outcome.get()) is not None:
+        raise error
     return thread
 
 
-def start_thread_soon(role: str, target: Callable[[], object]) -> None:
-    """Like `start_thread`, for finalizers, which may run while `threading` holds its own locks.
+def start_thread_soon(
+    role: str, target: Callable[[], object], tell: Callable[[BaseException | None], object]
+) -> threading.Thread:
+    """Finalizers may call this. `tell` hears whether the thread has started, or why not.
 
-    A bare thread will not do for `target`: once it joins or logs, `threading` lists it for good.
+    `Thread.start` survives neither Ctrl-C nor a finalizer, so a bare thread calls it. That will not
+    do for `target`: once it joins or logs, `threading` lists it for good.
     """
-    _thread.start_new_thread(start_thread, (role, target))
+    thread = threading.Thread(target=target, name=f"streamsched-{role}", daemon=True)
+
+    def start() -> None:
+        try:
+            thread.start()
+        except BaseException as error:
+            tell(error)
+        else:
+            tell(None)
+
+    _thread.start_new_thread(start, ())
+    return thread
 
 
 class Workers:
@@ -67,7 +83,7 @@ class SerialWorker:
         """Finish the jobs, and drop later ones."""
         self._closed = True
         self._jobs.put(None)
-        if self._thread is not None and self._thread is not threading.current_thread():
+        if self._thread is not None:
             self._thread.join()
 
     def _serve(self) -> None:

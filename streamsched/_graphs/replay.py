@@ -159,7 +159,7 @@ class Replayer:
             except OutOfMemoryError as error:
                 if not members:
                     raise
-                # It is too late to refuse, so the replay fails, and spoils what the rest would write.
+                # Too late to refuse: the replay fails, and spoils what the rest would write.
                 rest = tuple(footprint(touched[place:], self._hidden))
                 end = host_step(partial(_raise, error.with_traceback(None)), NO_WORKER, rest)
                 break

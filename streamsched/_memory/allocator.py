@@ -30,20 +30,6 @@ class Users(Protocol):
         """Once the block is dropped: return the work to wait for, or `None` to be asked again."""
 
 
-class Export:
-    """Held by whatever lets an allocation's address out. Its memory then survives closing."""
-
-    __slots__ = ("__weakref__", "_pool", "allocation")
-
-    def __init__(self, allocation: Allocation) -> None:
-        self.allocation, self._pool = allocation, allocation.cache
-        self._pool.exported[id(self)] = allocation.segment
-
-    def __del__(self) -> None:
-        if self._pool.exported.pop(id(self), None) is not None:
-            self._pool.export_ended()
-
-
 class CachingAllocator(BlockCache):
     """Any thread may use it."""
 
@@ -53,16 +39,12 @@ class CachingAllocator(BlockCache):
         super().__init__(engine, limit)
         self.device = device
         self.limit = limit
-        #: Called, from a finalizer, when an export ends.
-        self.export_ended: Callable[[], object] = int
         #: Drops some memory that is only a cache, and returns whether there was any.
         self.evict: Callable[[], bool] = lambda: False
         self._janitor = janitor
         #: Set once the newest of the segments that were shed has reached the driver.
         self._shed = threading.Event()
         self._shed.set()
-        #: The segment of each export, by identity.
-        self.exported: dict[int, int] = {}
         #: What threads are getting from the driver just now, by their identities.
         self._growth: dict[int, int] = {}
 
@@ -131,12 +113,6 @@ class CachingAllocator(BlockCache):
                 errors.append(error)
         if errors:
             raise errors[0]
-
-    def pin_segment(self, allocation: Allocation) -> Export:
-        """Like `export`, but the block can be dropped and leased again meanwhile."""
-        export = Export(allocation)
-        del export.allocation
-        return export
 
     def release_unexported(self) -> None:
         """After closing: free each segment that no export is in."""

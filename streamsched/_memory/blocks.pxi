@@ -60,6 +60,25 @@ cdef class Allocation:
 
 
 @cython.final
+cdef class Export:
+    """Held by whatever lets an allocation's address out. Its memory then survives closing."""
+
+    cdef object __weakref__
+    cdef readonly Allocation allocation
+    cdef BlockCache _cache
+
+    def __init__(self, Allocation allocation not None, bint holds_block=True):
+        """Unless it `holds_block`, that can be dropped and leased again meanwhile."""
+        self.allocation, self._cache = allocation if holds_block else None, allocation.cache
+        self._cache.exported[<size_t><void*>self] = allocation.held.block.segment
+
+    def __del__(self):
+        if self._cache is not None:
+            self._cache.exported.pop(<size_t><void*>self, None)
+            self._cache.export_ended()
+
+
+@cython.final
 cdef class _Marker(Payload):
     """Of the step that follows all users of a dropped block."""
 
@@ -87,7 +106,7 @@ cdef class BlockCache:
         #: By serial number: the futures of markers, and those whose blocks have no new owner yet.
         self._markers = {}
         self._busy = {}
-        self.consumers = {}
+        self.consumers, self.exported, self.export_ended = {}, {}, int
 
     @property
     def reserved(self):

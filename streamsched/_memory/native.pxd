@@ -78,6 +78,9 @@ cdef class BlockCache:
     cdef vector[Lease] _dropped
     #: By serial number: other libraries' streams that may be using a block.
     cdef readonly dict consumers
+    #: The segment of each export, by identity; and what a finalizer calls when one ends.
+    cdef readonly dict exported
+    cdef public object export_ended
     #: How many threads have blocks in hand that will soon be free or busy.
     cdef public Py_ssize_t in_transit
     cdef dict _markers

@@ -1,4 +1,4 @@
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, final
 
 import numpy as np
@@ -71,10 +71,17 @@ class Allocation:
     tracker: Tracker
     def sublet(self, dtype: np.dtype[Any]) -> Allocation: ...
 
+@final
+class Export:
+    allocation: Allocation
+    def __init__(self, allocation: Allocation, holds_block: bool = True) -> None: ...
+
 @disjoint_base
 class BlockCache:
     engine: Engine
     consumers: dict[int, Users]
+    exported: dict[int, int]
+    export_ended: Callable[[], object]
     in_transit: int
     allocated: int
     peak: int

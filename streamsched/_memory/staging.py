@@ -10,8 +10,8 @@ import numpy as np
 
 from .._backends import HOST
 from .._engine import Tracker
-from .allocator import CachingAllocator, Export
-from .native import Slots, View
+from .allocator import CachingAllocator
+from .native import Export, Slots, View
 
 #: Copies without a slot wait for their dependencies and then move in chunks, two at a time.
 CHUNK: Final = 2 << 20

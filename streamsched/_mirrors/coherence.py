@@ -85,7 +85,7 @@ class Coherence:
         parts.move(box, piece.dirty)
 
     def settle(self, host: Access, writes: bool, own: Backing | None = None) -> None:
-        """Bring host memory up to date with the other mirrors of it, which a write then outdates."""
+        """Bring host memory up to date with other mirrors of it, which a write then outdates."""
         for piece in self._dirty.overlapping(host):
             if piece.backing is not own:
                 for part in piece.dirty.all.overlapping(host):

@@ -8,7 +8,7 @@ from typing import Final
 
 from .._arrays import GUARD, Array
 from .._errors import OutOfMemoryError
-from .._memory import View
+from .._memory import Export, View
 from .._runtime import DeviceState, Runtime
 from .backing import Backing, Piece
 from .boxes import Box, common, shape_of
@@ -83,7 +83,7 @@ class Residence:
         dtype = backing.host.dtype
         view = View(block.address, shape_of(box), None, dtype, state.number, block.tracker)
         array = Array(state, view, None, backing.readonly)
-        array._export = pool.pin_segment(block)
+        array._export = Export(block, holds_block=False)
         piece = Piece(backing, box, array, block)
         self.coherence.add(piece)
         self.coherence.losers[piece] = None  # It stays empty if its task is refused.

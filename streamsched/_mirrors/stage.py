@@ -22,7 +22,6 @@ from .._engine import (
     READS,
     WRITES,
     Access,
-    Failure,
     Future,
     Priority,
     RegionSet,
@@ -172,7 +171,7 @@ class Stage:
                     self._settle([access])
 
     def flush(self, window: Window, priority: int) -> Future:
-        """Start writing back a slice, whichever mirror of it has the changes. Return the end of that."""
+        """Write back a slice, whichever mirror of it has the changes. Return the end of that."""
         with self._unheld_lock():
             residence = self._enter(priority)
             if self._closed:
@@ -194,21 +193,20 @@ class Stage:
             transfers = [one for backing in self._leaving for one in backing.transfers]
             return [one.future for one in transfers if one.precious and not one.future._finished]
 
-    def take_losses(self) -> list[Failure]:
+    def report_losses(self) -> None:
+        engine = self._runtime.engine
         # Whoever has the lock by now is stuck, and nothing runs any more.
         is_locked = self._lock.acquire(timeout=1)
         try:
-            failures = []
             for backing in {**dict.fromkeys(self._runtime.mirrored), **self._leaving}:
-                if self._runtime.engine.fault is None:
-                    error = backing.error(backing.box)
-                    failures += [] if error is None else [Failure("a mirror's write-back", error)]
+                if engine.fault is None:
+                    if (error := backing.error(backing.box)) is not None:
+                        engine.failures.report("a mirror's write-back", error)
                 elif boxes := backing.lost(backing.box)[1]:
                     host = backing.host
-                    _logger.error("%s It is of %s%s.", losses(boxes), host.dtype, list(host.shape))
+                    _logger.error("%s It is %s%s.", losses(boxes), host.dtype, list(host.shape))
                 self._runtime.mirrored.discard(backing)
-            self._leaving = {}
-            return failures
+                self._leaving.pop(backing, None)
         finally:
             if is_locked:
                 self._lock.release()

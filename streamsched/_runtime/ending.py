@@ -7,15 +7,14 @@ which no cancellation or interrupt reaches. The reasons differ in who waits for 
 from __future__ import annotations
 
 import logging
-import sys
 import threading
 import time
 import weakref
 from contextlib import suppress
-from functools import partial
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Final, Literal
 
-from .._engine import Engine, Failure, Future, SerialWorker, log_failure, report
+from .._engine import Engine, Failure, Future, carrier, log_failure, start_thread
 from .._errors import DeviceLostError
 from . import process
 from .blocking import wait_shielded
@@ -25,7 +24,7 @@ from .release import release
 if TYPE_CHECKING:
     from .runtime import Runtime
 
-Reason = Literal["closed", "dropped", "exit"]
+Reason = Literal["closed", "dropped", "exit", "unopened"]
 
 #: After a fault nobody can tell when running work will end, so freeing goes on unwatched.
 _GRACE_AFTER_FAULT: Final = 1.0
@@ -36,80 +35,89 @@ _logger: Final = logging.getLogger("streamsched")
 
 
 class Ending:
-    """Any thread may use it. It holds its runtime only while that is ending."""
+    """Any thread may use it."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        # It waits from the start, since no thread can be started at exit.
-        self._closer = SerialWorker(partial(engine.failures.report, "closing"))
+    def __init__(self, runtime: Runtime, engine: Engine) -> None:
+        self._engine, self._runtime = engine, weakref.ref(runtime)
+        #: `Runtime.end` sets the first, and puts a reason in the second.
+        self.held: Runtime | None = None
+        self.reasons: SimpleQueue[Reason] = SimpleQueue()
         self._monitor: threading.Thread | None = None
-        self._reason: Reason | None = None
         #: Finish when no step is left, and when everything has been given back.
         self.drained, self._released = Future("close"), Future("close")
         #: For the exit, which must not count on the engine's lock: all that can be saved has been.
         self._saved = threading.Event()
+        #: Failures that are on their way to the user, which an interrupt must not lose.
+        self._unreported: list[Failure] = []
+        self._logging = threading.RLock()
 
-    def start(self, runtime: Runtime) -> None:
-        self._monitor = process.start(self._engine, weakref.ref(runtime))
-        self._closer.start("closer")
+    def start(self) -> None:
+        self._monitor = process.start(self._engine, self)
+        start_thread("closer", self._await_reason)  # Now, since none can be started at exit.
 
-    def begin(self, runtime: Runtime, reason: Reason) -> None:
-        """Finalizers may call this. A second call repeats one that an interrupt has cut short."""
+    def undo_opening(self, runtime: Runtime) -> None:
         runtime.closed = True
-        if not self._saved.is_set() and self._engine in process.running and not sys.is_finalizing():
-            self._reason = self._reason or reason
-            process.running[self._engine] = lambda: runtime
-            self._closer.put(partial(self.run, runtime))
+        self.reasons.put("unopened")
+        self._run(runtime, "unopened")
 
-    def run(self, runtime: Runtime) -> None:
-        engine = self._engine
-        if self._saved.is_set():
+    async def close(self, runtime: Runtime, passing: BaseException | None) -> None:
+        """`passing` is the exception that the scheduler's block is leaving with."""
+        runtime.end("closed")
+        if self._engine.forked or not (self._engine in process.running or self.drained._finished):
+            return  # This is a forked child, or the exit has ended it.
+        reported: list[bool] = []
+        try:
+            if passing is None:
+                await wait(self._engine, self.drained)
+            await self._finish(runtime, passing, reported)
+        except BaseException as interrupt:
+            if not reported:
+                await self._finish(runtime, interrupt, reported)
+            raise
+
+    def find(self) -> Runtime | None:
+        return self.held or self._runtime()
+
+    def at_exit(self) -> None:
+        """Only mirrors are worth waiting for."""
+        if (runtime := self.find()) is None:
             return
-        runtime.closed = runtime.external.closing = True
+        try:
+            if runtime.mirrors is not None:
+                runtime.end("exit")
+                limit = _GRACE_AT_EXIT + runtime.options.close_timeout
+                if self._saved.wait(min(limit, threading.TIMEOUT_MAX)):
+                    runtime.mirrors.report_losses()  # Stopping would hide an error of their own.
+        finally:
+            process.stop_for_exit(self._engine)
+            self._log(runtime, "and the interpreter exited before anyone saw that")
+
+    def _await_reason(self) -> None:
+        if (reason := self.reasons.get()) != "unopened" and self.held is not None:
+            self._run(self.held, reason)
+
+    def _run(self, runtime: Runtime, reason: Reason) -> None:
+        engine = self._engine
+        runtime.external.closing = True
         engine.threads.adopt()
         try:
             writes = [] if runtime.mirrors is None else runtime.mirrors.close()
-            if self._reason == "exit":
-                self._hurry(writes)
-                return
+            if reason == "exit":
+                return self._hurry(writes)
             engine.threads.drain()
-            if self._reason == "dropped":
-                _log(runtime, "and its scheduler was dropped before anyone saw that")
+            if reason == "dropped":
+                self._log(runtime, "and its scheduler was dropped before anyone saw that")
         finally:
             self._saved.set()
         runtime.stalls.close()
         engine.signal(self.drained)
         if engine.fault is None or isinstance(engine.fault.error, DeviceLostError):
             release(runtime, self._monitor, self._released)
+            self.held = None
         else:
             engine.threads.stop(False)
         engine.signal(self._released)
         runtime.janitor.close()
-        self._closer.close()
-
-    async def close(self, runtime: Runtime, passing: BaseException | None) -> None:
-        """`passing` is the exception that the scheduler's block is leaving with."""
-        self.begin(runtime, "closed")
-        if self._engine.forked or not (self._engine in process.running or self.drained._finished):
-            return  # This is a forked child, or the exit has ended it.
-        if passing is None:
-            try:
-                await wait(self._engine, self.drained)
-            except BaseException as interrupt:
-                await self._finish(runtime, interrupt)
-                raise
-        await self._finish(runtime, passing)
-
-    def at_exit(self, runtime: Runtime) -> None:
-        """Only mirrors are worth waiting for."""
-        try:
-            if runtime.mirrors is not None or self._reason == "dropped":
-                self.begin(runtime, "exit")
-                limit = _GRACE_AT_EXIT + runtime.options.close_timeout
-                self._saved.wait(min(limit, threading.TIMEOUT_MAX))
-        finally:
-            process.stop_for_exit(self._engine)
-            _log(runtime, "and the interpreter exited before anyone saw that")
 
     def _hurry(self, writes: list[Future]) -> None:
         engine = self._engine
@@ -119,7 +127,9 @@ class Ending:
             _logger.warning("%d tasks were withdrawn at exit, so mirrors lack their changes", count)
         run_blocking(wait_for_all(engine, writes))
 
-    async def _finish(self, runtime: Runtime, passing: BaseException | None) -> None:
+    async def _finish(
+        self, runtime: Runtime, passing: BaseException | None, reported: list[bool]
+    ) -> None:
         engine, timeout = self._engine, runtime.options.close_timeout
         engine.cancel(engine.unfinished())
         why = f"close_timeout={timeout} ran out"
@@ -138,19 +148,27 @@ class Ending:
             if engine.fault is None and (unsaved or engine.snapshot().live):
                 _logger.warning("%s, so the memory of %d tasks is leaked", why, engine.pending)
                 engine.abandon(f"the scheduler closed before the task ended: {why}")
-            failures = _unseen(runtime)
             if passing is not None and not isinstance(passing, Exception):
                 # A cancellation is swallowed further up, notes and all.
-                for failure in failures:
-                    log_failure(failure, "unseen, and closing was cut short")
-            report(failures, passing)
+                failures = self._log(runtime, "unseen, and closing was cut short")
+            else:
+                failures = self._collect(runtime)
+            error = carrier(failures, passing)
+            self._unreported = []
+            reported.append(True)
+            if error is not None and passing is None:
+                raise error
 
+    def _collect(self, runtime: Runtime) -> list[Failure]:
+        if runtime.mirrors is not None:
+            runtime.mirrors.report_losses()
+        self._unreported += self._engine.failures.take()
+        return self._unreported
 
-def _unseen(runtime: Runtime) -> list[Failure]:
-    losses = [] if runtime.mirrors is None else runtime.mirrors.take_losses()
-    return runtime.engine.failures.take() + losses
-
-
-def _log(runtime: Runtime, reason: str) -> None:
-    for failure in _unseen(runtime):
-        log_failure(failure, reason)
+    def _log(self, runtime: Runtime, reason: str) -> list[Failure]:
+        with self._logging:  # The exit must not end the process while the closer is at it.
+            failures = self._collect(runtime)
+            for failure in failures:
+                log_failure(failure, reason)
+            self._unreported = []
+        return failures

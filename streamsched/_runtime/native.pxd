@@ -48,6 +48,7 @@ cdef class RuntimeBase:
     cdef readonly bint check
     cdef public bint closed
     cdef readonly object scopes
+    cdef public object ending
     cdef public CopierBase copier
     #: By address, for the host's memory and other libraries'. They share one address space.
     cdef public Tracker address_tracker

@@ -7,6 +7,7 @@ from typing_extensions import disjoint_base
 from .._backends import Device
 from .._engine import Engine, Future, Members, RegionSet, Row, Tracker
 from .._memory import CachingAllocator, Copier
+from .ending import Ending, Reason
 from .external import External
 from .runtime import Runtime
 from .stages import Checks, Mirrors, Recorder
@@ -60,6 +61,7 @@ class RuntimeBase:
     check: bool
     closed: bool
     scopes: ContextVar[Scope]
+    ending: Ending
     copier: Copier
     address_tracker: Tracker
     own_addresses: RegionSet[Any] | None
@@ -75,6 +77,7 @@ class RuntimeBase:
     @property
     def scope(self) -> Scope: ...
     def admit(self, live_call: str | None = None) -> Scope: ...
+    def end(self, reason: Reason) -> None: ...
     def refuse_capture(self, call: str) -> None: ...
     def require_open(self) -> None: ...
     def require_usable(self) -> None: ...

@@ -15,15 +15,17 @@ from .stepper import Stepper
 
 
 class Owner(Protocol):
+    def find(self) -> object:
+        """Return what holds the memory of its engine's tasks."""
+
     def at_exit(self) -> None: ...
 
 
-#: Those that still hold something of a driver's, each with a way to its owner, if it has one.
-#: An abandoned one stays for good, with its memory.
-running: Final[dict[Engine, Callable[[], Owner | None]]] = {}
+#: Those that still hold something of a driver's. An abandoned one stays for good, with its memory.
+running: Final[dict[Engine, Owner | None]] = {}
 
 
-def start(engine: Engine, owner: Callable[[], Owner | None] = lambda: None) -> threading.Thread:
+def start(engine: Engine, owner: Owner | None = None) -> threading.Thread:
     """Make an engine move by itself, and return the thread that polls it."""
     running[engine] = owner
     engine.backend.report_to(engine.threads.advance)
@@ -44,8 +46,8 @@ def _watch_over(engine: Engine, attend: Callable[[], None]) -> None:
 
 def _keep_for_ever() -> list[Owner]:
     """Keep the interpreter from freeing arrays that a device may still be writing."""
-    owners = [owner for find in list(running.values()) if (owner := find()) is not None]
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((list(running), owners)))
+    owners = [owner for owner in list(running.values()) if owner is not None]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((list(running), [one.find() for one in owners])))
     return owners
 
 

@@ -47,7 +47,7 @@ def release(runtime: Runtime, monitor: threading.Thread | None, released: Future
     for device, stream in streams + [(own.device, own.stream) for own in runtime.own_streams]:
         with rest.reporting(), backend.bound_to_release(device):
             backend.destroy_stream(stream)
-    process.running[engine] = lambda: None
+    process.running[engine] = None
     for pool in runtime.pools:
         pool.export_ended = rest.free_soon
     rest.free()
@@ -68,9 +68,9 @@ class _Rest:
         is_alive = self._engine in process.running and not sys.is_finalizing()
         if is_alive and self._staffed.acquire(blocking=False):
             try:
-                start_thread_soon("reaper", self._reap)
-            except RuntimeError:  # No thread can start now, so the next export tries again.
-                self._staffed.release()
+                start_thread_soon("reaper", self._reap, self._note_start)
+            except RuntimeError as error:
+                self._note_start(error)
 
     def free(self) -> None:
         with self._freeing:
@@ -96,6 +96,10 @@ class _Rest:
                 self._engine.failures.report("closing", error)
             elif self._engine.fault is None:
                 _logger.error("freeing an export's memory failed", exc_info=error)
+
+    def _note_start(self, error: BaseException | None) -> None:
+        if error is not None:  # The next export tries again.
+            self._staffed.release()
 
     def _reap(self) -> None:
         while self._wanted and self._engine in process.running:

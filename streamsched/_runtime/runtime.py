@@ -59,7 +59,6 @@ class Runtime(RuntimeBase):
     def __init__(self, backend: Backend, options: Options, add_checks: Checks) -> None:
         engine = Engine(backend)
         self.backend, self.options, self.add_checks = backend, options, add_checks
-        self.ending = Ending(engine)
         #: For clean-ups that may wait for the device.
         self.janitor = SerialWorker(partial(engine.failures.report, "a clean-up"))
         self.stalls = StallWatch(engine, options.stall_warning)
@@ -94,18 +93,12 @@ class Runtime(RuntimeBase):
         self.parked: list[object] = []
         self.owned: _Owned = {}
         super().__init__(engine, self.states[0], options.max_pending, options.check, Task)
+        self.ending = Ending(self, engine)
         try:
             self._open()
         except BaseException:
-            self.ending.run(self)
+            self.ending.undo_opening(self)
             raise
-
-    def __del__(self) -> None:
-        if self.engine is not None:  # Else an interrupt struck before it had anything to end.
-            self.ending.begin(self, "dropped")
-
-    def at_exit(self) -> None:
-        self.ending.at_exit(self)
 
     @property
     def device_names(self) -> str:
@@ -162,7 +155,7 @@ class Runtime(RuntimeBase):
 
     def _open(self) -> None:
         backend = self.backend
-        self.ending.start(self)
+        self.ending.start()
         self.janitor.put(self.engine.threads.adopt)
         self.janitor.start("janitor")
         if self.options.stall_warning < math.inf:

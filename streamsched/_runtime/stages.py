@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from .._engine import Access, Failure, Future, Row
+from .._engine import Access, Future, Row
 from .native import DeviceState, Planner, Scope
 
 if TYPE_CHECKING:
@@ -60,5 +60,5 @@ class Mirrors(Protocol):
     def close(self) -> list[Future]:
         """Start the last write-backs, and return those that are unfinished."""
 
-    def take_losses(self) -> list[Failure]:
-        """Return the write-backs that failed unseen, and log what a fault has cost."""
+    def report_losses(self) -> None:
+        """Once closed: report the write-backs that failed unseen, and log what a fault has cost."""

@@ -45,6 +45,16 @@ cdef class RuntimeBase:
         self.scopes = ContextVar("streamsched scope", default=Scope(first))
         self.mirrored, self._epoch = RegionSet(), _Epoch()
 
+    def __del__(self):
+        if not self.closed and self.ending is not None:
+            self.end("dropped")
+
+    def end(self, str reason):
+        """Stop admitting, and start the ending. No interrupt can strike in this."""
+        if not self.closed:
+            self.closed, self.ending.held = True, self
+            self.ending.reasons.put(reason)
+
     @property
     def scope(self):
         return self.current()

@@ -50,7 +50,7 @@ async def test_a_larger_slice_takes_what_is_on_the_device_from_there(lab, sched)
     lab.add(mirror[0], 1), lab.add(mirror[:2], 1), lab.add(mirror[1, :8], 1)
     await mirror[1].flush()
     assert (host[:2, 0] - numbers(2)[:, 0]).tolist() == [0, 2]
-    assert moves(sched) == {"fetch": 2, "gather": 1, "flush": 2}
+    assert moves(sched) == {"fetch": 2, "gather": 1, "flush": 1}
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

@@ -88,7 +88,7 @@ async def test_a_repeat_runs_no_python_of_ours(lab, sched, monkeypatch):
     x, y, kernel = await lab.ints(1, N), await lab.ints(0, N), tuned(32, 16)(axpy)
     for _ in range(2):
         await add(sched, y, x, kernel)
-    monkeypatch.delattr("streamsched._triton.function.TritonFunction.launch")
+    monkeypatch.delattr("streamsched._triton.function.TritonFunction.launch_anew")
     add(sched, y, x, kernel)
     assert await lab.values(y) == [6] * N
 

@@ -94,7 +94,7 @@ async def test_a_mirror_goes_where_an_array_does(lab, sched):
 
 
 async def test_tuning_leaves_the_arrays_as_one_launch_would(lab, sched):
-    kernel = tuned(33, 16, 32, reset_to_zero=["y"])(axpy)  # The first does not compile.
+    kernel = tuned(33, 16, 32)(axpy)  # The first does not compile.
     x, y = await lab.ints(1, N), await lab.ints(5, N)
     for _ in range(2):
         add(sched, y, x, kernel)
@@ -102,6 +102,37 @@ async def test_tuning_leaves_the_arrays_as_one_launch_would(lab, sched):
     add(sched, y, x, kernel)
     assert await lab.values(y) == [29] * N
     assert kernel.best_config.kwargs["BLOCK"] in (16, 32)
+
+
+@pytest.mark.parametrize(("sizes", "first"), [((16, 32), 2), ((32,), 7)])
+async def test_reset_to_zero_applies_to_the_launch_that_tunes_as_in_triton(
+    lab, sched, sizes, first
+):
+    kernel = tuned(*sizes, reset_to_zero=["y"])(axpy)
+    x, y = await lab.ints(1, N), await lab.ints(5, N)
+    for expected in (first, first + 2):
+        add(sched, y, x, kernel)
+        assert await lab.values(y) == [expected] * N
+
+
+@triton.jit
+def bump_rows(parts, stride, WIDTH: tl.constexpr, BLOCK: tl.constexpr = 1):
+    at = parts[0] + tl.program_id(0) * stride + tl.arange(0, WIDTH)
+    tl.store(at, tl.load(at) + 1)
+
+
+@pytest.mark.parametrize("tunes", [False, True])
+async def test_a_strided_view_in_a_tuple_is_a_tensor_to_heuristics(lab, sched, tunes):
+    rules = {
+        "stride": lambda args: args["parts"][0].stride(0),
+        "WIDTH": lambda args: args["parts"][0].size(1),
+    }
+    tune = triton.autotune([triton.Config({"BLOCK": size}) for size in (1, 2)], [])
+    kernel = triton.heuristics(rules)(tune(bump_rows) if tunes else bump_rows)
+    x = await lab.ints(0, (2, 5))
+    for _ in range(2):
+        sched.launch(kernel, (x[:, 1:3],), grid=2)
+    assert await lab.values(x) == [[0, 2, 2, 0, 0]] * 2
 
 
 async def test_heuristics_see_each_launch_as_they_would_tensors(lab, sched):
@@ -226,6 +257,7 @@ async def test_a_changed_global_is_refused_and_an_equal_one_is_not(lab, sched, m
 async def test_bad_arguments_are_refused_at_the_call(lab, sched):
     x, y = await lab.ints(1, N), await lab.ints(0, N)
     hooked = triton.autotune([triton.Config({}, pre_hook=print)], [])(axpy)
+    strided = sched.mirror(np.zeros(N, "int32"))[::2]
     cases = [
         (TypeError, "missing a required argument: 'n'", (axpy, y, x, 2), {}),
         (TypeError, "'nun_warps'", (axpy, y, x, 2, N), {"kwargs": {"nun_warps": 2}}),
@@ -238,7 +270,7 @@ async def test_bad_arguments_are_refused_at_the_call(lab, sched):
         (TypeError, "BLOCK is compiled in", (axpy, y, x, 2, N, x), {}),
         (TypeError, "sets BLOCK", (tuned(32)(axpy), y, x, 2, N), {"kwargs": {"BLOCK": 32}}),
         (TypeError, "hook", (hooked, y, x, 2, N), {}),
-        (ValueError, "argument x got a strided", (axpy, y, x[::2], 2, N), {}),
+        (ValueError, "argument x got a strided", (axpy, y, strided, 2, N), {}),
         (ValueError, "argument n cannot hold", (axpy, y, x, 2, 1 << 64), {}),
         (ValueError, "max_grid", (axpy, y, x, 2, N), {"grid": (1, 1 << 20)}),
         (TypeError, "needs block=", (lab.module["add"], y, 1, N), {}),
