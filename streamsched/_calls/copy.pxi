@@ -31,17 +31,24 @@ cdef class _Copy(Planner):
     cpdef plan(self, Row row, Scope scope, tuple arguments):
         cdef RuntimeBase runtime = scope.state.runtime
         cdef list pairs = []
+        cdef View to, of
         dst, src = arguments
         if not (isinstance(dst, (list, tuple)) and isinstance(src, (list, tuple))):
-            _pair(runtime, row, "the destination", dst, "the source", src, pairs)
+            to = copyable(runtime, row.name, "the destination", dst, _OVERWRITE)
+            of = copyable(runtime, row.name, "the source", src, reads)
+            _match(runtime, row, "the destination", to, "the source", of)
+            if not cnp.PyDataType_HASFIELDS(to.dtype):
+                runtime.copier.copy(row, to, of, scope.state.number)
+                return
+            pairs = _parts(to, of, dst)
         elif len(dst) != len(src):
             raise ValueError(f"{row.name}: {len(dst)} destinations for {len(src)} sources")
         else:
             for n in range(len(dst)):
-                _pair(runtime, row, f"destination {n}", dst[n], f"source {n}", src[n], pairs)
-        if len(pairs) == 1:
-            to, of = <tuple>pairs[0]
-            return runtime.copier.copy(row, to, of, scope.state.number)
+                to = copyable(runtime, row.name, f"destination {n}", dst[n], _OVERWRITE)
+                of = copyable(runtime, row.name, f"source {n}", src[n], reads)
+                _match(runtime, row, f"destination {n}", to, f"source {n}", of)
+                pairs += _parts(to, of, dst[n])
         row.extend(runtime.copier.plan_copy(pairs, row.name, scope.state.number, row.reusable))
 
 
@@ -49,10 +56,14 @@ cdef Planner _COPY = _Copy()
 COPY = _COPY
 
 
-cdef int _pair(RuntimeBase runtime, Row row, dst_label, dst, src_label, src, list pairs) except -1:
-    cdef View to = copyable(runtime, row.name, dst_label, dst, _OVERWRITE)
-    cdef View of = copyable(runtime, row.name, src_label, src, reads)
-    if to.shape != of.shape:
+cdef list _parts(View to, View of, dst):
+    if (runs := _runs_to_write(to, dst)) is None:
+        return [(to, of)]
+    return [(fields.part(to, *run), fields.part(of, *run)) for run in runs]
+
+
+cdef int _match(RuntimeBase runtime, Row row, dst_label, View to, src_label, View of) except -1:
+    if not _is_same(to.shape, of.shape):
         raise ValueError(
             f"{row.name}: {dst_label} has shape {to.shape}, and {src_label} {of.shape}"
         )
@@ -61,13 +72,17 @@ cdef int _pair(RuntimeBase runtime, Row row, dst_label, dst, src_label, src, lis
             f"{row.name}: {dst_label} has dtype {to.dtype}, and {src_label} {of.dtype}; "
             f"a copy converts nothing"
         )
-    if (runs := _runs_to_write(to, dst)) is None:
-        pairs.append((to, of))
-    else:
-        pairs.extend([(fields.part(to, *run), fields.part(of, *run)) for run in runs])
     if row.operands is not None:
         for view, mode, label in (to, _OVERWRITE, dst_label), (of, <int>reads, src_label):
             if isinstance(view.owner, cnp.ndarray):
                 row.operands.append(Operand(view, mode, label))
                 row.reusable |= runtime.check  # A check goes around one step.
     return 0
+
+
+cdef bint _is_same(tuple shape, tuple other) except -1:
+    cdef Py_ssize_t axis
+    for axis in range(min(len(shape), len(other))):
+        if <Py_ssize_t>shape[axis] != <Py_ssize_t>other[axis]:
+            return False
+    return len(shape) == len(other)

@@ -27,7 +27,8 @@ cdef class _Fill(Planner):
         dst, value = arguments
         cdef View view = copyable(runtime, "fill", "the destination", dst, _OVERWRITE)
         if _pack_number(view.dtype, value, <char*>number):
-            return runtime.copier.fill(row, view, <char*>number, scope.state.number)
+            runtime.copier.fill(row, view, <char*>number, scope.state.number)
+            return
         cdef bytes cell = _bytes_of(view.dtype, value)
         if not (runs := _runs_to_write(view, dst)):
             return runtime.copier.fill(row, view, cell, scope.state.number)

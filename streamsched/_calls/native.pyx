@@ -103,11 +103,15 @@ cdef class Submitter:
         cdef RuntimeBase runtime = _opened(self)
         cdef Scope scope = runtime._admit()
         cdef tuple arguments = PyTuple_New(_FIRST + len(args))
-        cdef Py_ssize_t place = 0
-        for value in grid, block, shared_memory, cooperative, cluster, uses:
-            place = _put(arguments, place, value)
-        for value in args:
-            place = _put(arguments, place, value)
+        cdef Py_ssize_t place
+        _put(arguments, 0, grid)
+        _put(arguments, 1, block)
+        _put(arguments, 2, shared_memory)
+        _put(arguments, 3, cooperative)
+        _put(arguments, 4, cluster)
+        _put(arguments, 5, uses)
+        for place in range(len(args)):
+            _put(arguments, _FIRST + place, args[place])
         if not isinstance(kernel, KernelBase):
             return _adopted(self, kernel).launch(
                 scope, arguments, kwargs, _earlier(runtime, after), name
@@ -182,10 +186,9 @@ cdef inline tuple _earlier(RuntimeBase runtime, after):
     return () if after is None else futures_of(runtime, after)
 
 
-cdef inline Py_ssize_t _put(tuple arguments, Py_ssize_t place, value) noexcept:
+cdef inline void _put(tuple arguments, Py_ssize_t place, value) noexcept:
     Py_INCREF(value)
     PyTuple_SET_ITEM(arguments, place, value)
-    return place + 1
 
 
 cdef inline Launchable _adopted(Submitter submitter, object kernel):

@@ -67,6 +67,7 @@ cdef Tracker tracker_of(Ref[CTracker]& native):
 
 
 @cython.final
+@cython.no_gc
 @cython.freelist(8)
 cdef class Access:
     """A way of touching some bytes, with their `owner` unless a pool keeps them. Immutable."""

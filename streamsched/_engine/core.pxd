@@ -42,6 +42,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         vector[Slot] slots
 
     cppclass CStep "streamsched::Step":
+        CStep()
         Commands commands
         Accesses accesses
         const CProgram* program

@@ -124,7 +124,7 @@ cdef class Engine(Completions):
     def hold_until(self, Future future not None, thing):
         """Keep something until a future from `submit` is done."""
         if future._payload is not None:
-            (<Holdings?>future._payload).add((thing,))
+            future._payload.add((thing,))
 
     # Memory
 

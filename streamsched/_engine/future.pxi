@@ -3,30 +3,57 @@
 # The engine updates futures in one go, without running any Python code, so that no other thread and
 # no interrupt sees them half done. The `cdef` methods here keep to that, except `Payload.run`.
 
+cimport cython
+
 from operator import attrgetter
 
 
+@cython.no_gc
+@cython.freelist(8)
 cdef class Payload:
     """What must outlive a task's work. `nbytes` is the memory that it borrows or keeps alive."""
 
+    cdef int add(self, object thing) except -1:
+        if isinstance(thing, Payload):
+            self.nbytes += (<Payload>thing).nbytes
+        if self._first is None:  # Most have only one.
+            self._first = thing
+        elif self._others is None:
+            self._others = [thing]
+        else:
+            self._others.append(thing)
+        return 0
+
     cdef object run(self, size_t index, int stream):
         """Run the function of one of the task's steps."""
-        return None
+        # It has none if the task was withdrawn while a harmless step was on its way.
+        function = None if self._functions is None else self._functions.get(index)
+        return None if function is None else function() if stream < 0 else function(stream)
 
     cdef int skip(self, list trash) except -1:
         """Move to `trash` what only a task that runs would need."""
+        trash.append(self._functions)
+        self._functions = None
         return 0
 
     cdef int end(self, Future future) except -1:
+        if isinstance(self._first, Payload):
+            (<Payload>self._first).end(future)
+        if self._others is not None:
+            for thing in self._others:
+                if isinstance(thing, Payload):
+                    (<Payload>thing).end(future)
         return 0
 
     def accesses(self):
-        """Return those to memory that has an owner, and all those of its functions."""
-        return ()
+        """Return its writes to memory that has an owner, and all those of its functions."""
+        return [thing for thing in self.kept() if type(thing) is Access]
 
     def kept(self):
-        """Return what else it holds."""
-        return ()
+        found = []
+        for thing in (self._first, *(self._others or ())):
+            found += thing.kept() if isinstance(thing, Payload) else [thing]
+        return found
 
 
 cdef class Waiter:

@@ -47,7 +47,11 @@ cdef class Failures:
 
 cdef class Payload:
     cdef readonly Py_ssize_t nbytes
+    cdef object _first
+    cdef list _others
+    cdef dict _functions
 
+    cdef int add(self, object thing) except -1
     cdef object run(self, size_t index, int stream)
     cdef int skip(self, list trash) except -1
     cdef int end(self, Future future) except -1
@@ -115,21 +119,12 @@ cdef class Program:
     cdef object _held
 
 
-cdef class Holdings(Payload):
-    cdef object _first
-    cdef list _others
-    cdef dict _functions
-
-    cdef int add(self, object thing) except -1
-
-
 cdef class Row:
     cdef Steps native
     cdef Driver driver
     cdef Payload payload
-    cdef Holdings _holdings
     cdef dict _drafts
-    cdef bint _is_open
+    cdef bint _is_open, _owns_payload
     cdef readonly str name
     #: The futures that it follows, and its result unless a function returns one.
     cdef public tuple after
@@ -147,9 +142,10 @@ cdef class Row:
     cdef void end_step(self) noexcept
     cdef int touch_place(self, Ref[Place]& place, int mode, object owner) except -1
     cdef int touch_both(self, Ref[Place]& place, int mode, object owner) except -1
-    cpdef int keep(self, object thing) except -1
+    cdef int keep(self, object thing) except -1
     cdef int borrow(self, Py_ssize_t nbytes) except -1
-    cdef Holdings holdings(self)
+    cdef Payload _own_payload(self)
+    cdef int _keep_owner(self, Ref[Place]& place, int mode, object owner) except -1
     cpdef int add(self, object draft) except -1
     cdef int start_from(self, Row stored) except -1
     cdef uint64_t copied_bytes(self) noexcept
@@ -212,7 +208,8 @@ cdef class Engine(Completions):
     cdef readonly Streams streams
     cdef readonly Tracing tracing
     cdef Future _next
-    cdef Py_ssize_t _callers
+    #: How many waiters are polling it, and how many threads are in `bound`.
+    cdef Py_ssize_t spinners, _callers
     cdef bint _refuses_calls
 
     cdef int start(self, Future future, Row row) except -1

@@ -40,54 +40,6 @@ cdef class Program:
 
 
 @cython.final
-cdef class Holdings(Payload):
-    """The payload of a task that has more to keep than one other payload."""
-
-    cdef int add(self, object thing) except -1:
-        if isinstance(thing, Payload):
-            self.nbytes += (<Payload>thing).nbytes
-        if self._first is None:  # Most have only one.
-            self._first = thing
-        elif self._others is None:
-            self._others = [thing]
-        else:
-            self._others.append(thing)
-        return 0
-
-    cdef object run(self, size_t index, int stream):
-        if self._functions is None:  # The task was withdrawn while a harmless step was on its way.
-            return None
-        function = self._functions.get(index)
-        return None if function is None else function() if stream < 0 else function(stream)
-
-    cdef int skip(self, list trash) except -1:
-        trash.append(self._functions)
-        self._functions = None
-        return 0
-
-    cdef int end(self, Future future) except -1:
-        if isinstance(self._first, Payload):
-            (<Payload>self._first).end(future)
-        for thing in self._others or ():
-            if isinstance(thing, Payload):
-                (<Payload>thing).end(future)
-        return 0
-
-    def accesses(self):
-        found = []
-        for thing in (self._first, *(self._others or ())):
-            if type(thing) is Access:
-                found.append(thing)
-            elif isinstance(thing, Payload):
-                found += thing.accesses()
-        return found
-
-    def kept(self):
-        things = self._first, *(self._others or ())
-        return [thing.kept() if isinstance(thing, Payload) else thing for thing in things]
-
-
-@cython.final
 @cython.no_gc
 @cython.freelist(4)
 cdef class Row:
@@ -112,10 +64,9 @@ cdef class Row:
 
     cdef CStep* step(self) except NULL:
         """Return the open step, or else open one."""
-        cdef CStep fresh
         if not self._is_open:
             if self.native.size():
-                self.native.push_back(fresh)
+                self.native.push_back(CStep())
             else:
                 self.native.resize(1)
             self._is_open = True
@@ -126,7 +77,7 @@ cdef class Row:
 
     cdef int touch_place(self, Ref[Place]& place, int mode, object owner) except -1:
         add_access(self.step().accesses, place, mode)
-        return 0 if owner is None else self.holdings().add(new_access(place, mode, owner))
+        return 0 if owner is None else self._keep_owner(place, mode, owner)
 
     def touch_ends(self, Access access not None):
         """Make the first step wait as if for an access, and later tasks wait for the last."""
@@ -136,35 +87,39 @@ cdef class Row:
         add_access(self.native[0].accesses, place, mode)
         if self.native.size() > 1:
             add_access(self.native.back().accesses, place, mode)
-        return 0 if owner is None else self.holdings().add(new_access(place, mode, owner))
+        return 0 if owner is None else self._keep_owner(place, mode, owner)
 
-    cpdef int keep(self, object thing) except -1:
+    cdef int keep(self, object thing) except -1:
         """Keep something until the task's work has ended."""
         if self.payload is None and isinstance(thing, Payload):
             self.payload = <Payload>thing
             return 0
-        return self.holdings().add(thing)
+        return self._own_payload().add(thing)
 
     cdef int borrow(self, Py_ssize_t nbytes) except -1:
         """Count host memory that it holds, for backpressure."""
-        cdef Holdings holdings = self.holdings()
-        holdings.nbytes += nbytes
+        cdef Payload payload = self._own_payload()
+        payload.nbytes += nbytes
         return 0
 
-    cdef Holdings holdings(self):
-        if self._holdings is None:
-            self._holdings = Holdings.__new__(Holdings)
-            if self.payload is not None:
-                self._holdings.add(self.payload)
-            self.payload = self._holdings
-        return self._holdings
+    cdef int _keep_owner(self, Ref[Place]& place, int mode, object owner) except -1:
+        needs_access = mode & writes or self.operands is not None
+        return self._own_payload().add(new_access(place, mode, owner) if needs_access else owner)
+
+    cdef Payload _own_payload(self):
+        cdef Payload shared = self.payload
+        if not self._owns_payload:
+            self.payload, self._owns_payload = Payload.__new__(Payload), True
+            if shared is not None:
+                self.payload.add(shared)
+        return self.payload
 
     cpdef int add(self, object draft) except -1:
         """Complete the open step, or a new one, from a `Step`."""
         cdef Access access
         cdef Program program = draft.program
         cdef tuple commands = tuple(draft.commands)
-        cdef Holdings holdings = self.holdings()
+        cdef Payload payload = self._own_payload()
         cdef size_t at
         for access in draft.accesses:
             self.touch_place(access.native.place, access.native.mode, access.owner)
@@ -183,13 +138,13 @@ cdef class Row:
         step.unordered, step.gives_back = draft.unordered, draft.gives_back
         step.verdict, step.irrevocable = draft.verdict, draft.irrevocable
         self.borrow(draft.nbytes)
-        holdings.add((draft.keep, commands, program))
+        payload.add((draft.keep, commands, program))
         if draft.function is not None:
-            if holdings._functions is None:
-                holdings._functions = {}
-            holdings._functions[index] = draft.function
+            if payload._functions is None:
+                payload._functions = {}
+            payload._functions[index] = draft.function
             for at in range(step.accesses.size()):
-                holdings.add(new_access(step.accesses[at].place, 0, None))
+                payload.add(new_access(step.accesses[at].place, 0, None))
         if self._drafts is None:
             self._drafts = {}
         self._drafts[index] = draft
@@ -204,8 +159,8 @@ cdef class Row:
         """Begin as a copy of a row that serves many tasks."""
         self.native = stored.native
         self.keep(stored.payload)
-        if stored._holdings._functions is not None:
-            self.holdings()._functions = stored._holdings._functions
+        if stored.payload._functions is not None:
+            self._own_payload()._functions = stored.payload._functions
         return 0
 
     # For the stages between the planner and the engine
@@ -230,7 +185,7 @@ cdef class Row:
     def replace(self, drafts):
         """Put other steps in place of its own. It still keeps all that those kept."""
         self.native.clear()
-        self._drafts, self._is_open, self.holdings()._functions = None, False, None
+        self._drafts, self._is_open, self._own_payload()._functions = None, False, None
         self.extend(drafts)
 
     def accesses(self):

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint32_t
 
-from streamsched._engine.native cimport Holdings, Row
+from streamsched._engine.native cimport Payload, Row
 from streamsched._runtime.native cimport Planner, RuntimeBase, Scope
 
 
@@ -13,7 +13,7 @@ cdef class Launcher(Planner):
     cdef readonly RuntimeBase runtime
     cdef readonly str name
     cdef readonly object module
-    cdef Holdings _payload
+    cdef Payload _payload
     cdef list _rules
     cdef list _targets
     cdef size_t _size

@@ -131,7 +131,7 @@ cdef class Launcher(Planner):
             _Target(functions[state.number], state.device.limits, uses[state.number])
             for state in runtime.states
         ]
-        self._payload = Holdings.__new__(Holdings)
+        self._payload = Payload.__new__(Payload)
         self._payload.add((module, self._targets))
 
     def layout(self, Py_ssize_t place):

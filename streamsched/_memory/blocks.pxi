@@ -79,6 +79,7 @@ cdef class Export:
 
 
 @cython.final
+@cython.no_gc
 cdef class _Marker(Payload):
     """Of the step that follows all users of a dropped block."""
 
@@ -261,7 +262,7 @@ cdef int _mark(BlockCache cache, Lease& dropped) except -1:
 
 
 @cython.final
-@cython.no_gc_clear
+@cython.no_gc
 cdef class Slot(Payload):
     """Some pinned memory, until this is dropped."""
 

@@ -69,7 +69,7 @@ cdef class CopierBase:
             slot = self._slots.take(src.nbytes) if src.nbytes <= _SMALL else None
             if slot is None:
                 return False
-            slot.target, slot.keep, target = target, result, <void*>slot.block.address
+            slot.target, slot._first, target = target, result, <void*>slot.block.address
             row.keep(slot)
         _add_copy(row, <uint64_t>target, host_memory, src.address, src.device, src.nbytes)
         src.touch(row, reads)

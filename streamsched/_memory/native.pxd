@@ -99,7 +99,6 @@ cdef class Slot(Payload):
     cdef Block block
     #: Where its bytes go when its task succeeds.
     cdef void* target
-    cdef object keep
 
 
 cdef class Slots:

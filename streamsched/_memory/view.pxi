@@ -61,8 +61,11 @@ cdef class View:
         self.contiguous = True
         if len(shape) > _MAX_DIMENSIONS:
             raise ValueError(f"an array has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
-        if not itemsize or 0 in shape:
+        if not itemsize:
             return 0
+        for size_of_axis in shape:
+            if not size_of_axis:
+                return 0
         for axis in range(len(shape) - 1, -1, -1):
             length = shape[axis]
             if length == 1:
@@ -204,12 +207,15 @@ cpdef View host_view(cnp.ndarray array, Tracker tracker):
     """It asks the array itself, since a subclass's attributes could say anything."""
     cdef View view = View.__new__(View)
     cdef int ndim = cnp.PyArray_NDIM(array)
-    cdef tuple strides = None
-    if not cnp.PyArray_IS_C_CONTIGUOUS(array):
-        strides = _integers(ndim, cnp.PyArray_STRIDES(array))
+    cdef int64_t address = <int64_t>cnp.PyArray_DATA(array), nbytes = cnp.PyArray_NBYTES(array)
     view.device, view._tracker, view.owner = host_memory, tracker.native, array
     shape = _integers(ndim, cnp.PyArray_DIMS(array))
-    view._describe(<int64_t>cnp.PyArray_DATA(array), shape, strides, array.descr)
+    if nbytes and cnp.PyArray_IS_C_CONTIGUOUS(array):
+        view.address, view.nbytes, view.shape, view.dtype = address, nbytes, shape, array.descr
+        view.contiguous = True
+        view.place = Ref[Place](new Place(view._tracker, Region(address, nbytes)))
+    else:
+        view._describe(address, shape, _integers(ndim, cnp.PyArray_STRIDES(array)), array.descr)
     return view
 
 

@@ -41,13 +41,14 @@ class Forecast:
 
     def use(self, piece: Piece) -> None:
         self._now += 1
-        if piece in self._places:
-            history = self._resident[self._places[piece]][1]
+        if (place := self._places.get(piece)) is not None:
+            history = self._resident[place][1]
         else:
             history = self._histories.pop(_key(piece), _History(self._now))
             self._places[piece] = len(self._resident)
             self._resident.append((piece, history))
-        history.gap, history.last = max(self._now - history.last, history.gap / 2), self._now
+        gap, faded = self._now - history.last, history.gap / 2
+        history.gap, history.last = gap if gap > faded else faded, self._now
 
     def remove(self, piece: Piece) -> None:
         place = self._places.pop(piece)

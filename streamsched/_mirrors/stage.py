@@ -371,7 +371,8 @@ class Stage:
 
 def _is_settled(windows: list[Window], modes: list[int]) -> bool:
     """Whether a task on known windows would change no part."""
-    for window, mode in zip(windows, modes, strict=True):
+    for place, window in enumerate(windows):
+        mode = modes[place]
         if window.backing.is_alias and len(windows) > 1:
             return False
         if mode & WRITES and not (window.is_owned and (window.is_dense or mode != OVERWRITE)):

@@ -62,7 +62,7 @@ cdef class RuntimeBase:
     cdef public RegionSet exported
     cdef _Epoch _epoch
     cdef object _task_type
-    cdef Py_ssize_t _max_pending
+    cdef Py_ssize_t _max_pending, _functions
 
     cdef Scope current(self)
     cdef Scope _admit(self, str live_call=*)

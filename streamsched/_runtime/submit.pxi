@@ -118,7 +118,7 @@ cdef class RuntimeBase:
         return self._refuse_function()
 
     cdef int _refuse_function(self) except -1:
-        if _serving == <void*>self:
+        if self._functions and _serving == <void*>self:
             raise RuntimeError(
                 "a task's function cannot submit tasks or wait for them, since they may have to "
                 "wait for it; return what they need, and submit them from outside"
@@ -130,10 +130,12 @@ cdef class RuntimeBase:
         global _serving
         cdef void* outer = _serving
         _serving = <void*>self
+        self._functions += 1
         try:
             return function(*args, **kwargs)
         finally:
             _serving = outer
+            self._functions -= 1
 
     cdef Row _row(self, str name):
         cdef Row row = new_row(self.engine.driver, name)
@@ -143,17 +145,17 @@ cdef class RuntimeBase:
 
     cdef Future _submit(self, Row row, Scope scope):
         """Queue a row as a task, or else change nothing that a user could see."""
-        global _submitting
         cdef _Epoch epoch = self._epoch
         cdef Future task
         if self.mirrored.meets(row):
             epoch = None
             return self.mirrors.submit(row, scope)
-        _submitting += 1
+        cdef int* depth = &_submitting
+        depth[0] += 1
         try:
             task = self._start(row, scope)
         finally:
-            _submitting -= 1
+            depth[0] -= 1
         del epoch
         self.engine.deliver()
         return task

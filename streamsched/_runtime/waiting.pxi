@@ -12,7 +12,7 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from time import perf_counter, thread_time
+from time import thread_time
 
 from anyio.lowlevel import checkpoint, current_token
 
@@ -28,6 +28,7 @@ cdef extern from "_runtime/wakers.h" namespace "streamsched" nogil:
     cppclass Latch(Waker):
         bint wait(double)
 
+    double _now "streamsched::seconds_now"()
     void doze(CEngine&, Latch&, double, bint) except +
 
 
@@ -58,8 +59,6 @@ cdef object _asyncio_task = (
     asyncio.current_task if sys.version_info >= (3, 12) else asyncio.tasks._current_tasks.get
 )
 cdef object _wakeups = weakref.WeakKeyDictionary()
-#: How many waiters are polling each engine.
-cdef dict _spinners = {}
 
 
 @cython.final
@@ -207,15 +206,15 @@ async def _sleep(Engine engine, Future future, loop):
 
 
 async def _spin(Engine engine, Future future, loop, double patience):
-    cdef double turned = perf_counter(), deadline = turned + patience, used = -1, before
-    _count(_spinners, engine, 1)
+    cdef double turned = _now(), deadline = turned + patience, used = -1, before
+    engine.spinners += 1
     try:
         while True:
             await _checkpoint(loop)
             engine.poll()
             if future.finished:
                 return
-            before, turned = turned, perf_counter()
+            before, turned = turned, _now()
             if turned - before > _SLOW_TURN:
                 # It may only have waited for the GIL, or for a core.
                 before, used = used, thread_time()
@@ -224,7 +223,7 @@ async def _spin(Engine engine, Future future, loop, double patience):
             elif turned > deadline:
                 return
     finally:
-        _count(_spinners, engine, -1)
+        engine.spinners -= 1
 
 
 cdef int _block(Engine engine, Future future) except -1:
@@ -242,7 +241,7 @@ cdef int _block(Engine engine, Future future) except -1:
             engine.poll()
             if future.finished:
                 return 0
-            left = _deadline - <double>perf_counter()
+            left = _deadline - _now()
             if left <= 0:
                 raise TimeoutError(f"{future._name} has not ended in time")
             if engine.on_change is not None:
@@ -258,15 +257,15 @@ cdef int _block(Engine engine, Future future) except -1:
 
 cdef int _doze(Engine engine, Latch* latch) except -1:
     cdef CEngine* native = engine.native.get()
-    cdef double seconds = min(_DOZE, _deadline - <double>perf_counter())
+    cdef double seconds = min(_DOZE, _deadline - _now())
     cdef bint spins = not engine.backend.copies_pageable
-    if engine not in _spinners:
-        _count(_spinners, engine, 1)
+    if not engine.spinners:
+        engine.spinners += 1
         try:
             with nogil:
                 doze(native[0], latch[0], seconds, spins)
         finally:
-            _count(_spinners, engine, -1)
+            engine.spinners -= 1
     return 0
 
 
@@ -280,7 +279,7 @@ async def wait(Engine engine not None, Future future not None, bint claim=False)
     cdef bint counts = claim and future.claims < 0xFFFF
     future.claims += counts
     try:
-        spinners = _spinners.get(engine, 0)
+        spinners = engine.spinners
         if _deadline:
             if not future.finished:
                 _block(engine, future)
@@ -323,7 +322,7 @@ def run_blocking(awaitable, double seconds=INFINITY):
     global _deadline
     cdef double outer = _deadline
     steps = awaitable.__await__()
-    _deadline = <double>perf_counter() + seconds
+    _deadline = _now() + seconds
     try:
         next(steps)
     except StopIteration as end:

@@ -62,13 +62,16 @@ private:
     bool woken_ = false;
 };
 
+inline double seconds_now() {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 /// Polls while work is on a stream. It spins as a GPU driver's own wait does, unless the device
 /// needs the core; then it takes the shortest naps that the system gives.
 inline void doze(Engine& engine, Latch& latch, double seconds, bool spins) {
-    using Steady = std::chrono::steady_clock;
-    const auto end = Steady::now() + std::chrono::duration<double>(seconds);
+    const double end = seconds_now() + seconds;
     constexpr double nap = 5e-6;
-    while (Steady::now() < end && engine.snapshot().in_flight) {
+    while (seconds_now() < end && engine.snapshot().in_flight) {
         engine.poll();
         if (latch.wait(spins ? 0 : nap)) return;
         std::this_thread::yield();
