@@ -14,6 +14,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # One unit for all the C++ compiles faster, and lets the compiler inline across files.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+# -O3 costs build time, and only the CPU device's fills gain from it.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_compile_options(-ffunction-sections -fno-plt)
   add_link_options(-Wl,--gc-sections)
@@ -29,7 +31,7 @@ set_target_properties(engine PROPERTIES UNITY_BUILD ON)
 target_include_directories(engine PUBLIC ${package})
 target_link_libraries(engine PUBLIC Threads::Threads)
 set(strict $<$<BOOL:${STREAMSCHED_STRICT}>:-Wall -Wextra -Wpedantic -Wshadow -Werror>)
-target_compile_options(engine PRIVATE ${strict})
+target_compile_options(engine PRIVATE ${strict} $<$<CXX_COMPILER_ID:GNU>:-ftree-vectorize>)
 
 if(STREAMSCHED_TESTS)
   file(GLOB tests CONFIGURE_DEPENDS tests/native/*.cpp)
@@ -68,17 +70,20 @@ endif()
 # One run of Cython and one precompiled header serve all, since each costs seconds to start.
 file(GLOB_RECURSE parts CONFIGURE_DEPENDS ${package}/*.pyx ${package}/*.px[di])
 list(TRANSFORM modules REPLACE "(.*)[.]pyx" "${PROJECT_BINARY_DIR}/\\1.cpp" OUTPUT_VARIABLE generated)
-string(JOIN "\n" translate
-  "import os, sys"
-  "from Cython.Compiler import Main, Options"
-  "Options.warning_errors = True"
-  "for module in sys.argv[2:]:"
-  "    out = os.path.join(sys.argv[1], module.replace('.pyx', '.cpp'))"
-  "    os.makedirs(os.path.dirname(out), exist_ok=True)"
-  "    rules = {'language_level': 3, 'auto_pickle': False, 'nonecheck': True}"
-  "    done = Main.compile(module, output_file=out, cplus=True, include_path=['.'], compiler_directives=rules)"
-  "    if done.num_errors: sys.exit(1)")
-file(CONFIGURE OUTPUT translate.py CONTENT "${translate}")
+file(CONFIGURE OUTPUT translate.py CONTENT [[
+import gc, pathlib, sys
+from Cython.Compiler import Main, Options
+gc.disable()  # It would take a third of the time.
+Options.warning_errors = True
+rules = dict(language_level=3, auto_pickle=False, nonecheck=True, binding=False, emit_code_comments=False)
+rules["optimize.unpack_method_calls"] = False  # A tenth of the code, for calls that are rare.
+for module in sys.argv[2:]:
+    out = pathlib.Path(sys.argv[1], module).with_suffix(".cpp")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    options = dict(output_file=str(out), cplus=True, include_path=["."], compiler_directives=rules)
+    if Main.compile(module, **options).num_errors:
+        sys.exit(1)
+]])
 add_custom_command(
   OUTPUT ${generated}
   COMMAND Python::Interpreter ${PROJECT_BINARY_DIR}/translate.py ${PROJECT_BINARY_DIR} ${modules}
@@ -97,9 +102,7 @@ foreach(module source IN ZIP_LISTS modules generated)
   target_link_libraries(module${name} PRIVATE engine Python::NumPy)
   target_compile_definitions(module${name} PRIVATE PY_SSIZE_T_CLEAN CYTHON_CLINE_IN_TRACEBACK=0
     NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION NPY_TARGET_VERSION=NPY_2_0_API_VERSION)
-  # Cython's output gains nothing from more.
-  target_compile_options(module${name} PRIVATE $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${MSVC}>>>:-O2>
-    $<$<BOOL:${STREAMSCHED_STRICT}>:-Wall -Werror>)
+  target_compile_options(module${name} PRIVATE $<$<BOOL:${STREAMSCHED_STRICT}>:-Wall -Werror>)
   if(first)
     target_precompile_headers(module${name} REUSE_FROM ${first})
   else()

@@ -1,4 +1,4 @@
-"""Fixtures. A test that takes `rig` or `lab` runs on every back end, and under every event loop.
+"""Fixtures. A test that takes `rig` or `lab` runs on every back end; `_loops` picks its loops.
 
 `--streamsched-device cuda:0` (or a list, `auto` or `cpu`) runs only those tests, on that device.
 """

@@ -5,6 +5,7 @@ import subprocess
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests import standin
@@ -14,7 +15,7 @@ from tests.support import require_module
 pytestmark = pytest.mark.on("cpu", "sim", "cuda", "hip", "gpu")
 
 PRELUDE = """
-import os, signal, sys, threading, warnings
+import contextlib, itertools, os, signal, sys, threading, warnings
 import anyio, numpy as np
 import streamsched as ss
 from tests.rig import Rig
@@ -166,3 +167,67 @@ def test_ctrl_c_in_a_prefetching_loop_leaves_no_thread_and_no_worker(backend):
     assert process.stdout.readline() == "training\n"
     process.send_signal(signal.SIGINT)
     assert finish(process) == (0, "[]\n", "")
+
+
+@pytest.mark.on("cpu", "cuda", "gpu")
+@pytest.mark.parametrize("held", [False, True])
+def test_exit_writes_mirrors_back_and_says_what_went_wrong(backend, held, tmp_path):
+    code = """
+    sched = ss.Scheduler(rig.devices[0])
+    mirror = sched.mirror(np.lib.format.open_memmap(sys.argv[2], "w+", "int32", (4,)))
+    sched.fill(mirror, 7)
+    failing = sched.run_on_host(divmod, 1, 0)
+    while not failing.done():
+        pass
+    if sys.argv[3] == "True":
+        sched.fill(mirror, 8, after=sched.run_on_host(threading.Event().wait))
+    """
+    if held:  # The write-back stays behind the withdrawn fill, so it can only be named.
+        code = code.replace("devices[0])", "devices[0], close_timeout=0.1)")
+    status, _, err = finish(start(backend, code, tmp_path / "m.npy", str(held)))
+    assert status == 0 and "ZeroDivisionError" in err
+    if held:
+        assert "changes to [0:4] were lost" in err
+    else:
+        assert np.load(tmp_path / "m.npy").tolist() == [7] * 4
+
+
+@pytest.mark.on("sim")
+def test_exit_does_not_wait_for_a_driver_call_that_hangs(backend):
+    code = """
+    sched, inside = ss.Scheduler(rig.devices[0]), threading.Event()
+    x = sched.empty(4, "int32")
+    sched._runtime.backend.fill = lambda *_: inside.set() or threading.Event().wait()
+    threading.Thread(target=sched.fill, args=[x, 1], daemon=True).start()
+    inside.wait()
+    """
+    assert finish(start(backend, code)) == (0, "", "")
+
+
+@pytest.mark.on("cpu")
+def test_threads_contend_safely_after_a_subinterpreter_and_through_the_exit(backend):
+    code = """
+    try:
+        import _interpreters as interpreters
+    except ImportError:
+        import _xxsubinterpreters as interpreters
+    interpreters.destroy(interpreters.create())
+    sched, warm = ss.Scheduler("cpu"), threading.Semaphore(0)
+
+    def serve():
+        x = sched.zeros(64, "int32")
+        with contextlib.suppress(ss.ClosedError):
+            for turn in itertools.count():
+                for _ in range(20):
+                    sched.fill(x, 1)
+                ss.block(sched.run_on_host(id, x))
+                if turn == 100:
+                    warm.release()
+
+    for _ in range(4):
+        threading.Thread(target=serve, daemon=True).start()
+    for _ in range(4):
+        warm.acquire()
+    """
+    for process in [start(backend, code) for _ in range(3)]:
+        assert finish(process) == (0, "", "")

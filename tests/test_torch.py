@@ -87,3 +87,12 @@ def test_prefetched_tensors_equal_the_sources_and_are_copies():
         assert not tensor.numel() or moved[key].data_ptr() != tensor.data_ptr()
     assert moved["image"].is_contiguous(memory_format=torch.channels_last)
     assert moved["weight"].requires_grad
+
+
+def test_a_reversed_slice_is_refused_to_pytorch_alone():
+    with ss.Scheduler("cpu") as sched:
+        x = sched.to_device(np.arange(3))
+        ss.block(sched.join())
+        assert np.from_dlpack(x[::-1]).tolist() == [2, 1, 0]
+        with pytest.raises(BufferError, match="reversed slice"):
+            torch.from_dlpack(x[::-1])

@@ -184,7 +184,7 @@ def _running(array: Array) -> Running | None:
     if running is None or running.runtime is not array._state.runtime:
         return None
     start, stop = view.bounds
-    spans = (one.view.bounds for one in running.operands if one.view.overlaps(view))
+    spans = (one.view.bounds for one in running.overlapping(view))
     if view.nbytes and not any(first <= start and stop <= last for first, last in spans):
         raise BufferError(
             f"{array!r} is not among this task's arrays, so other tasks could be using it; "
@@ -217,7 +217,7 @@ def _keeper(array: Array, running: Running | None) -> Export | None:
 def _is_readonly(array: Array, running: Running | None) -> bool:
     if running is None or array._readonly:
         return array._readonly
-    modes = [operand.mode for operand in running.operands if operand.view.overlaps(array._view)]
+    modes = [operand.mode for operand in running.overlapping(array._view)]
     return bool(modes) and not any(mode & WRITES for mode in modes)
 
 

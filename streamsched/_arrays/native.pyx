@@ -1,5 +1,6 @@
 """What every task needs of an array. Its members are private, since `Array` inherits them."""
 
+cimport cython
 from libc.stdint cimport int64_t
 
 from streamsched._engine.native cimport Tracker, instantiate
@@ -20,6 +21,7 @@ cdef class ArrayBase:
         self._state, self._view = state, view
         self._allocation, self._readonly = allocation, readonly
 
+    @cython.binding(True)
     def _index(self, key):
         return self._with(self._view.index(key))
 

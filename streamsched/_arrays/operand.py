@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Final, NamedTuple
 
+from .._engine import RegionSet
 from .._memory import View
 from .._runtime import Runtime
 
@@ -19,7 +21,8 @@ class Operand(NamedTuple):
     label: object
 
 
-class Running(NamedTuple):
+@dataclass(eq=False)
+class Running:
     """The user's function that a worker is in."""
 
     runtime: Runtime
@@ -28,6 +31,15 @@ class Running(NamedTuple):
     stream: int | None
     #: What its exports need until the task ends.
     keep: list[object]
+    _index: RegionSet[Operand] | None = None
+
+    def overlapping(self, view: View) -> list[Operand]:
+        if self._index is None:
+            self._index = RegionSet()
+            for one in self.operands:
+                for access in one.view.accesses(one.mode):
+                    self._index.add(one, access)
+        return self._index.overlapping(view.access()) if view.nbytes else []
 
 
 class _Inside(threading.local):

@@ -1,4 +1,4 @@
-# cython: boundscheck=False, wraparound=False
+# cython: boundscheck=False, wraparound=False, binding=True
 """The calls that a program makes most, as a base class of `Scheduler`.
 
 Each admits the call, and hands a planner with its arguments to `submit_call`.

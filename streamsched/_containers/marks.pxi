@@ -19,11 +19,13 @@ cdef class Declared:
     """An argument marked by `read` or `overwrite`."""
 
 
+@cython.binding(True)
 def read(array):
     """Declare that a task only reads an array, or each array in a container."""
     return _declare(array, READ)
 
 
+@cython.binding(True)
 def overwrite(array):
     """Declare that a task writes all of an array, or of each, and does not need what it held."""
     return _declare(array, OVERWRITE)
@@ -38,7 +40,7 @@ cpdef bint is_container(value, bint deep=True) except -1:
     """Without `deep`, mappings and dataclasses do not count."""
     if isinstance(value, (list, tuple)):
         return True
-    if not deep or isinstance(value, (ArrayBase, cnp.ndarray)):
+    if not deep or isinstance(value, (ArrayBase, cnp.ndarray, cnp.generic)):
         return False
     if isinstance(value, dict):
         return True

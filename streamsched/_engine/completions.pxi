@@ -268,7 +268,7 @@ cdef class Completions:
         if not self._detached:
             self.native.get().abandon(-1)
             self._absorb()
-            make = partial(lost_device, lambda: cause, self._suspects())
+            make = partial(lost_device, partial(_identity, cause), self._suspects())
             self._end_all(new_failure("the device", None, make, False))
             self.deliver()
         return self.failures.see(self.fault)
@@ -337,6 +337,10 @@ cdef Failure _closed(str reason):
     cdef Failure failure = new_failure("the scheduler", ClosedError(reason), None, False)
     failure.seen = True
     return failure
+
+
+def _identity(thing):
+    return thing
 
 
 def _raise(interrupt):

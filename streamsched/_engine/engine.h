@@ -159,7 +159,9 @@ private:
     void summon_pollers();
     void watch_stream(StreamState& stream, Watcher& watcher);
     void tick();
-    WorkerPool& pool_of(int stream) { return stream == any_stream ? host_pool_ : stream_pools_[stream]; }
+    WorkerPool& pool_of(int stream) {
+        return stream == any_stream ? host_pool_ : stream_pools_[stream];
+    }
 
     std::shared_ptr<Driver> driver_;
     /// Guards all that follows.

@@ -184,7 +184,8 @@ void Engine::end_job(const Job& job, bool raised) {
 bool Engine::rest(Worker& worker) {
     Guard guard(lock_);
     WorkerPool& pool = pool_of(worker.stream);
-    if ((!dead_ && !pool.jobs.empty()) || (delivery_wanted_ && worker.stream == any_stream)) return true;
+    if ((!dead_ && !pool.jobs.empty()) || (delivery_wanted_ && worker.stream == any_stream))
+        return true;
     return !stopped_ && pool.rest(worker, guard);
 }
 

@@ -8,33 +8,14 @@ namespace streamsched {
 /// Its owner guards it, and keeps the things.
 class RegionSet {
 public:
-    void add(const Place& place, void* thing) {
-        index_[place.region].value.push_back({place.tracker.get(), thing});
-    }
+    RegionSet();
+    ~RegionSet();
 
-    void remove(const Place& place, void* thing) {
-        auto& entry = index_[place.region];
-        entry.value.erase_if([&](const Item& item) { return item.thing == thing; });
-        if (entry.value.empty()) index_.erase(entry);
-    }
-
-    bool meets(const Place& place) {
-        const auto shares = [&](const Item& item) { return item.tracker == place.tracker.get(); };
-        return index_.search(place.region, [&](const auto& entry) {
-            return std::any_of(entry.value.begin(), entry.value.end(), shares);
-        });
-    }
-
+    void add(const Place& place, void* thing);
+    void remove(const Place& place, void* thing);
+    bool meets(const Place& place);
     /// By address, then in the order in which they came.
-    std::vector<void*> overlapping(const Place& place) {
-        std::vector<void*> found;
-        for (const auto* entry : index_.overlapping(place.region)) {
-            for (const Item& item : entry->value) {
-                if (item.tracker == place.tracker.get()) found.push_back(item.thing);
-            }
-        }
-        return found;
-    }
+    std::vector<void*> overlapping(const Place& place);
 
 private:
     struct Item {

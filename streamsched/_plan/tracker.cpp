@@ -10,6 +10,14 @@ constexpr std::uint32_t crowd = 8;
 
 }  // namespace
 
+Tracker::Tracker(Region whole) : whole_(std::move(whole)) {}
+Tracker::~Tracker() = default;
+
+Ref<Tracker> Tracker::shadow() {
+    if (!shadow_) shadow_ = make_ref<Tracker>(whole_);
+    return shadow_;
+}
+
 void Tracker::Users::add(Vertex& vertex) {
     const Vertex* last = vertices.empty() ? nullptr : vertices.back().get();
     // Whoever follows the newcomer also follows what that follows.

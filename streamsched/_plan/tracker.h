@@ -40,7 +40,9 @@ protected:
 /// An access to all of it takes no search while no part is in use.
 class Tracker : public Counted {
 public:
-    explicit Tracker(Region whole = Region(0, address_limit)) : whole_(std::move(whole)) {}
+    explicit Tracker(Region whole = Region(0, address_limit));
+    /// Not inline, or each Cython module would spend seconds compiling its own.
+    ~Tracker();
 
     const Region& whole() const { return whole_; }
 
@@ -56,10 +58,7 @@ public:
     bool is_idle() { return blockers(Region(0, address_limit), true).empty(); }
 
     /// A twin, on which only verdicts meet. The owner's interpreter guards this call.
-    Ref<Tracker> shadow() {
-        if (!shadow_) shadow_ = make_ref<Tracker>(whole_);
-        return shadow_;
-    }
+    Ref<Tracker> shadow();
 
     /// Whether a step has ever named it. Its owner may ask without the lock.
     std::atomic<bool> was_used{false};

@@ -301,6 +301,7 @@ async def wait(Engine engine not None, Future future not None, bint claim=False)
     return engine.outcome(future) if claim else None
 
 
+@cython.binding(True)
 def await_task(Future self):
     """`Task.__await__`."""
     if not self.counted:

@@ -63,7 +63,8 @@ private:
 };
 
 inline double seconds_now() {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch())
+        .count();
 }
 
 /// Polls while work is on a stream. It spins as a GPU driver's own wait does, unless the device

@@ -177,3 +177,35 @@ anyio.run(main)
     command = [sys.executable, "-m", "tests.standin", rig.name, "-c", code]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@on_gpu
+@pytest.mark.parametrize("how", ["export", "dropped export", "record_stream"])
+async def test_a_later_writer_follows_what_the_consumer_has_queued(lab, consumer, how):
+    x, seen, gate = await lab.ints(7), await consumer.lab.ints(), consumer.hold()
+    if how == "record_stream":
+        x.record_stream(consumer.stream)
+        kept, address = None, x.address
+    else:
+        kept, address = consumer.take(x)
+    read = consumer.mix(seen.address, address)
+    if how == "dropped export":
+        del kept
+    written = lab.sched.fill(x, 1)
+    assert "another library's" in written.explain()
+    gate.open()
+    await written, await read
+    assert await consumer.lab.values(seen) == [7] * 4
+
+
+@pytest.mark.needs("dlpack")
+async def test_a_function_exports_only_what_it_has_declared(lab, sched):
+    x = await lab.ints()
+
+    def export(*_):
+        return x.__dlpack__(max_version=(1, 0)) is not None
+
+    for declared in ([], [x[:2]]):
+        with pytest.raises(BufferError, match="name it in uses="):
+            await sched.run_on_stream(export, uses=[ss.read(one) for one in declared])
+    assert await sched.run_on_stream(export, uses=x)

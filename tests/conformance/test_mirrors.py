@@ -1,11 +1,16 @@
 """Host arrays that the scheduler moves by itself."""
 
 import gc
+import itertools
+import sys
 import threading
 from collections import Counter
+from functools import partial
 
+import anyio
 import numpy as np
 import pytest
+from anyio.to_thread import run_sync
 
 import streamsched as ss
 from tests.rig import until
@@ -234,3 +239,131 @@ def test_a_script_can_flush_and_a_slice_is_aligned_whatever_is_resident(rig):
         ss.block(mirror.flush())
         assert host.nonzero()[0].tolist() == [3, 4]
     ss.block(mirror.flush())
+
+
+@pytest.mark.on("cpu")
+@pytest.mark.parametrize("name", ["a wrap", "the array that was exported"])
+async def test_a_task_on_any_other_name_for_the_bytes_keeps_program_order(lab, sched, name):
+    other = sched.wrap(np.zeros(4, "int32")) if name == "a wrap" else await lab.ints()
+    mirror = sched.mirror(np.from_dlpack(other))
+    for _ in range(2):
+        lab.add(mirror, 1)
+        lab.add(other, 10)
+    assert await lab.values(mirror) == await lab.values(other) == [22] * 4
+
+
+@pytest.mark.needs("independent_streams")
+async def test_a_flush_waits_for_the_write_back_of_a_scheduler_that_is_closing(rig):
+    host = np.zeros(4, "int32")
+    async with rig.open() as lab, anyio.create_task_group() as group:
+        mirror, gate = lab.sched.mirror(host), lab.gate()
+        gate.hold(mirror)
+        group.start_soon(lab.sched.aclose)
+        await anyio.wait_all_tasks_blocked()
+        group.start_soon(run_sync, gate.open)
+        await mirror.flush()
+        assert host[0] == 1
+
+
+@pytest.mark.on("cpu", "cuda")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("intruder", ["interrupt", "call"])
+async def test_a_call_is_whole_or_nothing_wherever_it_is_broken_into(rig, intruder):
+    async with rig.open(memory_limit=4 * ROW) as lab:
+        sched, host = lab.sched, numbers(8)
+        mirror, expected, refusals = sched.mirror(host), host.copy(), 0
+
+        def intrude():
+            nonlocal refusals
+            if intruder == "interrupt":
+                raise KeyboardInterrupt
+            try:
+                lab.add(mirror[7], 1)
+                expected[7] += 1
+            except RuntimeError:
+                refusals += 1
+
+        def at_call(calls, number, *_):
+            if next(calls) == number:
+                intrude()
+
+        for number in range(1, 700, 3):
+            lab.add(mirror[1], 1), lab.add(mirror[4:6], 1)
+            expected[[1, 4, 5]] += 1
+            calls, before = itertools.count(1), sched.statistics().submitted
+            sys.settrace(partial(at_call, calls, number))
+            try:
+                sched.fill(mirror[:3], number)
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.settrace(None)
+            if sched.statistics().submitted > before:
+                expected[:3] = number
+            await mirror.flush()
+            assert (host == expected).all(), number
+        assert next(calls) < number, "the last call should have been left in peace"
+        assert refusals or intruder == "interrupt"
+
+
+async def test_a_replay_is_refused_whole_or_else_fails_as_a_task(rig):
+    async with rig.open(memory_limit=4 * ROW) as lab:
+        sched, host, count = lab.sched, numbers(), await lab.ints()
+        mirror, target = sched.mirror(host), ss.Parameter(np.zeros((3, 256), "int32"))
+        with sched.capture() as graph:
+            lab.add(count, 1)
+            sched.copy(target, mirror[:3])
+            lab.add(count[1:], 1)
+        with sched.capture() as too_large:
+            lab.add(count, 1)
+            lab.add(mirror, 1)
+        with pytest.raises(ValueError, match="same elements"):
+            sched.replay(graph, {target: host[:3]})
+        with pytest.raises(ss.OutOfMemoryError, match="smaller slices"):
+            sched.replay(too_large)
+        assert await lab.values(count) == [0] * 4
+        crowd = sched.empty(2 * ROW, "uint8")
+        with pytest.raises(ss.OutOfMemoryError):
+            await sched.replay(graph)
+        assert (await lab.values(count[:1]), crowd.nbytes) == ([1], 2 * ROW)
+        with pytest.raises(ss.DependencyError):
+            await lab.values(count)
+
+
+@pytest.mark.on("cpu")
+async def test_a_slice_that_grows_by_a_row_moves_each_row_a_few_times(lab, sched):
+    host, rows = numbers(256), 256
+    mirror, expected = sched.mirror(host), host + 1
+    sched.trace.start()
+    for row in range(1, rows):
+        lab.add(mirror[row], 1, uses=ss.read(mirror[:row]))
+    await mirror.flush()
+    assert (host[1:] == expected[1:]).all()
+    assert moves(sched)["fetch"] == rows
+    assert moves(sched)["gather"] < 3 * rows
+
+
+@pytest.mark.parametrize("when", ["clean", "dirty", "flushed"])
+async def test_a_check_notices_a_change_by_numpy(rig, when):
+    async with rig.open(check=True) as lab:
+        host = np.zeros(4, "int32")
+        mirror = lab.sched.mirror(host)
+        lab.sched.run_on_host(np.add, host, 1, host)
+        await (lab.sched.to_host(mirror) if when == "clean" else lab.add(mirror, 1))
+        if when == "flushed":
+            await mirror.flush()
+        host[0] = 9
+        with pytest.raises(ss.HazardError, match="the host changed a mirrored array"):
+            await (mirror.flush() if when == "dirty" else lab.sched.to_host(mirror))
+        assert host[0] == 9
+
+
+@pytest.mark.needs("raw_pointers")
+@pytest.mark.parametrize("resident", [False, True])
+async def test_a_check_notices_a_write_past_a_slice(rig, resident):
+    async with rig.open(check=True) as lab:
+        mirror = lab.sched.mirror(np.zeros(16, "int32"))
+        if resident:
+            lab.add(mirror, 1)
+        with pytest.raises(ss.HazardError, match="past the end of argument 1"):
+            await lab.sched.launch(lab.module["add"], mirror[:4], 1, 5, grid=1, block=8)

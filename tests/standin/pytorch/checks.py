@@ -180,3 +180,35 @@ def test_a_function_runs_on_the_device_of_its_task():
                 task = sched.run_on_stream(double, sched.to_device(torch.ones(2).pin_memory()))
                 found = ss.block(sched.to_host(task))
             assert (found["twice"].tolist(), found["on"]) == ([2, 2], device.index)
+
+
+@pytest.mark.parametrize("way", ["from_dlpack", "as_tensor", "wrap"])
+def test_tasks_and_a_busy_side_stream_keep_their_order_on_shared_memory(control, way):
+    side, other = torch.cuda.Stream(), torch.cuda.Stream()
+    with ss.Scheduler("cuda:0") as sched, torch.cuda.stream(side):
+        if way == "wrap":
+            x = sched.wrap(tensor := torch.empty(4, device="cuda"))
+        else:
+            x = sched.empty(4, "float32")
+        with control.held(other.cuda_stream):
+            first = sched.fill(x, 1, after=sched.record(other))
+            if way == "wrap":
+                ss.block(first.handoff(side))
+            else:
+                tensor = (
+                    torch.from_dlpack(x)
+                    if way == "from_dlpack"
+                    else torch.as_tensor(x, device="cuda")
+                )
+            assert not side.query()
+        with control.held(side.cuda_stream):
+            total = tensor.sum()
+            second = sched.fill(x, 2)
+            assert "another library's" in second.explain()
+        assert (float(total), ss.block(sched.to_host(x))[0]) == (4, 2)
+
+
+@pytest.mark.parametrize("take", [torch.from_dlpack, torch.as_tensor])
+def test_a_reversed_slice_is_refused(take):
+    with ss.Scheduler("cuda:0") as sched, pytest.raises((BufferError, TypeError, RuntimeError)):
+        take(sched.zeros(4, "float32")[::-1])
