@@ -22,6 +22,8 @@ _HOARD: Final = 2.5
 #: The share of a device that caches leave to other libraries, unless there is a limit.
 _HEADROOM: Final = 0.1
 
+Search = Callable[[], Allocation | None]
+
 
 class Users(Protocol):
     """Other libraries that may have work queued on a block."""
@@ -39,8 +41,8 @@ class CachingAllocator(BlockCache):
         super().__init__(engine, limit)
         self.device = device
         self.limit = limit
-        #: Drops some memory that is only a cache, and returns whether there was any.
-        self.evict: Callable[[], bool] = lambda: False
+        #: Drops memory that is only a cache until a search succeeds. No cache grows meanwhile.
+        self.evict_until: Callable[[Search], Allocation | None] = lambda search: search()
         self._janitor = janitor
         #: Set once the newest of the segments that were shed has reached the driver.
         self._shed = threading.Event()
@@ -54,12 +56,13 @@ class CachingAllocator(BlockCache):
         A caller with another way out need not `insist`, which takes a garbage collection.
         """
         size = _aligned(nbytes + padding)
-        allocation = self._find(nbytes, size)
-        while allocation is None and size <= self.capacity and self.evict():
-            allocation = self._find(nbytes, size)
-        if allocation is None and insist:
-            gc.collect()  # A traceback can keep dropped arrays in a cycle.
-            allocation = self._find(nbytes, size)
+        find = partial(self._find, nbytes, size)
+        allocation = find()
+        if allocation is None and size <= self.capacity:
+            allocation = self.evict_until(find)
+            if allocation is None and insist:
+                gc.collect()  # A traceback can keep dropped arrays in a cycle.
+                allocation = self.evict_until(find)
         if allocation is None:
             raise self.exhausted(nbytes)
         return allocation

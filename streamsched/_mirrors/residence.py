@@ -28,9 +28,8 @@ class Residence:
         self.held: dict[Piece | None, None] = {}
         self._padding = GUARD if runtime.check else 0
 
-    def lodge(self, windows: Collection[Window], state: DeviceState, name: str) -> None:
+    def lodge(self, windows: Collection[Window], state: DeviceState) -> None:
         """Give each window an array on a device, with nothing fetched yet."""
-        require_room(windows, state, name)
         try:
             self._lodge(windows, state)
         except OutOfMemoryError:

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import threading
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Final
 
@@ -30,12 +30,13 @@ from .._engine import (
     Work,
 )
 from .._errors import Error
+from .._memory import Allocation
 from .._runtime import DeviceState, Planner, Runtime, Scope, Task
 from .backing import Backing, Piece, losses
-from .boxes import Box, common, hull
+from .boxes import Box, common
 from .mirror import Mirror
 from .residence import Residence, is_packed_in, require_room
-from .window import Window
+from .window import Window, is_settled, refuse_overlaps, unite
 
 _logger: Final = logging.getLogger("streamsched")
 _opening: Final = threading.RLock()
@@ -72,7 +73,7 @@ def vet(row: Row, lent: Mapping[Mirror, Array]) -> None:
     if arrays:
         state = next(iter(arrays.values()))._state
         require_room(arrays, state, row.name)
-        _refuse_overlaps(arrays, state.runtime.mirrored.met_by(row))
+        refuse_overlaps(arrays, state.runtime.mirrored.met_by(row))
         caches = [array._view.access() for array in arrays.values()]
         row.stand_in(caches, [window.host for window in arrays])
 
@@ -105,7 +106,7 @@ class Stage:
         self._leaving: dict[Backing, None] = {}
         self._closed = False
         for state in runtime.states:
-            state.allocator.evict = partial(self._evict, state.number)
+            state.allocator.evict_until = partial(self._evict_until, state.number)
 
     def call(
         self,
@@ -133,9 +134,9 @@ class Stage:
                         residence.forecasts[state.number].use(window.piece)
                 while True:
                     if not is_known:
-                        self._torn = True
-                        residence.lodge(windows, state, name)
-                        self._torn = False
+                        require_room(windows, state, name)
+                        with self._changing():
+                            residence.lodge(windows, state)
                     for key, window in found.items():
                         arrays[key] = window.array
                     # Only its plan tells how a task uses each, so their memory is found first.
@@ -144,9 +145,9 @@ class Stage:
                     planner.plan(row, scope, replace(arguments, arrays))
                     named = runtime.mirrored.met_by(row)
                     modes = row.stand_in([w.cache for w in windows], [w.host for w in windows])
-                    if is_known and not named and not row.watched and _is_settled(windows, modes):
+                    if is_known and not named and not row.watched and is_settled(windows, modes):
                         return runtime.submit_past_mirrors(row, scope)
-                    if not _unite(windows, modes):
+                    if not unite(windows, modes):
                         return self._submit(row, scope, windows, modes, named)
                     is_known = False
             finally:
@@ -269,7 +270,7 @@ class Stage:
         self, row: Row, scope: Scope, windows: list[Window], modes: list[int], named: list[Access]
     ) -> Task[Any]:
         """Submit the transfers that a row needs, and then the row."""
-        _refuse_overlaps(windows, named)
+        refuse_overlaps(windows, named)
         coherence = self._residence.coherence
         uses = [(one, one.piece, mode) for one, mode in zip(windows, modes, strict=True)]
         blanks: list[tuple[Piece, Box]] = []
@@ -351,67 +352,26 @@ class Stage:
         self._residence = Residence(self._runtime)
         self._torn = False
 
-    def _evict(self, device: int) -> bool:
-        """For an allocator that is out of room. A planner may call this, but not a change."""
+    def _evict_until(
+        self, device: int, search: Callable[[], Allocation | None]
+    ) -> Allocation | None:
+        """For an allocator that is out of room. A planner may evict, but not a change."""
         if self._lock._is_owned() and (self._torn or self._unnoted is not None):
-            return False
+            return search()
         with self._lock:
-            if self._torn or self._unnoted is not None:
-                self._salvage()
-                return True
-            with self._changing():
-                return self._residence.evict(device)
+            residence = self._enter(self._residence.coherence.priority)
+            while (found := search()) is None:
+                with self._changing():
+                    is_evicted = residence.evict(device)
+                if not is_evicted:
+                    break
+            return found
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
         self._torn = True
         yield
         self._torn = False
-
-
-def _is_settled(windows: list[Window], modes: list[int]) -> bool:
-    """Whether a task on known windows would change no part."""
-    for place, window in enumerate(windows):
-        mode = modes[place]
-        if window.backing.is_alias and len(windows) > 1:
-            return False
-        if mode & WRITES and not (window.is_owned and (window.is_dense or mode != OVERWRITE)):
-            return False
-    return True
-
-
-def _unite(windows: list[Window], modes: list[int]) -> bool:
-    """Have windows that overlap share a piece if one is written. Return whether any did not."""
-    index, apart = _indexed(windows), False
-    for one, mode in zip(windows, modes, strict=True):
-        for other in index.overlapping(one.extent) if mode & WRITES else ():
-            is_split = other.backing is one.backing and other.piece is not one.piece
-            if is_split and common(one.box, other.box) is not None:
-                one.backing.windows.clear()
-                one.wanted = other.wanted = hull(one.wanted, other.wanted)
-                apart = True
-    return apart
-
-
-def _refuse_overlaps(windows: Collection[Window], named: list[Access]) -> None:
-    aliases = [one for one in windows if one.backing.is_alias]
-    index = _indexed(windows if named or aliases else ())
-    if any(map(index.has, named)) or any(
-        other.backing is not one.backing
-        for one in aliases
-        for other in index.overlapping(one.extent)
-    ):
-        raise ValueError(
-            "a task cannot take a mirror and, for the same elements, its host array or another "
-            "mirror of that; pass the one mirror for both"
-        )
-
-
-def _indexed(windows: Collection[Window]) -> RegionSet[Window]:
-    index: RegionSet[Window] = RegionSet()
-    for window in windows:
-        index.add(window, window.extent)
-    return index
 
 
 def _fills_box(window: Window, mode: int) -> bool:

@@ -1,15 +1,16 @@
-"""A slice of a mirrored array, and where it lies in any copy of a box that holds it."""
+"""A slice of a mirrored array: where it lies in a copy of a box, and beside a task's others."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from .._arrays import Array
-from .._engine import Access
+from .._engine import OVERWRITE, WRITES, Access, RegionSet
 from .._memory import View
 from .._runtime import DeviceState
 from .backing import ORIGIN, Backing, Piece
-from .boxes import Box, shape_of
+from .boxes import Box, common, hull, shape_of
 
 
 class Window:
@@ -36,6 +37,7 @@ class Window:
         self.is_owned = False
 
     def lodge(self, piece: Piece) -> None:
+        self.backing.windows.pop(self.key, None)  # Nothing has been fetched there yet.
         self.piece, self.state, self.is_owned = piece, piece.array._state, False
         self.array = piece.array._with(self.seen_in(piece.array._view, piece.box))
         self.cache = self.array._view.access()
@@ -63,3 +65,48 @@ class Window:
             rest, place = divmod(rest, length)
             position.append(place)
         return position[::-1]
+
+
+def is_settled(windows: list[Window], modes: list[int]) -> bool:
+    """Whether a task on known windows would change no part."""
+    for place, window in enumerate(windows):
+        mode = modes[place]
+        if window.backing.is_alias and len(windows) > 1:
+            return False
+        if mode & WRITES and not (window.is_owned and (window.is_dense or mode != OVERWRITE)):
+            return False
+    return True
+
+
+def unite(windows: list[Window], modes: list[int]) -> bool:
+    """Have windows that overlap share a piece if one is written. Return whether any did not."""
+    index, apart = _indexed(windows), False
+    for one, mode in zip(windows, modes, strict=True):
+        for other in index.overlapping(one.extent) if mode & WRITES else ():
+            is_split = other.backing is one.backing and other.piece is not one.piece
+            if is_split and common(one.box, other.box) is not None:
+                one.backing.windows.clear()
+                one.wanted = other.wanted = hull(one.wanted, other.wanted)
+                apart = True
+    return apart
+
+
+def refuse_overlaps(windows: Collection[Window], named: list[Access]) -> None:
+    aliases = [one for one in windows if one.backing.is_alias]
+    index = _indexed(windows if named or aliases else ())
+    if any(map(index.has, named)) or any(
+        other.backing is not one.backing
+        for one in aliases
+        for other in index.overlapping(one.extent)
+    ):
+        raise ValueError(
+            "a task cannot take a mirror and, for the same elements, its host array or another "
+            "mirror of that; pass the one mirror for both"
+        )
+
+
+def _indexed(windows: Collection[Window]) -> RegionSet[Window]:
+    index: RegionSet[Window] = RegionSet()
+    for window in windows:
+        index.add(window, window.extent)
+    return index

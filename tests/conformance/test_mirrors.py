@@ -367,3 +367,17 @@ async def test_a_check_notices_a_write_past_a_slice(rig, resident):
             lab.add(mirror, 1)
         with pytest.raises(ss.HazardError, match="past the end of argument 1"):
             await lab.sched.launch(lab.module["add"], mirror[:4], 1, 5, grid=1, block=8)
+
+
+@pytest.mark.needs("two_devices")
+async def test_a_refused_task_leaves_no_slice_looking_current(rig):
+    async with rig.open(devices=2) as lab:
+        sched = lab.sched
+        mirror = sched.mirror(np.zeros(8, "int32"))
+        with sched.on(sched.devices[1]):
+            lab.add(mirror, 1)
+        lab.add(mirror[:4], 1)
+        with sched.on(sched.devices[1]):
+            with pytest.raises(TypeError):
+                lab.add(mirror[:4], "one")
+            assert await lab.values(mirror[:4]) == [2] * 4
