@@ -44,6 +44,11 @@ def layers_below(layer):
     return LAYERS[: LAYERS.index(layer)] if layer in LAYERS else LAYERS
 
 
+def test_every_package_has_its_place():
+    packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert packages == {*LAYERS, *FEATURES, "_bench", "_cli", "testing"}
+
+
 @pytest.mark.parametrize("layer", LAYERS + FEATURES)
 def test_imports_follow_the_layers_and_go_through_their_front_doors(layer):
     paths = [

@@ -71,6 +71,7 @@ async def empty_cache(runtime: Runtime) -> None:
         runtime.engine.poll()
         runtime.engine.failures.release_frames()
         for pool in runtime.pools:
-            pool.free(pool.shed())
+            pool.shed()
+            pool.free()
 
     await runtime.run_chore("empty_cache", free)

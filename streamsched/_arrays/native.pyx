@@ -48,7 +48,9 @@ cpdef View view_of(RuntimeBase runtime, str call, label, value, int mode):
     """Check that a task can use an array, on a device or on the host, in some way."""
     if isinstance(value, ArrayBase):
         if (<ArrayBase>value)._state.runtime is not runtime:
-            raise ValueError(f"{call}: {label} belongs to another scheduler; pass sched.wrap(array)")
+            raise ValueError(
+                f"{call}: {label} belongs to another scheduler; pass sched.wrap(array)"
+            )
         if mode & writes and (<ArrayBase>value)._readonly:
             raise ValueError(f"{call}: {label} is read-only")
         return (<ArrayBase>value)._view

@@ -44,6 +44,7 @@ cdef bint _pack_number(cnp.dtype dtype, value, char* out) except -1:
     cdef const char* integers = b" bh i   q"
     cdef int kind = dtype.type_num, size = dtype.itemsize
     cdef double real
+    cdef char code
     if size > 16 or not cnp.PyArray_ISNBO(dtype.byteorder):
         return False
     if value is ZEROS:
@@ -57,7 +58,8 @@ cdef bint _pack_number(cnp.dtype dtype, value, char* out) except -1:
         return pack(integers[size] - (0 if cnp.PyTypeNum_ISSIGNED(kind) else 0x20), value, out)
     if kind == cnp.NPY_CFLOAT or kind == cnp.NPY_CDOUBLE:
         value, other = (value.real, value.imag) if type(value) is complex else (value, 0)
-        return pack(dtype.type | 0x20, value, out) and pack(dtype.type | 0x20, other, out + size // 2)
+        code = dtype.type | 0x20  # That of its parts.
+        return pack(code, value, out) and pack(code, other, out + size // 2)
     if size > 2 or not pack(b"d", value, &real):
         return False
     if (bound := _largest.get(dtype)) is None:

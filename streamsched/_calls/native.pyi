@@ -27,6 +27,7 @@ class _TritonKernel(Protocol):
     def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any: ...
 
 COPY: Planner
+ZEROS: object
 
 def submit_call(
     planner: Planner, arguments: tuple[Any, ...], scope: Scope, name: str, after: tuple[Future, ...]

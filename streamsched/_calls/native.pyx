@@ -83,7 +83,7 @@ cdef class Replayable:
 
 
 cdef class Submitter:
-    """A subclass has `_open`, which attaches a runtime, and `_adopt`, which makes a `Launchable`."""
+    """A subclass has `_open`, which attaches a runtime, and `_adopt`, for a `Launchable`."""
 
     cdef readonly RuntimeBase _runtime
     #: By the addresses of their functions, which they keep.

@@ -4,11 +4,11 @@ cimport cython
 cimport numpy as cnp
 
 from streamsched._arrays.native cimport ArrayBase
+from streamsched._plan cimport excludes, reads, writes
 
 from collections.abc import Mapping
 
 from .._arrays import Placeholder, not_an_array, tensors
-from .._engine import OVERWRITE, READ
 
 cnp.import_array()
 
@@ -22,13 +22,13 @@ cdef class Declared:
 @cython.binding(True)
 def read(array):
     """Declare that a task only reads an array, or each array in a container."""
-    return _declare(array, READ)
+    return _declare(array, reads)
 
 
 @cython.binding(True)
 def overwrite(array):
     """Declare that a task writes all of an array, or of each, and does not need what it held."""
-    return _declare(array, OVERWRITE)
+    return _declare(array, <int>writes | <int>excludes)
 
 
 def unmarked(value, mode=None):

@@ -1,6 +1,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Final, final
 
+from typing_extensions import disjoint_base
+
 from .._arrays import Operand
 from .._engine import Row
 from .._memory import View
@@ -28,14 +30,17 @@ class Spot:
         is_attribute: bool,
     ) -> None: ...
 
+@disjoint_base
+class Converter:
+    def __call__(self, leaf: Any, spot: Spot) -> Any: ...
+
 @final
-class Arguments:
+class Arguments(Converter):
     runtime: Runtime
     row: Row
     call: str
     hint: DeviceState | None
     def __init__(self, runtime: Runtime, row: Row, call: str) -> None: ...
-    def __call__(self, leaf: Any, spot: Spot) -> Any: ...
     def add(self, array: Any, label: object, mode: int | None) -> View: ...
     def add_operand(self, operand: Operand, keeper: object) -> None: ...
     def add_uses(self, uses: Any) -> int: ...

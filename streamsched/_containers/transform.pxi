@@ -5,7 +5,6 @@ cimport cython
 import reprlib
 
 PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
-cdef frozenset _PLAIN = PLAIN
 cdef int _STEPS_SHOWN = 8
 
 
@@ -46,7 +45,7 @@ cpdef object transform(
     A container comes back as it is unless something in it changed, or it has to be `fresh`. Without
     `deep`, mappings and dataclasses are leaves.
     """
-    if type(value) in _PLAIN:
+    if _is_plain(value):
         return value
     cdef Spot spot = Spot.__new__(Spot)
     spot.root, spot.mode = label, mode
@@ -67,7 +66,7 @@ cpdef object transform(
     cdef Py_ssize_t place
     for place in range(len(items)):
         given = item = items[place]
-        if type(item) in _PLAIN:
+        if _is_plain(item):
             continue
         inner = Spot.__new__(Spot)
         inner.root, inner.mode, inner.loose, inner.parent = label, spot.mode, keyed, spot
@@ -83,6 +82,14 @@ cpdef object transform(
     return items if type(value) is list else tuple(items)
 
 
+cdef inline bint _is_plain(value) noexcept:
+    """Whether its type is in `PLAIN`, with no hashing."""
+    return (
+        value is None or type(value) is int or type(value) is float or type(value) is bool
+        or type(value) is str or type(value) is bytes
+    )
+
+
 cdef inline object _apply(convert, leaf, Spot spot):
     if isinstance(convert, Converter):
         return (<Converter>convert).convert(leaf, spot)
@@ -93,7 +100,7 @@ cdef bint _is_flat(list items, bint deep) except -1:
     for item in items:
         if type(item) is Declared:
             item = (<Declared>item).value
-        if type(item) not in _PLAIN and is_container(item, deep):
+        if not _is_plain(item) and is_container(item, deep):
             return False
     return True
 
@@ -111,7 +118,8 @@ cpdef list leaves(arguments):
     cdef _Leaves collect = _Leaves.__new__(_Leaves)
     collect.found = {}
     for argument in arguments:
-        transform(argument, collect)
+        if not _is_plain(argument):
+            transform(argument, collect)
     return list(collect.found.values())
 
 
@@ -140,6 +148,6 @@ def replace(arguments, convert):
     swap.function = convert
     for argument in arguments:
         swap.changed = False
-        result = transform(argument, swap)
+        result = argument if _is_plain(argument) else transform(argument, swap)
         results.append(result if swap.changed else argument)
     return tuple(results)

@@ -50,19 +50,21 @@ class CachingAllocator(BlockCache):
         #: What threads are getting from the driver just now, by their identities.
         self._growth: dict[int, int] = {}
 
-    def allocate(self, nbytes: int, padding: int = 0, insist: bool = True) -> Allocation:
+    def allocate(
+        self, nbytes: int, padding: int = 0, insist: bool = True, evicts: bool = True
+    ) -> Allocation:
         """Lease `nbytes > 0`. For the host this may wait for the device.
 
         A caller with another way out need not `insist`, which takes a garbage collection.
         """
         size = _aligned(nbytes + padding)
         find = partial(self._find, nbytes, size)
-        allocation = find()
+        allocation, retry = find(), partial(self.evict_until, find) if evicts else find
         if allocation is None and size <= self.capacity:
-            allocation = self.evict_until(find)
+            allocation = retry()
             if allocation is None and insist:
                 gc.collect()  # A traceback can keep dropped arrays in a cycle.
-                allocation = self.evict_until(find)
+                allocation = retry()
         if allocation is None:
             raise self.exhausted(nbytes)
         return allocation
@@ -101,11 +103,15 @@ class CachingAllocator(BlockCache):
             if not self._grow(size):
                 raise self.exhausted(nbytes)
 
-    def free(self, segments: list[int]) -> None:
-        """Give segments to the driver, which may wait for the device. Goes on past errors."""
+    def free(self) -> None:
+        """Give what was shed to the driver, which may wait for the device. Goes on past errors."""
         backend = self.engine.backend
         errors = []
-        for address in segments:
+        while True:
+            try:
+                address = self.unfreed.pop()
+            except IndexError:
+                break
             try:
                 with backend.bound_to_release(max(self.device, 0)):
                     if self.device == HOST:
@@ -119,7 +125,8 @@ class CachingAllocator(BlockCache):
 
     def release_unexported(self) -> None:
         """After closing: free each segment that no export is in."""
-        self.free(self.close(set(self.exported.copy().values())))
+        self.close(set(self.exported.copy().values()))
+        self.free()
 
     def _find(self, nbytes: int, size: int) -> Allocation | None:
         take = partial(self.take, nbytes, size)
@@ -186,12 +193,12 @@ class CachingAllocator(BlockCache):
             self.grow(address, size)  # Before unbinding, which can fail.
 
     def _shed_in_background(self, *below: int) -> threading.Event | None:
-        segments = self.shed(*below)
-        if not segments:
+        if not self.shed(*below):
             return None
-        freed = self._shed = threading.Event()
-        self._janitor.put(partial(self.free, segments))
+        freed = threading.Event()
+        self._janitor.put(self.free)
         self._janitor.put(freed.set)
+        self._shed = freed
         return freed
 
     def exhausted(self, nbytes: int) -> OutOfMemoryError:

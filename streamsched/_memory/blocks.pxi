@@ -107,7 +107,7 @@ cdef class BlockCache:
         #: By serial number: the futures of markers, and those whose blocks have no new owner yet.
         self._markers = {}
         self._busy = {}
-        self.consumers, self.exported, self.export_ended = {}, {}, int
+        self.consumers, self.exported, self.export_ended, self.unfreed = {}, {}, int, []
 
     @property
     def reserved(self):
@@ -192,12 +192,14 @@ cdef class BlockCache:
         return allocation
 
     def shed(self, uint64_t below=_ANY):
-        """Take the idle segments under a size out of the cache. The caller frees them."""
+        """Move the idle segments under a size to `unfreed`, and return whether there were any."""
         self._collect()
-        return self.free_list.shed(below)
+        cdef list segments = self.free_list.shed(below)
+        self.unfreed.extend(segments)
+        return bool(segments)
 
     def close(self, kept):
-        """Lease nothing more. Return the segments that are not `kept`, for the caller to free."""
+        """Lease nothing more. The segments that are not `kept` go to `unfreed`."""
         self._closed = True
         self._dropped.clear()
         self._markers.clear()
@@ -207,7 +209,7 @@ cdef class BlockCache:
         for address in segments:
             self.free_list.forget(address)
         self.allocated = min(self.allocated, self.free_list.reserved())
-        return segments
+        self.unfreed.extend(segments)
 
     cdef Allocation _lease(self, Block& block, uint64_t nbytes):
         cdef Allocation allocation = Allocation.__new__(Allocation)

@@ -81,6 +81,8 @@ cdef class BlockCache:
     #: The segment of each export, by identity; and what a finalizer calls when one ends.
     cdef readonly dict exported
     cdef public object export_ended
+    #: Segments that have left the cache and not yet reached the driver.
+    cdef readonly list unfreed
     #: How many threads have blocks in hand that will soon be free or busy.
     cdef public Py_ssize_t in_transit
     cdef dict _markers

@@ -77,7 +77,7 @@ class Residence:
             if box != window.wanted:
                 box = window.wanted
             elif not self.evict(state.number):
-                block = pool.allocate(_size_of(backing, box), self._padding)
+                block = pool.allocate(_size_of(backing, box), self._padding, evicts=False)
                 break
         dtype = backing.host.dtype
         view = View(block.address, shape_of(box), None, dtype, state.number, block.tracker)

@@ -38,6 +38,11 @@ from .mirror import Mirror
 from .residence import Residence, is_packed_in, require_room
 from .window import Window, is_settled, refuse_overlaps, unite
 
+_REENTERED: Final = (
+    "a finalizer or a signal handler needs a mirror, or its memory, in the middle of another call "
+    "that uses one; submit it from outside"
+)
+
 _logger: Final = logging.getLogger("streamsched")
 _opening: Final = threading.RLock()
 
@@ -128,23 +133,25 @@ class Stage:
             for window in windows:
                 is_known &= window.state is state
             try:
-                if is_known:
-                    for window in windows:
-                        residence.held[window.piece] = None
-                        residence.forecasts[state.number].use(window.piece)
+                for window in windows if is_known else ():
+                    residence.held[window.piece] = None
+                    residence.forecasts[state.number].use(window.piece)
                 while True:
                     if not is_known:
                         require_room(windows, state, name)
                         with self._changing():
                             residence.lodge(windows, state)
+                    caches, hosts = [], []
                     for key, window in found.items():
                         arrays[key] = window.array
+                        caches.append(window.cache)
+                        hosts.append(window.host)
                     # Only its plan tells how a task uses each, so their memory is found first.
                     row = runtime.row(name)
                     row.after, row.lent = after, list(arrays.values())
                     planner.plan(row, scope, replace(arguments, arrays))
                     named = runtime.mirrored.met_by(row)
-                    modes = row.stand_in([w.cache for w in windows], [w.host for w in windows])
+                    modes = row.stand_in(caches, hosts)
                     if is_known and not named and not row.watched and is_settled(windows, modes):
                         return runtime.submit_past_mirrors(row, scope)
                     if not unite(windows, modes):
@@ -235,10 +242,7 @@ class Stage:
     def _unheld_lock(self) -> Any:
         """Return the lock, for a plain `with`, which no interrupt can leave held."""
         if self._lock._is_owned():
-            raise RuntimeError(
-                "a finalizer or a signal handler used a mirror in the middle of another call that "
-                "uses one; submit it from outside"
-            )
+            raise RuntimeError(_REENTERED)
         return self._lock
 
     def _enter(self, priority: int) -> Residence:
@@ -355,9 +359,9 @@ class Stage:
     def _evict_until(
         self, device: int, search: Callable[[], Allocation | None]
     ) -> Allocation | None:
-        """For an allocator that is out of room. A planner may evict, but not a change."""
+        """For an allocator that is out of room, which may be a planner's."""
         if self._lock._is_owned() and (self._torn or self._unnoted is not None):
-            return search()
+            raise RuntimeError(_REENTERED)
         with self._lock:
             residence = self._enter(self._residence.coherence.priority)
             while (found := search()) is None:
