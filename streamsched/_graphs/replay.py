@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from operator import or_
 from typing import Any
@@ -78,7 +79,10 @@ class Replayer:
     def replay(self, scope: Scope, name: str, given: Any, after: tuple[Future, ...]) -> Task[None]:
         values = checked_values(self._parameters, given)
         if self._segments is None or any(isinstance(one, Mirror) for one in values.values()):
-            return self._unroll(scope, name, values, after)
+            mirrors = self._runtime.mirrors
+            with nullcontext() if mirrors is None else mirrors.kept_open:
+                self._runtime.require_open()
+                return self._unroll(scope, name, values, after)
         rows = {
             place: task.plan(values, {}, reusable=False)
             for place, task in enumerate(self._tasks)

@@ -102,6 +102,7 @@ class Stage:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._lock: Any = threading.RLock()
+        self.kept_open = threading.RLock()
         self._residence = Residence(runtime)
         #: Whether a change is under way. If so on entry, an interrupt has cut the last one short.
         self._torn = False
@@ -125,7 +126,8 @@ class Stage:
         runtime = self._runtime
         with self._unheld_lock():
             residence = self._enter(scope.priority)
-            runtime.require_open()
+            if self._closed or runtime.engine.fault is not None:
+                runtime.require_open()
             state, found, arrays = self._find(leaves, scope)
             windows = list(found.values())
             # Windows that were used since the last change are where they were, and are current.
@@ -194,7 +196,7 @@ class Stage:
             return backing.error(box)
 
     def close(self) -> list[Future]:
-        with self._lock:
+        with self.kept_open, self._lock:
             self._closed = True
             self._leaving |= dict.fromkeys(self._runtime.mirrored)
             self._salvage()

@@ -6,6 +6,7 @@ call -> capture | mirrors -> planner -> Row -> mirrors -> consumers -> checks ->
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -40,6 +41,10 @@ class Recorder(Protocol):
 
 
 class Mirrors(Protocol):
+    @property
+    def kept_open(self) -> AbstractContextManager[object]:
+        """Closing waits for whoever has this, so that several calls can go in whole."""
+
     def call(
         self,
         planner: Planner,
