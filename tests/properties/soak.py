@@ -111,7 +111,7 @@ async def chain(lab, length, fate):
 
 
 def own_threads():
-    """Return the threads, but for anyio's, which last as long as the loop."""
+    """Return the threads, but for anyio's, which end in their own time."""
     return {thread for thread in threading.enumerate() if "AnyIO" not in thread.name}
 
 
