@@ -1,6 +1,7 @@
 """The drivers that the engine calls: the native ones, and one that calls a Python back end."""
 
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy
@@ -143,7 +144,7 @@ cdef class Driver:
         return partial(self._error, status.code, status.call.decode())
 
     cdef object interrupt(self, Status status):
-        """Return what struck inside the call, if it was no error but such as Ctrl-C."""
+        """If the call met no error but such as Ctrl-C, return that and the thread it struck."""
         return None
 
     cdef int check(self, Status status) except -1:
@@ -297,6 +298,7 @@ cdef class CallbackDriver(Driver):
     #: Exceptions and what `bind` returned, by the numbers that stand for them in C++.
     cdef dict _held
     cdef int _count
+    cdef long _struck
 
     def __init__(self, backend):
         self.reports = backend.reports
@@ -314,7 +316,7 @@ cdef class CallbackDriver(Driver):
 
     cdef object interrupt(self, Status status):
         error = self._held.get(status.code)
-        return None if isinstance(error, Exception) else error
+        return None if error is None or isinstance(error, Exception) else (error, self._struck)
 
     def adopt_thread(self):
         pass
@@ -372,4 +374,6 @@ cdef Status _call_back(void* owner, Call* call) noexcept with gil:
     except BaseException as error:
         status.code = (<CallbackDriver>owner)._hold(error)
         status.fatal = isinstance(error, DeviceLostError) or not isinstance(error, Exception)
+        if not isinstance(error, Exception):
+            (<CallbackDriver>owner)._struck = PyThread_get_thread_ident()
     return status

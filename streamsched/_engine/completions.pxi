@@ -4,6 +4,7 @@
 # code, with the collector off, so it is atomic and no interrupt can strike in it. The second drops
 # what has ended and does the chores, which may run anything.
 
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uint8_t, uintptr_t
 
@@ -84,6 +85,10 @@ cdef class Completions:
                 del trash
             elif self._chores:
                 self._do(self._chores.popleft())
+        if self._interrupt is not None and self._interrupt[1] == PyThread_get_thread_ident():
+            (interrupt, _), self._interrupt = self._interrupt, None
+            self.abandon(ABORTED)
+            raise interrupt
         if self.on_change is not None:
             self.on_change()
         return 0
@@ -216,7 +221,7 @@ cdef class Completions:
         interrupt = self.driver.interrupt(status)
         make = self.driver.explain(status)
         if interrupt is not None:
-            self._chores.append(partial(_raise, interrupt))
+            self._interrupt = interrupt  # Any thread may get here, but it is that thread's.
             return self._end_all(_closed(ABORTED))
         make = partial(lost_device, make, self._suspects())
         return self._end_all(new_failure("the device", None, make, False))
@@ -341,7 +346,3 @@ cdef Failure _closed(str reason):
 
 def _identity(thing):
     return thing
-
-
-def _raise(interrupt):
-    raise interrupt

@@ -186,7 +186,7 @@ cdef class Completions:
     cdef dict _raised
     cdef list _expired
     cdef list _trash
-    cdef object _chores
+    cdef object _chores, _interrupt
     cdef object _spans
     cdef vector[Notice] _notices
 
