@@ -137,7 +137,7 @@ class Scheduler(Submitter):
         )
         self._traced = bool(trace)
         #: Guards `_runtime` until it is set, and `_closed`.
-        self._opening = threading.Lock()
+        self._opening = threading.RLock()
         self._closed = False
 
     # Opening and closing
@@ -431,8 +431,10 @@ class Scheduler(Submitter):
         """Open the devices on first use. `async with` does this off the loop."""
         while self._runtime is None:
             with self._opening:
-                if self._runtime is None:
-                    self._attach(self._new_runtime())
+                runtime = self._runtime or self._new_runtime()
+                # A signal handler may have opened or closed us since. The spare one ends itself.
+                if self._runtime is None and not self._closed:
+                    self._attach(runtime)
         return self._runtime
 
     def _adopt(self, kernel: object) -> Launchable:
@@ -443,7 +445,11 @@ class Scheduler(Submitter):
         if self._closed:
             raise ClosedError("the scheduler is closed")
         backend = self._devices[0]._platform.open(self._devices)
-        runtime = Runtime(backend, self._options, add_checks)
+        try:
+            runtime = Runtime(backend, self._options, add_checks)
+        except BaseException:
+            backend.close()  # It may not have got as far as undoing anything.
+            raise
         if self._traced:
             Trace(runtime).start()
         return runtime

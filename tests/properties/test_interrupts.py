@@ -10,6 +10,7 @@ import pytest
 
 import streamsched as ss
 from streamsched.testing import Simulator
+from tests.rig import Rig
 
 pytestmark = [
     pytest.mark.anyio,
@@ -22,14 +23,18 @@ class Interrupt(BaseException):
     pass
 
 
+def interrupt():
+    raise Interrupt
+
+
 @contextlib.contextmanager
-def interrupt_at_call(number, struck):
+def interrupt_at_call(number, struck, strike=interrupt):
     calls = itertools.count()
 
     def trace(frame, event, argument):
         if next(calls) == number and frame.f_code.co_name != "__exit__":
             struck.append(frame.f_code.co_name)
-            raise Interrupt
+            strike()
 
     previous = sys.gettrace()
     sys.settrace(trace)
@@ -89,3 +94,44 @@ async def test_every_task_ends_and_every_waiter_wakes_wherever_it_strikes(while_
         if misses == 3:
             break
     assert ({"record", "fill"} if while_submitting else {"query", "cancel"}) <= places
+
+
+def strike_everywhere(attempt):
+    """Return the functions that were struck, by one attempt for each Python call."""
+    places, misses, numbers = set(), 0, itertools.count()
+    while misses < 3:
+        attempt(next(numbers), struck := [])
+        places.update(struck)
+        misses = 0 if struck else misses + 1
+    return places
+
+
+def test_an_interrupted_opening_gives_the_driver_everything_back():
+    rig = Rig("cuda")
+
+    def attempt(number, struck):
+        sched = ss.Scheduler(rig.devices[0], streams=1)
+        with contextlib.suppress(Interrupt), interrupt_at_call(number, struck):
+            sched.__enter__()
+        sched.__exit__(None, None, None)
+        rig.finish()
+
+    assert {"_retain", "start_thread", "create_stream"} <= strike_everywhere(attempt)
+
+
+@pytest.mark.on("cpu", "webgpu")
+def test_a_signal_handler_may_allocate_while_its_scheduler_opens_or_allocates(rig):
+    def attempt(number, struck):
+        sched, arrays = ss.Scheduler(rig.devices[0], streams=1), []
+
+        def allocate():
+            arrays.append(sched.empty(1 << 19, "int32"))
+
+        with interrupt_at_call(number, struck, allocate):
+            allocate()
+        with sched:
+            for value, array in enumerate(arrays):
+                sched.fill(array, value)
+            assert [ss.block(sched.to_host(x[-1:]))[0] for x in arrays] == [0, 1][: len(arrays)]
+
+    assert {"_new_runtime", "allocate"} <= strike_everywhere(attempt)

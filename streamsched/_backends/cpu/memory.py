@@ -37,7 +37,7 @@ class Heap:
         self.capacity = capacity
         self.used = 0
         self._name = name
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finalizer may allocate in the middle of a call.
         self._blocks: dict[int, int] = {}
 
     def allocate(self, nbytes: int) -> int:

@@ -105,15 +105,15 @@ class GpuBackend(CompiledBackend):
         return self._create_stream(device, _HIGHEST_PRIORITY)
 
     def _create_stream(self, device: int, priority: int) -> Stream:
+        stream = Stream(None, device, priority)  # First, so that no interrupt loses the handle.
         with rollback() as undo, self.driver.relaxed():
             try:
-                handle, lent = self._lent_streams(device, priority).popleft(), True
+                stream.handle, stream.lent = self._lent_streams(device, priority).popleft(), True
             except IndexError:
                 create = self._calls.stream_create
-                handle, lent = self.driver.call(create, _STREAM_NON_BLOCKING, priority), False
-            stream = Stream(handle, device, priority, lent)
+                stream.handle = self.driver.call(create, _STREAM_NON_BLOCKING, priority)
             undo.append(partial(self.destroy_stream, stream))
-            if lent:
+            if stream.lent:
                 self._release(self.devices[device])
         self._streams.add(stream)
         return stream
@@ -241,6 +241,9 @@ class GpuBackend(CompiledBackend):
             except Error as error:
                 errors.append(error)
 
+        for stream in list(self._streams):  # An interrupt kept it from reaching its owner.
+            with noting(), self.bound_to_release(stream.device):
+                self.destroy_stream(stream)
         while self.contexts:
             device = len(self.contexts) - 1
             if self._events is not None:

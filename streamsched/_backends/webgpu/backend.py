@@ -160,7 +160,7 @@ class WebgpuBackend(Backend):
         _stop(self._queues)
 
     def close(self) -> None:
-        del self._progressed  # It holds the engine, which holds this.
+        self._progressed = lambda: None  # It held the engine, which holds this.
         for memory in self._memories:
             memory.cache.clear()
 

@@ -41,7 +41,7 @@ class Memory:
         self.used = 0
         #: For what launches can work out again. That may hold buffers, so freeing one empties it.
         self.cache: dict[object, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finalizer may allocate in the middle of a call.
         self._next = (number + 1) * _ADDRESSES
         #: In order of address. It is replaced and never changed, so that readers need no lock.
         self._buffers: tuple[tuple[int, Any], ...] = ()
@@ -52,9 +52,10 @@ class Memory:
         with self._lock:
             if self.used + size > self.device.total_memory:
                 raise OutOfMemoryError(f"{self.device} has no room for {nbytes} bytes")
+            buffer = self.gpu.buffer(size)
             address = self._next
-            self._buffers += ((address, self.gpu.buffer(size)),)
             self._next += size + ALIGNMENT
+            self._buffers += ((address, buffer),)
             self.used += size
         return address
 
