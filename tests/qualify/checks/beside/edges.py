@@ -25,6 +25,8 @@ import numpy as np
 import pytest
 
 import streamsched as ss
+from streamsched._runtime.consumers import Consumers
+from streamsched._runtime.external import External
 from tests import standin
 from tests.cuts import cut_waits
 
@@ -108,6 +110,11 @@ class Scene:
         if self.cut:
             cut_waits(self._monkeypatch, self.lab.rig.name)
 
+    def ignore_their_work(self):
+        """Take out the edges that shared memory gets unasked, which would hide any other."""
+        self._monkeypatch.setattr(Consumers, "follow", lambda *_: True)
+        self._monkeypatch.setattr(External, "follow_consumers", lambda *_: None)
+
     async def race(self, later):
         """Give the later work every chance to go first, then release the earlier."""
         with self._holds, anyio.move_on_after(3 if self.cut else 0.1):
@@ -156,6 +163,7 @@ async def a_wrap_of_the_array_interface_follows_the_producer(scene):
 
 
 async def a_task_follows_a_record(scene):
+    scene.ignore_their_work()
     theirs = scene.library.full(OLD)
     wrapped = scene.sched.wrap(theirs)
     await scene.sched.to_host(wrapped[:1])
@@ -166,6 +174,7 @@ async def a_task_follows_a_record(scene):
 
 
 async def waiting_with_no_scheduler_follows_the_stream(scene):
+    scene.ignore_their_work()
     theirs, seen = scene.library.full(OLD), []
     wrapped = scene.sched.wrap(theirs)
     await scene.sched.to_host(wrapped[:1])
@@ -208,10 +217,10 @@ async def a_consumers_write_follows_our_reader(scene):
 async def reuse_follows_the_consumer_of_a_dropped_export(scene):
     ours, out = await scene.lab.ints(NEW, SIZE), scene.library.full(0)
     address = ours.address
+    if scene.cut:
+        scene.ignore_their_work()
     scene.hold_theirs()
     scene.library.copy(out, scene.library.take(ours))
-    if scene.cut:
-        ours._allocation.cache.consumers.clear()
     del ours
     others = [scene.sched.empty(SIZE, "int32")]
     while scene.cut and others[-1].address != address and len(others) < 32:
