@@ -270,13 +270,17 @@ cdef class Completions:
 
     def lose(self, cause):
         """End the device, and with it every task. Return the error for a caller to raise."""
+        self.fail(cause)
+        return self.failures.see(self.fault)
+
+    def fail(self, cause):
+        """Like `lose`, where there is no caller to tell. A task or closing then raises it."""
         if not self._detached:
             self.native.get().abandon(-1)
             self._absorb()
             make = partial(lost_device, partial(_identity, cause), self._suspects())
             self._end_all(new_failure("the device", None, make, False))
             self.deliver()
-        return self.failures.see(self.fault)
 
     # Functions
 
@@ -329,7 +333,7 @@ cdef tuple _attempt(Future future, Job& job):
 
 cdef bint _bound(Completions engine, Status status) except -1:
     if status.code:
-        engine.lose(engine.driver.explain(status)())
+        engine.fail(engine.driver.explain(status)())
     return not status.code
 
 

@@ -87,5 +87,5 @@ class Bridges:
         except ClosedError:
             pass
         except Exception as error:
-            engine.lose(error)
+            engine.fail(error)
         engine.streams.give_back(number)

@@ -71,7 +71,7 @@ class Stepper:
         try:
             moved = engine.backend.step()
         except Exception as error:
-            engine.lose(error)
+            engine.fail(error)
             return False
         except BaseException:
             engine.abandon(ABORTED)  # The step may be half done.

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
+from streamsched._runtime.stepper import Stepper
 from tests.rig import until
 
 pytestmark = pytest.mark.anyio
@@ -194,12 +195,15 @@ async def test_a_fault_fails_every_task_and_closing_returns(rig):
 
 
 @pytest.mark.on("sim")
-async def test_closing_raises_a_fault_that_nobody_saw(rig):
+@pytest.mark.parametrize("found_first", [False, True])
+async def test_closing_raises_a_fault_that_nobody_saw(rig, found_first):
     with pytest.raises(ss.DeviceLostError):
         async with rig.open() as lab:
             with rig.sim.hold():
                 lab.sched.zeros(4, "int32")
                 rig.sim.fail()
+                if found_first:  # By a step of the device, and not by a query.
+                    Stepper(lab.sched._runtime.engine)._step()
 
 
 @pytest.mark.on("cpu")
