@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .base import Backend
@@ -16,6 +18,14 @@ class CompiledBackend(Backend):
 
     def unbind(self, previous: int) -> None:
         self.native.unbind(previous)
+
+    @contextmanager
+    def bound(self, device: int) -> Iterator[None]:
+        previous = self.native.bind(device)
+        try:
+            yield
+        finally:
+            self.native.unbind(previous)  # An interrupt could strike on the way into `unbind`.
 
     def adopt_thread(self) -> None:
         self.native.adopt_thread()

@@ -311,20 +311,22 @@ cdef class Engine(Completions):
 cdef class _Bound:
     cdef Engine engine
     cdef int device
-    cdef object previous
+    cdef object binder, previous
 
     def __enter__(self):
         if self.engine._refuses_calls:
             raise ClosedError("the scheduler is closed")
+        # With no Python call, no interrupt can leave the caller on our device.
+        self.binder = self.engine.driver if self.engine.driver.is_native else self.engine.backend
         self.engine._callers += 1
         try:
-            self.previous = self.engine.backend.bind(self.device)
+            self.previous = self.binder.bind(self.device)
         except BaseException:
             self.engine._callers -= 1
             raise
 
     def __exit__(self, kind, error, traceback):
         try:
-            self.engine.backend.unbind(self.previous)
+            self.binder.unbind(self.previous)
         finally:
             self.engine._callers -= 1

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import streamsched as ss
+from streamsched._backends.cuda.driver import load_driver
 from streamsched.testing import Simulator
 from tests.rig import Rig
 
@@ -108,6 +109,8 @@ def strike_everywhere(attempt):
 
 def test_an_interrupted_opening_gives_the_driver_everything_back():
     rig = Rig("cuda")
+    driver = load_driver()
+    context = int(driver.call(driver.api.cuCtxGetCurrent))
 
     def attempt(number, struck):
         sched = ss.Scheduler(rig.devices[0], streams=1)
@@ -115,6 +118,7 @@ def test_an_interrupted_opening_gives_the_driver_everything_back():
             sched.__enter__()
         sched.__exit__(None, None, None)
         rig.finish()
+        assert int(driver.call(driver.api.cuCtxGetCurrent)) == context, struck
 
     assert {"_retain", "start_thread", "create_stream"} <= strike_everywhere(attempt)
 
