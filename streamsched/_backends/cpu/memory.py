@@ -6,7 +6,6 @@ import ctypes
 import functools
 import mmap
 import os
-import threading
 from ctypes import c_int, c_long, c_size_t, c_void_p
 
 from ..._errors import DeviceError, DeviceUnavailableError, OutOfMemoryError
@@ -31,34 +30,38 @@ def total_memory() -> int:
 
 
 class Heap:
-    """The blocks of one device, or the pinned ones. Any thread may call; `_lock` guards `used`."""
+    """The blocks of one device, or the pinned ones. Any thread may call.
+
+    It takes no lock, since a signal handler inside a call could wait for a thread that wants it.
+    """
 
     def __init__(self, name: str, capacity: int) -> None:
         self.capacity = capacity
         self.used = 0
         self._name = name
-        self._lock = threading.RLock()  # A finalizer may allocate in the middle of a call.
         self._blocks: dict[int, int] = {}
 
     def allocate(self, nbytes: int) -> int:
-        with self._lock:
-            address = _map(nbytes) if self.used + nbytes <= self.capacity else None
+        self.used += nbytes
+        try:
+            address = _map(nbytes) if self.used <= self.capacity else None
             if address is None:
                 raise OutOfMemoryError(
-                    f"{self._name} has no room for {nbytes} bytes, with {self.used} of "
+                    f"{self._name} has no room for {nbytes} bytes, with {self.used - nbytes} of "
                     f"{self.capacity} in use; free some arrays, or work in smaller pieces"
                 )
-            self._blocks[address] = nbytes
-            self.used += nbytes
+        except BaseException:
+            self.used -= nbytes
+            raise
+        self._blocks[address] = nbytes
         ctypes.memset(address, _GARBAGE, min(nbytes, _GARBAGE_BYTES))
         return address
 
     def free(self, address: int) -> None:
-        with self._lock:
-            nbytes = self._blocks.pop(address, None)
-            if nbytes is None:
-                raise DeviceError(f"{address:#x} is not an allocation of {self._name}")
-            self.used -= nbytes
+        nbytes = self._blocks.pop(address, None)
+        if nbytes is None:
+            raise DeviceError(f"{address:#x} is not an allocation of {self._name}")
+        self.used -= nbytes
         _libc().munmap(address, nbytes + _SLACK)
 
 

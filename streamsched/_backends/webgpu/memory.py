@@ -49,10 +49,10 @@ class Memory:
 
     def allocate(self, nbytes: int) -> int:
         size = aligned(nbytes)
+        if self.used + size > self.device.total_memory:
+            raise OutOfMemoryError(f"{self.device} has no room for {nbytes} bytes")
+        buffer = self.gpu.buffer(size)  # Unlocked, since a signal handler may run in any call.
         with self._lock:
-            if self.used + size > self.device.total_memory:
-                raise OutOfMemoryError(f"{self.device} has no room for {nbytes} bytes")
-            buffer = self.gpu.buffer(size)
             address = self._next
             self._next += size + ALIGNMENT
             self._buffers += ((address, buffer),)
