@@ -237,13 +237,15 @@ async def test_a_stride_that_was_divided_as_unsigned_is_tracked_as_the_negative_
     x, gate = sched.to_device(np.arange(4, dtype="int32")), lab.gate()
     await sched.join()
 
-    class Reversed(Offer):
+    class Reversed:
+        __dlpack_device__ = x.__dlpack_device__
+
         def __dlpack__(self, **options):
-            capsule = self.array.__dlpack__(**options)
+            capsule = x[::-1].__dlpack__(**options)
             dlpack._open(capsule)[0].strides[0] = 2**62 - 1
             return capsule
 
-    wrapped = sched.wrap(Reversed(x[::-1]))
+    wrapped = sched.wrap(Reversed())
     gate.hold(x[:1])
     download = sched.to_host(wrapped)
     gate.open()
