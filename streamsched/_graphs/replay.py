@@ -165,7 +165,7 @@ class Replayer:
                     raise
                 # Too late to refuse: the replay fails, and spoils what the rest would write.
                 rest = tuple(footprint(touched[place:], self._hidden))
-                end = host_step(partial(_raise, error.with_traceback(None)), NO_WORKER, rest)
+                end = host_step(partial(_run_out, str(error)), NO_WORKER, rest)
                 break
         return self._runtime.submit_steps(scope, name, [end], (*after, *members))
 
@@ -180,8 +180,9 @@ def _vetted(task: Captured, values: _Values) -> Sequence[Access]:
     return row.accesses()
 
 
-def _raise(error: Exception) -> None:
-    raise error
+def _run_out(message: str) -> None:
+    """An error that its own row held would be in a cycle that the collector cannot see."""
+    raise OutOfMemoryError(message)
 
 
 def _for_effect(function: Callable[..., Any], *args: Any) -> None:
