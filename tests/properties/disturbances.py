@@ -4,6 +4,7 @@ import gc
 import signal
 import sys
 import threading
+import traceback
 
 from .actor import PATIENCE, Interrupt
 
@@ -87,7 +88,8 @@ class Threads:
     def __exit__(self, *_):
         for thread in self._threads:
             thread.join(PATIENCE)
-            assert not thread.is_alive(), "a call hangs"
+            frame = sys._current_frames().get(thread.ident)
+            assert not thread.is_alive(), f"a call hangs:\n{''.join(traceback.format_stack(frame))}"
         if self._errors:
             raise self._errors[0]
 
