@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import traceback
 from collections.abc import Collection
 from typing import Final
 
@@ -31,13 +32,17 @@ class Residence:
     def lodge(self, windows: Collection[Window], state: DeviceState) -> None:
         """Give each window an array on a device, with nothing fetched yet."""
         try:
-            self._lodge(windows, state)
-        except OutOfMemoryError:
-            # Its own pieces may be what splits the room.
-            self.held = {}
-            while self.evict(state.number):
-                pass
-            self._lodge(windows, state)
+            try:
+                self._lodge(windows, state)
+            except OutOfMemoryError:
+                # Its own pieces may be what splits the room.
+                self.held = {}
+                while self.evict(state.number):
+                    pass
+                self._lodge(windows, state)
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # They may hold a block.
+            raise
 
     def evict(self, device: int) -> bool:
         """Give up one piece, if any can be spared."""

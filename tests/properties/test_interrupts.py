@@ -139,3 +139,18 @@ def test_a_signal_handler_may_allocate_while_its_scheduler_opens_or_allocates(ri
             assert [ss.block(sched.to_host(x[-1:]))[0] for x in arrays] == [0, 1][: len(arrays)]
 
     assert {"_new_runtime", "allocate"} <= strike_everywhere(attempt)
+
+
+def test_an_interrupts_traceback_holds_no_room_of_a_mirrors():
+    def attempt(number, struck):
+        host = np.zeros(64, "int32")
+        with ss.Scheduler("cpu", memory_limit=host.nbytes) as sched:
+            mirror = sched.mirror(host)
+            try:
+                with interrupt_at_call(number, struck):
+                    sched.fill(mirror, 1)
+            except Interrupt:
+                sched.fill(mirror, 1)
+        assert (host == 1).all()
+
+    assert "_create" in strike_everywhere(attempt)
