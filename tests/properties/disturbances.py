@@ -26,11 +26,14 @@ class AtPythonCalls:
 
     def __enter__(self):
         self._previous = sys.gettrace()
+        # Python lets go of it if it raises in a finalizer, even while about to call it again.
+        self._tracer = self._trace
         if self._gaps:
-            sys.settrace(self._trace)
+            sys.settrace(self._tracer)
 
     def __exit__(self, *_):
         sys.settrace(self._previous)
+        self._tracer = None
 
     def _trace(self, frame, event, argument):
         if self._gaps and frame.f_code.co_name not in _SPARED:
