@@ -43,11 +43,11 @@ _TIMED_EVENTS_AT_OPEN = 4
 class Stream:
     __slots__ = ("device", "handle", "lent", "priority")
 
-    def __init__(self, handle: Any, device: int, priority: int = 0, lent: bool = False) -> None:
+    def __init__(self, handle: Any, device: int, priority: int = 0) -> None:
         self.handle = handle
         self.device = device
         self.priority = priority
-        self.lent = lent
+        self.lent = False
 
 
 class GpuBackend(CompiledBackend):
