@@ -16,8 +16,8 @@ import anyio
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Array, outlive_closing, tensors, view_of_host
-from ._calls import copyable, uploads, values
+from ._arrays import Array, outlive_closing, view_of_host
+from ._calls import Mover, copyable, uploads, values
 from ._containers import Spot, transform
 from ._engine import READ, Future, start_thread
 from ._pipeline import END, check_batches, not_the_end, refills, upload_lent
@@ -33,6 +33,7 @@ from ._runtime import (
     wait_for_all,
 )
 from ._scheduler import Scheduler
+from ._torch import devices, tensors
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -264,7 +265,7 @@ class _Feed:
             view = copyable(self._runtime, "prefetch", spot, source, READ)
             placed.append(
                 (
-                    uploads.place(self._sched.empty, view, "prefetch", spot),
+                    Mover(self._runtime.scope, "prefetch").place(view, spot),
                     np.asarray(source).view(),
                 )
             )
@@ -272,17 +273,20 @@ class _Feed:
 
         def move(leaf: Any, spot: Spot) -> object:
             if not tensors.is_tensor(leaf):
-                source = uploads.movable(leaf, "prefetch", spot)
-                return leaf if source is None else place(source, spot)
+                return place(leaf, spot) if uploads.is_host_data(leaf) else leaf
             if not leaf.is_cpu:
                 return leaf
             torch = sys.modules["torch"]
-            device = tensors.device_for(torch, self._sched.current_device, f"prefetch: {spot}")
+            device = devices.theirs(self._sched.current_device, f"prefetch: {spot}")
             if type(leaf) is not torch.Tensor or leaf.requires_grad or not tensors.is_dense(leaf):
                 return leaf.to(device, copy=True)  # There is more to it than its bytes.
             order = sorted(range(leaf.ndim), key=lambda axis: -leaf.stride(axis))
             order = sorted(order) if leaf.is_contiguous() else order  # Keeps channels_last.
-            return _Tensor(place(tensors.bits(leaf).transpose(order), spot), leaf.dtype, order)
+            return _Tensor(
+                place(tensors.array_over(tensors.resolved(leaf), True).transpose(order), spot),
+                leaf.dtype,
+                order,
+            )
 
         def convert(leaf: object, spot: Spot) -> object:
             if id(leaf) not in known:

@@ -15,6 +15,7 @@ from collections.abc import (
 )
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
 from typing import Any, Final, Literal, Protocol, Self, TypeVar, cast, overload
 
@@ -27,6 +28,8 @@ from ._arrays import (
     MemoryStatistics,
     checked_dtype,
     checked_shape,
+    is_foreign_device_array,
+    is_some_array,
     memory,
     view_of,
     wrap,
@@ -38,10 +41,11 @@ from ._calls import (
     Submitter,
     add_checks,
     record,
-    run_on_host,
-    run_on_stream,
+    run_function,
+    uploads,
     values,
 )
+from ._containers import Spot, is_container, transform
 from ._engine import ANY_STREAM, READ, carrier
 from ._errors import ClosedError, DeviceLostError
 from ._graphs import Graph, capturing
@@ -63,10 +67,12 @@ from ._runtime import (
     scope_on,
     wait_for_all,
 )
+from ._torch import devices
 from ._trace import Trace
 from ._triton import adopt
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 _Source = str | os.PathLike[str]
 _Shape = int | Sequence[int]
@@ -124,7 +130,7 @@ class Scheduler(Submitter):
         close_timeout = values.seconds("close_timeout", close_timeout)
         if not (stall_warning := values.seconds("stall_warning", stall_warning)):
             raise ValueError("stall_warning must be above 0, or None for no warning")
-        self._devices = resolve(device)
+        self._devices = resolve(devices.ours(device))
         limits = [values.memory_limit(memory_limit, one) for one in self._devices]
         self._options = Options(
             streams,
@@ -189,7 +195,7 @@ class Scheduler(Submitter):
         name: str | None = None,
     ) -> Task[T]:
         """Run `fn(*args, **kwargs)` on a worker thread once its dependencies are complete."""
-        return run_on_host(self._open(), fn, (kwargs, uses, *args), after, name)
+        return run_function(self._open(), False, fn, (kwargs, uses, *args), after, name)
 
     def run_on_stream(
         self,
@@ -204,7 +210,7 @@ class Scheduler(Submitter):
 
         The device is bound and the stream reserved. The task ends when that work does.
         """
-        return run_on_stream(self._open(), fn, (kwargs, uses, *args), after, name)
+        return run_function(self._open(), True, fn, (kwargs, uses, *args), after, name)
 
     def record(self, stream: Any, *, after: After = None, name: str | None = None) -> Task[None]:
         """Return a task that ends when the work now on another library's stream is complete."""
@@ -303,22 +309,43 @@ class Scheduler(Submitter):
         view = view_of(runtime, "is_pinned", "the array", array, READ)
         return view.device == HOST and runtime.copier.mover.is_pinned(view)
 
-    def wrap(self, obj: Any) -> Array:
-        """Return another library's device array as an `Array`, ordered after its producer."""
-        runtime = self._open()
-        runtime.require_usable()
-        runtime.refuse_capture("wrap")
-        return wrap(runtime, obj)
+    @overload
+    def wrap(self, obj: dict[K, Any]) -> dict[K, Any]: ...  # type: ignore[overload-overlap]
+    @overload
+    def wrap(self, obj: list[Any]) -> list[Any]: ...  # type: ignore[overload-overlap]
+    @overload
+    def wrap(self, obj: object) -> Array: ...
+    def wrap(self, obj: Any) -> Any:
+        """Return another library's device array as an `Array`, ordered after its producer.
 
-    def mirror(self, host: NDArray[Any]) -> Mirror:
-        """Return a mirror of a host array or a memory map, which may be larger than the device.
-
-        Each task's slices are uploaded to where it runs, and stay there while there is room. Until
-        the scheduler closes, change the host array only through tasks.
+        A container comes back with each of its device arrays wrapped.
         """
         runtime = self._open()
         runtime.require_usable()
-        return mirror(runtime, host)
+        runtime.refuse_capture("wrap")
+        if not is_container(obj) or is_some_array(obj):
+            return wrap(runtime, obj)
+        is_wanted = (
+            uploads.is_host_data if runtime.own_addresses is not None else is_foreign_device_array
+        )
+        return _each(obj, is_wanted, partial(wrap, runtime))
+
+    @overload
+    def mirror(self, host: NDArray[Any]) -> Mirror: ...
+    @overload
+    def mirror(self, host: object) -> Any: ...
+    def mirror(self, host: Any) -> Any:
+        """Return a mirror of a host array or a memory map, which may be larger than the device.
+
+        Each task's slices are uploaded to where it runs, and stay there while there is room. Until
+        the scheduler closes, change the host array only through tasks. A container comes back with
+        a mirror of each of its arrays.
+        """
+        runtime = self._open()
+        runtime.require_usable()
+        if not is_container(host) or not uploads.is_batch(host):
+            return mirror(runtime, host)
+        return _each(host, uploads.is_host_data, partial(mirror, runtime))
 
     def memory_statistics(self) -> MemoryStatistics:
         """Return the figures of the current device."""
@@ -394,9 +421,8 @@ class Scheduler(Submitter):
         Those of the kind `priority` appear once high priority has been asked for.
         """
         runtime = self._open()
-        return [
-            one for one in runtime.streams if one.kind != "priority" or not runtime.unused_urgent
-        ]
+        own = runtime.streams[: len(runtime.own_streams)]
+        return [one for one in own if one.kind != "priority" or not runtime.unused_urgent]
 
     @property
     def fault(self) -> DeviceLostError | None:
@@ -461,3 +487,14 @@ class Scheduler(Submitter):
             self._closed = True
         if self._runtime is not None:
             await self._runtime.ending.close(self._runtime, passing)
+
+
+def _each(container: Any, is_wanted: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Any:
+    def one(leaf: Any, spot: Spot) -> Any:
+        try:
+            return convert(leaf) if is_wanted(leaf) else leaf
+        except (TypeError, ValueError, BufferError) as error:
+            error.add_note(f"That is {spot}.")
+            raise
+
+    return transform(container, one, "batch")

@@ -23,6 +23,7 @@ except ModuleNotFoundError as _error:
 from ._backends import platform, resolve
 from ._backends.device import Device
 from ._scheduler import Scheduler
+from ._torch import devices as names
 
 __all__ = ["DevicePlugin", "get_scheduler", "run"]
 
@@ -97,7 +98,7 @@ def _worker() -> Worker:
 
 
 def _candidates(wanted: str | Sequence[str]) -> list[Device]:
-    devices = resolve(wanted)
+    devices = resolve(names.ours(wanted))
     if wanted != "auto" or os.environ.get("STREAMSCHED_DEVICE", "").strip() not in ("", "auto"):
         return devices
     if devices[0].backend == "cpu":

@@ -1,22 +1,25 @@
 """Device arrays, and their way in from and out to other libraries."""
 
-from . import dlpack, fields, memory, tensors
+from . import dlpack, export, fields, memory
 from .addresses import reached
 from .array import GUARD, Array, DType, allocate, checked_dtype, checked_shape
-from .dlpack import is_extension
 from .export import outlive_closing
 from .fields import leaves_of
+from .libraries import CUPY, TORCH, Library, library_of
 from .memory import MemoryStatistics, array_in
 from .native import view_of, view_of_host
 from .operand import Operand, Running, inside
 from .placeholder import Placeholder
 from .refusals import is_some_array, not_an_array
-from .wrap import alias, is_foreign_device_array, wrap
+from .wrap import alias, is_foreign_device_array, located, wrap
 
 __all__ = [
+    "CUPY",
     "GUARD",
+    "TORCH",
     "Array",
     "DType",
+    "Library",
     "MemoryStatistics",
     "Operand",
     "Placeholder",
@@ -27,17 +30,18 @@ __all__ = [
     "checked_dtype",
     "checked_shape",
     "dlpack",
+    "export",
     "fields",
     "inside",
-    "is_extension",
     "is_foreign_device_array",
     "is_some_array",
     "leaves_of",
+    "library_of",
+    "located",
     "memory",
     "not_an_array",
     "outlive_closing",
     "reached",
-    "tensors",
     "view_of",
     "view_of_host",
     "wrap",

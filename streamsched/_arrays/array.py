@@ -13,11 +13,11 @@ from numpy.typing import DTypeLike
 
 from .._backends import HOST, Device
 from .._errors import OutOfMemoryError
-from .._memory import MAX_DIMENSIONS, Shape, View
+from .._memory import MAX_DIMENSIONS, Shape, View, dtype_named
 from .._runtime import DeviceState
+from .._torch import tensors
 from . import export
 from .addresses import publish
-from .dlpack import dtype_named
 from .native import ArrayBase, packed_array
 
 
@@ -168,7 +168,7 @@ def checked_shape(shape: Any, dtype: np.dtype[Any]) -> Shape:
 
 
 def checked_dtype(dtype: DType) -> np.dtype[Any]:
-    result = dtype_named(dtype)
+    result = dtype_named(tensors.name_of_dtype(dtype))
     if result.hasobject or not result.itemsize or result.subdtype is not None:
         raise TypeError(f"device memory holds plain values of a fixed size, not dtype {result}")
     return result

@@ -1,14 +1,13 @@
-"""DLPack capsules. NumPy builds and frees them, so no Python callback has to survive exit."""
+"""Reads DLPack capsules."""
 
 from __future__ import annotations
 
 import ctypes
-import importlib
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from .._memory import MAX_DIMENSIONS, Shape, View, ndarray_at
+from .._memory import EXTENSIONS, MAX_DIMENSIONS, Shape, dtype_named
 
 CPU: Final = 1
 CUDA: Final = 2
@@ -26,18 +25,6 @@ _BITS: Final = {
     "f": (16, 32, 64),
     "c": (64, 128),
     "b": (8,),
-}
-#: Type codes of the dtypes that `ml_dtypes` adds to NumPy.
-_EXTRA: Final = {
-    "bfloat16": 4,
-    "float8_e3m4": 7,
-    "float8_e4m3": 8,
-    "float8_e4m3b11fnuz": 9,
-    "float8_e4m3fn": 10,
-    "float8_e4m3fnuz": 11,
-    "float8_e5m2": 12,
-    "float8_e5m2fnuz": 13,
-    "float8_e8m0fnu": 14,
 }
 
 
@@ -83,34 +70,6 @@ class Description(NamedTuple):
     readonly: bool
 
 
-def is_extension(dtype: np.dtype[Any]) -> bool:
-    """Whether a dtype is from the likes of `ml_dtypes`, so that its `kind` and `str` mislead."""
-    return dtype.isbuiltin == 2
-
-
-def make_capsule(
-    view: View, owner: object, device: tuple[int, int], versioned: bool, readonly: bool
-) -> Any:
-    plain = view.dtype.kind in _KINDS.values() and not is_extension(view.dtype)
-    code = None if plain else _EXTRA.get(view.dtype.name)
-    if code is None and not plain:
-        raise BufferError(f"DLPack has no dtype {view.dtype}; export array.view('uint8')")
-    dtype = view.dtype if plain else f"=u{view.dtype.itemsize}"
-    # It lies about where the memory is, but nothing reads through it.
-    carrier = ndarray_at(view.address, view.shape, view.strides, dtype, owner, readonly)
-    capsule = carrier.__dlpack__(max_version=(1, 0) if versioned else None)
-    del carrier
-    if plain and device[0] == CPU:
-        return capsule
-    tensor, _ = _open(capsule)
-    tensor.device_type, tensor.device_id = device
-    if code is not None:
-        tensor.code = code
-    if not view.nbytes and device[0] != CPU:
-        tensor.data = 0
-    return capsule
-
-
 def describe(capsule: Any) -> Description:
     """Read a capsule without consuming it, so that it frees the memory when it goes."""
     tensor, flags = _open(capsule)
@@ -143,7 +102,7 @@ def _open(capsule: Any) -> tuple[_Tensor, int]:
 
 
 def _dtype(tensor: _Tensor) -> np.dtype[Any]:
-    extra = next((name for name, code in _EXTRA.items() if code == tensor.code), None)
+    extra = next((name for name, code in EXTENSIONS.items() if code == tensor.code), None)
     sizes = _BITS.get(_KINDS.get(tensor.code, ""), ())
     if extra is not None:
         sizes = (16,) if extra == "bfloat16" else (8,)
@@ -155,16 +114,3 @@ def _dtype(tensor: _Tensor) -> np.dtype[Any]:
     if extra is None:
         return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
     return dtype_named(extra)
-
-
-def dtype_named(given: Any) -> np.dtype[Any]:
-    """Like `np.dtype`, which takes neither PyTorch's dtypes nor the names that `ml_dtypes` adds."""
-    if type(given).__module__ == "torch":
-        given = str(given).removeprefix("torch.")
-    if isinstance(given, str) and given in _EXTRA:
-        try:
-            given = getattr(importlib.import_module("ml_dtypes"), given)
-        except ImportError:
-            raise TypeError(f"{given} arrays need ml_dtypes: pip install ml_dtypes") from None
-    dtype: np.dtype[Any] = np.dtype(given)
-    return dtype

@@ -6,13 +6,15 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, cast
 
-from .._backends import Backend
+from .._backends import DEFAULT_STREAMS, Backend
 from .._engine import ANY_STREAM, FENCE, READ, WRITES, Access, Blocker
-from .._memory import Export
-from .._runtime import CapturingError, Consumer, Consumers, Use, handle_of, owner_of
+from .._memory import Export, is_extension
+from .._runtime import CapturingError, Consumer, Consumers, Stream, Use, handle_of, owner_of
 from . import dlpack as capsules
 from .addresses import publish
 from .borrowed import Borrowed
+from .libraries import TORCH
+from .native import make_capsule
 from .operand import Running, inside
 
 if TYPE_CHECKING:
@@ -67,7 +69,7 @@ def dlpack(
         raise BufferError(*error.args) from None
     if device[0] != capsules.CPU and array.nbytes:
         owner = owner, _use(array, running, consumer, stream, not readonly)
-    return capsules.make_capsule(array._view, owner, device, versioned, readonly)
+    return make_capsule(array._view, owner, *device, versioned, readonly)
 
 
 def cuda_array_interface(array: Array) -> dict[str, Any]:
@@ -75,8 +77,8 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
     backend = runtime.backend
     if backend.dlpack_type not in (capsules.CUDA, capsules.ROCM):
         raise AttributeError(f"an array of {array.device} has no __cuda_array_interface__")
-    running, torch = _running(array), sys.modules.get("torch")
-    if torch is not None:  # It asks from C++, so nothing tells whether it is the one.
+    running = _running(array)
+    if sys.modules.get("torch"):  # It asks from C++, so nothing tells whether it is the one.
         _refuse_reversed(array)
     # This protocol's consumers hold the array itself.
     array._export = array._export or _keeper(array, running)
@@ -85,12 +87,13 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
     if running is None and view.nbytes:
         access, blockers, reader = _to_follow(array, can_order=True)
         readonly |= reader is not None
-        stream = _stream_after(array, access, blockers)
+        number = _stream_after(array, access, blockers)
+        stream = None if number is None else runtime.streams[number]
         # PyTorch ignores the stream that we name, and goes on with its own.
-        if torch is not None and torch.cuda.is_initialized():
-            theirs = torch.cuda.current_stream(array.device.index).cuda_stream
+        if (current := TORCH.current_handle(array.device.index)) is not None:
+            theirs = current
             readonly |= not _order_consumer(array, theirs, may_be_readonly=True)
-    handle = None if stream is None else runtime.streams[stream].handle
+    handle = None if stream is None else stream.handle
     # Numba goes on using ours.
     for used in {_DEFAULT_STREAM, theirs, handle or _DEFAULT_STREAM}:
         consumer = Consumer((array._state.number, used), None, not readonly)
@@ -141,7 +144,7 @@ def _require_alive(array: Array) -> None:
 def _typestr(array: Array) -> str:
     """Some of `ml_dtypes` have one that NumPy cannot read back."""
     dtype = array.dtype
-    return f"|V{dtype.itemsize}" if capsules.is_extension(dtype) else dtype.str
+    return f"|V{dtype.itemsize}" if is_extension(dtype) else dtype.str
 
 
 def _consumers(array: Array) -> Consumers | None:
@@ -160,11 +163,7 @@ def _use(
     array: Array, running: Running | None, handle: int | None, stream: Any, may_write: bool
 ) -> Use:
     runtime, device = array._state.runtime, array._state.number
-    if (
-        running is None
-        or running.stream is None
-        or handle != runtime.streams[running.stream].handle
-    ):
+    if running is None or running.stream is None or not _is_same(handle, running.stream.handle):
         key = device, handle or _DEFAULT_STREAM
         consumer = Consumer(key, owner_of(stream, array.device), may_write)
         # One that asks for no ordering gets none.
@@ -175,7 +174,24 @@ def _use(
         """The task's own event follows its work. What outlives the function is used elsewhere."""
         return None if inside.running is running else _consumers(array)
 
-    return Use(runtime.external, unless_covered, Consumer((device, _DEFAULT_STREAM), None, True))
+    return Use(runtime.external, unless_covered, _caller(running, device))
+
+
+def _is_same(handle: int | None, other: int | None) -> bool:
+    return handle == other or (handle in DEFAULT_STREAMS and other in DEFAULT_STREAMS)
+
+
+def _caller(running: Running, device: int) -> Consumer:
+    stream = running.caller
+    return Consumer((device, (stream and stream.handle) or _DEFAULT_STREAM), stream, True)
+
+
+def outlive_function(array: Array, running: Running, holder: list[object]) -> None:
+    """Make a whole export of a capsule with this holder, which was meant for a function only."""
+    holder.append(_keeper(array, running))
+    if running.stream is not None and array.nbytes:
+        consumer = _caller(running, array._state.number)
+        holder.append(Use(running.runtime.external, partial(_consumers, array), consumer))
 
 
 def _running(array: Array) -> Running | None:
@@ -290,10 +306,10 @@ def _stream_after(array: Array, access: Access, blockers: list[Blocker]) -> int 
     return blockers[0].stream if blockers else None
 
 
-def _order_after_stream(running: Running, number: int, consumer: int) -> None:
-    runtime = running.runtime
-    backend, (device, _, stream) = runtime.backend, runtime.own_streams[number]
-    if consumer == backend.stream_handle(stream):
+def _order_after_stream(running: Running, own: Stream, consumer: int) -> None:
+    runtime, device = running.runtime, running.device
+    backend, stream = runtime.backend, own._native
+    if _is_same(consumer, own.handle):
         return
     with runtime.engine.bound(device):
         if backend.is_capturing(stream):  # The function's own capture, which the edge joins.
@@ -307,4 +323,5 @@ def _order_after_stream(running: Running, number: int, consumer: int) -> None:
 
 def _must_wait(blocker: Blocker, verb: str) -> BufferError:
     name = "a task" if blocker.future is None else blocker.future._name
-    return BufferError(f"{name} has yet to {verb} the array; await it before the export")
+    advice = "sched.join()" if name in ("to_device", "zeros", "a task") else "that task"
+    return BufferError(f"{name} has yet to {verb} the array; await {advice} before the export")

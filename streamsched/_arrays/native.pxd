@@ -11,6 +11,8 @@ cdef class ArrayBase:
     cdef readonly Allocation _allocation
     cdef readonly bint _readonly
     cdef public object _export
+    #: For an uploaded tensor: what `with_torch` has to restore, besides its values.
+    cdef public object _form
 
     cpdef ArrayBase _with(self, View view)
 
@@ -20,3 +22,5 @@ cpdef ArrayBase packed_array(
 )
 cpdef View view_of(RuntimeBase runtime, str call, label, value, int mode)
 cpdef View view_of_host(RuntimeBase runtime, cnp.ndarray array)
+cpdef object make_capsule(View view, owner, int kind, int index, bint versioned, bint readonly)
+cdef bint is_exported(RuntimeBase runtime, View view) except -1

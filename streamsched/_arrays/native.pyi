@@ -16,6 +16,7 @@ class ArrayBase:
     _allocation: Allocation | None
     _readonly: bool
     _export: object
+    _form: Any
     def __init__(
         self,
         state: DeviceState,
@@ -36,3 +37,6 @@ def packed_array(
 ) -> _A: ...
 def view_of(runtime: Runtime, call: str, label: object, value: Any, mode: int) -> View: ...
 def view_of_host(runtime: Runtime, array: NDArray[Any]) -> View: ...
+def make_capsule(
+    view: View, owner: object, kind: int, index: int, versioned: bool, readonly: bool
+) -> Any: ...

@@ -1,13 +1,17 @@
 """What every task needs of an array. Its members are private, since `Array` inherits them."""
 
 cimport cython
-from libc.stdint cimport int64_t
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from streamsched._engine.native cimport Tracker, instantiate
+from streamsched._engine.native cimport RegionSet, Tracker, instantiate
 from streamsched._memory.native cimport host_view, packed_view
 from streamsched._plan cimport Place, Ref, Region, writes
 
-from . import tensors
+import numpy as np
+
+from .._memory import EXTENSIONS, ndarray_at
+from .._torch import tensors
 from .refusals import not_an_array
 
 cnp.import_array()
@@ -63,6 +67,12 @@ cpdef View view_of(RuntimeBase runtime, str call, label, value, int mode):
     return view_of_host(runtime, value)
 
 
+cdef bint is_exported(RuntimeBase runtime, View view) except -1:
+    """Whether some host memory is an export of ours, and so has another tracker."""
+    cdef RegionSet own = runtime.own_addresses
+    return own is not None and own.native.meets(view.place.get()[0])
+
+
 cpdef View view_of_host(RuntimeBase runtime, cnp.ndarray array):
     """Where a device's memory is the host's, a NumPy array may be an export of one of ours."""
     cdef Tracker tracker = runtime.address_tracker
@@ -72,3 +82,34 @@ cpdef View view_of_host(RuntimeBase runtime, cnp.ndarray array):
         for entry in runtime.own_addresses.at(first.get()):
             tracker = entry.extent.tracker
     return host_view(array, tracker)
+
+
+#: The start of DLPack's tensor, which in a versioned capsule comes after a header.
+cdef struct _Tensor:
+    void* data
+    int32_t device_type, device_id, ndim
+    uint8_t code
+
+cdef size_t _HEADER = 32
+cdef int _CPU = 1
+
+
+cpdef object make_capsule(View view, owner, int kind, int index, bint versioned, bint readonly):
+    """NumPy builds it and frees it, so no Python callback has to survive exit."""
+    cdef cnp.dtype dtype = view.dtype
+    cdef int code = -1
+    if not cnp.PyDataType_ISNUMBER(dtype):
+        if (code := EXTENSIONS.get(dtype.name, -1)) < 0:
+            raise BufferError(f"DLPack has no dtype {dtype}; export array.view('uint8')")
+        dtype = np.dtype(f"=u{dtype.itemsize}")
+    # It lies about where the memory is, but nothing reads through it.
+    carrier = ndarray_at(view.address, view.shape, view.steps(), dtype, owner, readonly)
+    capsule = carrier.__dlpack__(max_version=(1, 0)) if versioned else carrier.__dlpack__()
+    cdef char* start = <char*>PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+    cdef _Tensor* tensor = <_Tensor*>(start + (_HEADER if versioned else 0))
+    tensor.device_type, tensor.device_id = kind, index
+    if code >= 0:
+        tensor.code = code
+    if not view.nbytes and kind != _CPU:
+        tensor.data = NULL
+    return capsule

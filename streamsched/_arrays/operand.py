@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from .._engine import RegionSet
 from .._memory import View
-from .._runtime import Runtime
+from .._runtime import Runtime, Stream
 
 
 class Operand(NamedTuple):
@@ -21,16 +21,21 @@ class Operand(NamedTuple):
     label: object
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Running:
     """The user's function that a worker is in."""
 
     runtime: Runtime
+    device: int
     operands: Sequence[Operand]
     #: `None` unless its dependencies are only ordered before this stream, not complete.
-    stream: int | None
+    stream: Stream | None
+    #: The stream on which its results will be used, if that is known.
+    caller: Stream | None
     #: What its exports need until the task ends.
     keep: list[object]
+    #: What `_calls` has of it.
+    call: Any
     _index: RegionSet[Operand] | None = None
 
     def overlapping(self, view: View) -> list[Operand]:

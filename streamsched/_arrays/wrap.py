@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from functools import partial
 from typing import Any
 
@@ -11,13 +10,14 @@ import numpy as np
 
 from .._backends import HOST
 from .._engine import FENCE, Future
-from .._memory import Allocation, View
+from .._memory import Allocation, View, is_extension
 from .._runtime import Consumer, DeviceState, Runtime, handle_of
-from . import dlpack, tensors
+from . import dlpack
 from .addresses import publish
 from .array import Array, checked_dtype
 from .borrowed import Borrowed
 from .export import lasting_use
+from .libraries import Library, library_of
 
 _Found = tuple[DeviceState, dlpack.Description, object, Future | None]
 
@@ -29,19 +29,18 @@ def wrap(runtime: Runtime, obj: Any) -> Array:
     if ready is not None:
         for access in array._view.accesses(FENCE):
             runtime.engine.fence(access, [ready])
-        if (stream := _producers_stream(obj)) is not None:
-            for device in runtime.devices_of(stream, array._state.number):
-                lasting_use(array, Consumer((device, handle_of(stream)), stream, may_write=True))
+        if (library := library_of(obj)) is not None:
+            stream = library.current_stream(array.device.index)
+            lasting_use(array, Consumer((array._state.number, handle_of(stream)), stream, True))
     return array
 
 
-def _producers_stream(obj: Any) -> Any:
-    """Return the stream on which an array's library goes on working, if it tells."""
-    if tensors.is_tensor(obj):
-        return sys.modules["torch"].cuda.current_stream(obj.device)
-    if (cupy := sys.modules.get("cupy")) is not None and isinstance(obj, cupy.ndarray):
-        return cupy.cuda.get_current_stream(obj.device.id)
-    return None
+def located(runtime: Runtime, library: Library, obj: Any) -> tuple[DeviceState, View]:
+    """Return the bytes of a library's array, as whatever else names them is tracked."""
+    state, found, owner = _locate(runtime, library, obj, raw=True)
+    if (array := _among_ours(runtime, found)) is not None:
+        return array._state, array._view
+    return state, View(*found[:4], state.number, runtime.address_tracker, owner)
 
 
 def alias(runtime: Runtime, obj: Any) -> tuple[Array, Future | None]:
@@ -80,6 +79,9 @@ def _describe(runtime: Runtime, obj: Any) -> _Found:
         dtype = checked_dtype(obj.dtype)
         found = dlpack.Description(address, obj.shape, obj.strides, dtype, readonly)
         return state, found, obj, None
+    if (library := library_of(obj)) is not None:
+        state, found, _ = _locate(runtime, library, obj, raw=False)
+        return state, found, obj, runtime.external.follow(library, state.number)
     if hasattr(obj, "__dlpack__") and hasattr(obj, "__dlpack_device__"):
         try:
             return _from_dlpack(runtime, obj)
@@ -98,6 +100,15 @@ def _describe(runtime: Runtime, obj: Any) -> _Found:
             f"not {type(obj).__name__}"
         )
     return _from_interface(runtime, obj, interface)
+
+
+def _locate(
+    runtime: Runtime, library: Library, obj: Any, raw: bool
+) -> tuple[DeviceState, dlpack.Description, object]:
+    index, *layout, owner = library.locate(obj, raw)
+    is_gpu = runtime.backend.dlpack_type in (dlpack.CUDA, dlpack.ROCM)
+    state = _state(runtime, [one.device.index for one in runtime.states if is_gpu], index)
+    return state, dlpack.Description._make([*layout, False]), owner
 
 
 def _offer(obj: Any, protocol: str) -> Any:
@@ -166,7 +177,7 @@ def _read_interface(obj: Any, interface: Any) -> dlpack.Description:
         typestr, descr = interface["typestr"], interface.get("descr") or [("",)]
         # The protocol gives bfloat16 and its like as mere bytes.
         if isinstance(own, np.dtype) and typestr[1:] in (own.str[1:], f"V{own.itemsize}"):
-            dtype = own if own.kind == "V" or dlpack.is_extension(own) else np.dtype(typestr)
+            dtype = own if own.kind == "V" or is_extension(own) else np.dtype(typestr)
         elif any(field[0] for field in descr):
             dtype = np.lib.format.descr_to_dtype(descr)  # It keeps padding out of the fields.
         else:
@@ -179,7 +190,7 @@ def _read_interface(obj: Any, interface: Any) -> dlpack.Description:
 def _state(runtime: Runtime, numbers: list[int], number: int | None) -> DeviceState:
     if number is None or number not in numbers:
         ours = runtime.device_names
-        raise ValueError(f"cannot wrap an array that is not on this scheduler's {ours}")
+        raise ValueError(f"the array is not on this scheduler's {ours}")
     return runtime.states[numbers.index(number)]
 
 
@@ -190,20 +201,25 @@ def _tracked(state: DeviceState, found: dlpack.Description, holders: object) -> 
         raise ValueError(f"cannot wrap an array of shape {found.shape}")
     if not found.address and 0 not in found.shape:
         raise ValueError("cannot wrap an array that has no memory behind it")
-    layout = found.address, found.shape, found.strides, found.dtype
-    for keeper, extent in runtime.addresses.find(found.address, own_only=True):
-        if extent.home is not None:
-            block = keeper if isinstance(keeper, Allocation) else None
-            view = View(*layout, extent.device, extent.tracker, None if block else keeper)
-            if not extent.start <= view.bounds[0] <= view.bounds[1] <= extent.stop:
-                raise ValueError("cannot wrap an array that reaches outside the one that it is of")
-            return Array(runtime.states[extent.home], view, block, found.readonly)
+    if (array := _among_ours(runtime, found)) is not None:
+        return array
     on_host = runtime.backend.dlpack_type == dlpack.CPU
     owner = Borrowed(runtime, holders, on_host)
     # To a back end that is strict about it, the host's memory is no device's.
     device = HOST if on_host and not runtime.backend.copies_pageable else state.number
-    view = View(*layout, device, runtime.address_tracker, owner)
+    view = View(*found[:4], device, runtime.address_tracker, owner)
     owner.bounds, owner.dtype = view.bounds, view.dtype
     array = Array(state, view, None, found.readonly)
     publish(array)  # Its owner knows the address already.
     return array
+
+
+def _among_ours(runtime: Runtime, found: dlpack.Description) -> Array | None:
+    for keeper, extent in runtime.addresses.find(found.address, own_only=True):
+        if extent.home is not None:
+            block = keeper if isinstance(keeper, Allocation) else None
+            view = View(*found[:4], extent.device, extent.tracker, None if block else keeper)
+            if not extent.start <= view.bounds[0] <= view.bounds[1] <= extent.stop:
+                raise ValueError("cannot wrap an array that reaches outside the one that it is of")
+            return Array(runtime.states[extent.home], view, block, found.readonly)
+    return None

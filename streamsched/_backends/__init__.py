@@ -1,13 +1,14 @@
 """The drivers, behind one interface. Importing this loads no driver."""
 
-from .base import Backend, Platform
+from .base import DEFAULT_STREAMS, Backend, Platform
 from .commands import HOST, Command, Copy, Fill, GraphNode, Launch, Replay
 from .device import Clocks, Device, Limits
-from .discovery import BACKENDS, GPU_BACKENDS, devices, name_of_device, platform, resolve
+from .discovery import BACKENDS, GPU_BACKENDS, devices, platform, resolve
 from .program import CacheConfig, Function, Global, Library
 
 __all__ = [
     "BACKENDS",
+    "DEFAULT_STREAMS",
     "GPU_BACKENDS",
     "HOST",
     "Backend",
@@ -26,7 +27,6 @@ __all__ = [
     "Platform",
     "Replay",
     "devices",
-    "name_of_device",
     "platform",
     "resolve",
 ]

@@ -25,6 +25,9 @@ from .device import Clocks, Device
 from .native import CallbackDriver, Driver
 from .program import Library
 
+#: The default, legacy and per-thread streams, which belong to whichever device is bound.
+DEFAULT_STREAMS = (0, 1, 2)
+
 
 class Platform(ABC):
     """Finds the devices of one kind and opens them. Creating one loads no driver."""

@@ -7,9 +7,8 @@ import functools
 import importlib
 import os
 import re
-import sys
 import warnings
-from typing import Any, Final
+from typing import Final
 
 from .._errors import DeviceUnavailableError
 from .base import Platform
@@ -60,21 +59,7 @@ def resolve(wanted: object) -> list[Device]:
     return chosen
 
 
-def name_of_device(wanted: Any) -> Any:
-    """Return our name for a `torch.device`, and anything else as it is."""
-    torch: Any = sys.modules.get("torch")
-    if type(wanted) is not getattr(torch, "device", None):
-        return wanted
-    if wanted.type != "cuda":
-        return str(wanted)
-    index = wanted.index
-    if index is None:
-        index = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    return f"{'hip' if torch.version.hip else 'cuda'}:{index}"
-
-
 def _device(wanted: object) -> Device:
-    wanted = name_of_device(wanted)
     if isinstance(wanted, Device):
         return wanted
     if not isinstance(wanted, str):

@@ -1,18 +1,21 @@
 """Copies, fills, uploads, downloads and functions, each planned once. Start at native.pyx."""
 
 from . import uploads, values
+from .adapters import adapt
 from .checks import add_checks
 from .downloads import is_downloaded
 from .fills import ZEROS
-from .functions import calls_function, run_on_host, run_on_stream
 from .native import (
     COPY,
     Downloads,
     Launchable,
+    Mover,
     Replayable,
     Submitter,
+    calls_function,
     copyable,
     name_of,
+    run_function,
     submit_call,
 )
 from .parameter import Parameter, is_array, is_one_value
@@ -23,9 +26,11 @@ __all__ = [
     "ZEROS",
     "Downloads",
     "Launchable",
+    "Mover",
     "Parameter",
     "Replayable",
     "Submitter",
+    "adapt",
     "add_checks",
     "calls_function",
     "copyable",
@@ -34,8 +39,7 @@ __all__ = [
     "is_one_value",
     "name_of",
     "record",
-    "run_on_host",
-    "run_on_stream",
+    "run_function",
     "submit_call",
     "uploads",
     "values",

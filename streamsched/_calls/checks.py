@@ -160,7 +160,7 @@ class _Check:
     def on_host(self) -> Step:
         step = self._step
         job = host_step(self._run_watched, self._runtime.overseers, step.accesses + self._observed)
-        job.nbytes, job.keep = step.nbytes, step.keep
+        job.nbytes, job.keep, job.device, job.lane = step.nbytes, step.keep, step.device, step.lane
         return job
 
     def _run_watched(self) -> object:

@@ -1,6 +1,7 @@
 # Plans `copy`.
 
-from .._arrays import Operand, fields
+from .._arrays import Operand, fields, is_some_array
+from .._containers import paired
 
 
 cpdef View copyable(RuntimeBase runtime, str call, label, value, int mode):
@@ -33,7 +34,7 @@ cdef class _Copy(Planner):
         cdef list pairs = []
         cdef View to, of
         dst, src = arguments
-        if not (isinstance(dst, (list, tuple)) and isinstance(src, (list, tuple))):
+        if not (is_container(dst) and is_container(src)):
             to = copyable(runtime, row.name, "the destination", dst, _OVERWRITE)
             of = copyable(runtime, row.name, "the source", src, reads)
             _match(runtime, row, "the destination", to, "the source", of)
@@ -41,19 +42,43 @@ cdef class _Copy(Planner):
                 runtime.copier.copy(row, to, of, scope.state.number)
                 return
             pairs = _parts(to, of, dst)
-        elif len(dst) != len(src):
-            raise ValueError(f"{row.name}: {len(dst)} destinations for {len(src)} sources")
         else:
-            for n in range(len(dst)):
-                to = copyable(runtime, row.name, f"destination {n}", dst[n], _OVERWRITE)
-                of = copyable(runtime, row.name, f"source {n}", src[n], reads)
-                _match(runtime, row, f"destination {n}", to, f"source {n}", of)
-                pairs += _parts(to, of, dst[n])
+            for place, one, other in _places(row.name, dst, src):
+                to = copyable(runtime, row.name, f"destination{place}", one, _OVERWRITE)
+                of = copyable(runtime, row.name, f"source{place}", other, reads)
+                _match(runtime, row, f"destination{place}", to, f"source{place}", of)
+                pairs += _parts(to, of, one)
         row.extend(runtime.copier.plan_copy(pairs, row.name, scope.state.number, row.reusable))
 
 
 cdef Planner _COPY = _Copy()
 COPY = _COPY
+
+
+cdef list _places(str name, dst, src):
+    """Pair the arrays of two containers. What else a mapping holds, such as text, is left alone."""
+    cdef list found = []
+    if not (isinstance(dst, (list, tuple)) and isinstance(src, (list, tuple))):
+        dst, src = [dst], [src]
+    elif len(dst) != len(src):
+        raise ValueError(f"{name}: {len(dst)} destinations for {len(src)} sources")
+    for at in range(len(dst)):
+        first = f" {at}" if len(dst) > 1 or not is_container(dst[at]) else ""
+        if not is_container(dst[at]):
+            found.append((first, dst[at], src[at]))
+            continue
+        try:
+            places = list(paired(dst[at], src[at], first))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{name}: {error}") from None
+        found += [one for one in places if _is_memory(one[1]) or _is_memory(one[2])]
+    return found
+
+
+cdef bint _is_memory(leaf) except -1:
+    if isinstance(leaf, cnp.ndarray):
+        return uploads.is_data(leaf)
+    return type(leaf) is Declared or isinstance(leaf, Placeholder) or is_some_array(leaf)
 
 
 cdef list _parts(View to, View of, dst):

@@ -10,7 +10,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import is_extension
+from .._memory import is_extension
 
 #: A value for any dtype, with no bit set.
 ZEROS: Final = object()

@@ -1,12 +1,13 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar, final, overload, type_check_only
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final, overload, type_check_only
 
 from _typeshed import DataclassInstance
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
 from .._arrays import Array, DType, Placeholder
-from .._engine import Future
+from .._containers import Converter
+from .._engine import Future, Step
 from .._kernels import Kernel
 from .._memory import View
 from .._runtime import After, Planner, Runtime, Scope, Task
@@ -15,6 +16,8 @@ from .parameter import Parameter
 _Shape: TypeAlias = int | Sequence[int]
 _Extent: TypeAlias = int | Parameter | Sequence[int | Parameter]
 _Memory: TypeAlias = Array | Placeholder | NDArray[Any] | _Tensor
+_Container: TypeAlias = Sequence[object] | Mapping[Any, object] | DataclassInstance
+_T = TypeVar("_T")
 _K = TypeVar("_K")
 _Dataclass = TypeVar("_Dataclass", bound=DataclassInstance)
 
@@ -34,12 +37,30 @@ def submit_call(
 ) -> Task[Any]: ...
 def name_of(name: object, default: str) -> str: ...
 def copyable(runtime: Runtime, call: str, label: object, value: Any, mode: int) -> View: ...
+def calls_function(runtime: Runtime, step: Step) -> bool: ...
+def run_function(
+    runtime: Runtime,
+    on_stream: bool,
+    fn: Callable[..., _T],
+    arguments: tuple[Any, ...],
+    after: After,
+    name: str | None,
+) -> Task[_T]: ...
+
+@disjoint_base
+class Mover(Converter):
+    scope: Scope
+    call: str
+    only_dense: bool
+    def __init__(self, scope: Scope, call: str) -> None: ...
+    def move(self, batch: Any) -> Any: ...
+    def upload(self, leaf: Any, source: NDArray[Any], label: object) -> Any: ...
+    def place(self, view: View, label: object) -> Array: ...
 
 @final
-class Downloads:
+class Downloads(Converter):
     result: Any
     pairs: list[tuple[NDArray[Any], View]]
-    producers: tuple[Future, ...]
     def __init__(self, runtime: Runtime, name: str, value: Any, label: str) -> None: ...
 
 @disjoint_base
@@ -74,13 +95,13 @@ class Submitter:
 
     def copy(
         self,
-        dst: _Memory | Sequence[_Memory],
-        src: _Memory | Sequence[_Memory],
+        dst: _Memory | _Container,
+        src: _Memory | _Container,
         *,
         after: After = None,
         name: str | None = None,
     ) -> Task[None]:
-        """Copy between any two arrays of equal shape and dtype, or between two lists of them."""
+        """Copy between any two arrays of equal shape and dtype, or two containers of them."""
 
     def fill(
         self, dst: _Memory, value: Any, *, after: After = None, name: str | None = None
@@ -89,35 +110,61 @@ class Submitter:
 
     @overload
     def to_host(
-        self, array: Array | Placeholder, *, after: After = None, name: str | None = None
+        self,
+        array: Array | Placeholder,
+        *,
+        as_tensors: Literal[False] = False,
+        after: After = None,
+        name: str | None = None,
     ) -> Task[NDArray[Any]]:
         """Download an array, or each one in a container or in a task's result, in one task."""
 
     @overload
     def to_host(
-        self, array: dict[_K, Array], *, after: After = None, name: str | None = None
+        self,
+        array: dict[_K, Array],
+        *,
+        as_tensors: Literal[False] = False,
+        after: After = None,
+        name: str | None = None,
     ) -> Task[dict[_K, NDArray[Any]]]: ...
     @overload
     def to_host(
-        self, array: list[Array], *, after: After = None, name: str | None = None
+        self,
+        array: list[Array],
+        *,
+        as_tensors: Literal[False] = False,
+        after: After = None,
+        name: str | None = None,
     ) -> Task[list[NDArray[Any]]]: ...
     @overload
     def to_host(
-        self, array: object, *, after: After = None, name: str | None = None
+        self,
+        array: object,
+        *,
+        as_tensors: bool = False,
+        after: After = None,
+        name: str | None = None,
     ) -> Task[Any]: ...
     @overload
-    def to_device(self, host: ArrayLike) -> Array:
+    def to_device(self, host: list[NDArray[Any]], *, borrow: bool = False) -> list[Array]: ...
+    @overload
+    def to_device(self, host: ArrayLike, *, borrow: bool = False) -> Array:
         """Return a new array, with the upload of a snapshot of `host` submitted.
 
-        A mapping or a dataclass comes back with each of its arrays uploaded.
+        A container comes back with each of its arrays uploaded.
         """
 
     @overload
-    def to_device(self, host: dict[_K, NDArray[Any]]) -> dict[_K, Array]: ...
+    def to_device(
+        self, host: dict[_K, NDArray[Any]], *, borrow: bool = False
+    ) -> dict[_K, Array]: ...
     @overload
-    def to_device(self, host: Mapping[_K, object]) -> Mapping[_K, Any]: ...
+    def to_device(self, host: Mapping[_K, object], *, borrow: bool = False) -> Mapping[_K, Any]: ...
     @overload
-    def to_device(self, host: _Dataclass) -> _Dataclass: ...
+    def to_device(self, host: _Dataclass, *, borrow: bool = False) -> _Dataclass: ...
+    @overload
+    def to_device(self, host: object, *, borrow: bool = False) -> Any: ...
     def empty(self, shape: _Shape, dtype: DType) -> Array:
         """Return an uninitialised array on the current device."""
 

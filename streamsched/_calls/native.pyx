@@ -10,16 +10,26 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport uint64_t
 
-from streamsched._arrays.native cimport ArrayBase, packed_array, view_of
-from streamsched._containers.native cimport Declared, leaves
+from streamsched._arrays.native cimport ArrayBase, is_exported, make_capsule, packed_array, view_of
+from streamsched._backends.native cimport host_memory
+from streamsched._containers.native cimport (
+    Converter,
+    Declared,
+    Spot,
+    is_container,
+    leaves,
+    transform,
+)
 from streamsched._engine.native cimport Row
 from streamsched._kernels.native cimport _FIRST, KernelBase
 from streamsched._memory.native cimport Allocation, View
 from streamsched._plan cimport excludes, reads, writes
+from streamsched._torch.native cimport ordinary_view
 
 import numpy as np
 
 from .._arrays import Array, Placeholder, allocate, checked_dtype, checked_shape
+from .._containers import read
 from .._runtime import futures_of
 
 cnp.import_array()
@@ -31,6 +41,7 @@ cdef dict _dtypes = {}
 include "copy.pxi"
 include "fill.pxi"
 include "upload.pxi"
+include "function.pxi"
 include "download.pxi"
 
 
@@ -127,7 +138,7 @@ cdef class Submitter:
         return submit_call(launcher, arguments, scope, title, _earlier(runtime, after))
 
     def copy(self, dst, src, *, after=None, name=None):
-        """Copy between any two arrays of equal shape and dtype, or between two lists of them.
+        """Copy between any two arrays of equal shape and dtype, or two containers of them.
 
         Host arrays are borrowed until the task ends.
         """
@@ -143,22 +154,20 @@ cdef class Submitter:
         earlier = _earlier(runtime, after)
         return submit_call(_FILL, (dst, value), scope, name_of(name, "fill"), earlier)
 
-    def to_host(self, array, *, after=None, name=None):
+    def to_host(self, array, *, as_tensors=False, after=None, name=None):
         """Download an array, or each one in a container or in a task's result, in one task."""
         cdef RuntimeBase runtime = _opened(self)
         cdef Scope scope = runtime._admit("to_host")
         earlier, title = _earlier(runtime, after), name_of(name, "to_host")
-        if isinstance(array, Future):
-            return _download_result(array, scope, title, earlier + futures_of(runtime, array))
-        return submit_call(_DOWNLOAD, (array,), scope, title, earlier)
+        return _download(scope, array, as_tensors, title, earlier)
 
-    def to_device(self, host):
+    def to_device(self, host, *, borrow=False):
         """Return a new array, with the upload of a snapshot of `host` submitted.
 
-        A mapping or a dataclass comes back with each of its arrays uploaded. The snapshot is taken
-        on this thread, so for big inputs prefer `empty` and `copy`.
+        A container comes back with each of its arrays uploaded. The snapshot is taken on this
+        thread. With `borrow` there is none, and `host` must not change until the upload has ended.
         """
-        return _upload(_opened(self)._admit("to_device"), host)
+        return _upload(_opened(self)._admit("to_device"), host, borrow)
 
     def empty(self, shape, dtype):
         """Return an uninitialised array on the current device."""

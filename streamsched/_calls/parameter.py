@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, Placeholder, tensors
+from .._arrays import Array, Placeholder
 from .._containers import is_container, unmarked
+from .._torch import tensors
 
 
 class Parameter(Placeholder):

@@ -1,59 +1,111 @@
 # Plans `to_device`.
 
-from streamsched._containers.native cimport Converter, Spot, is_container, transform
 from streamsched._engine.core cimport Blockers
 from streamsched._plan cimport CAccess
 
+from .._containers import COPYABLE
 from .._errors import OutOfMemoryError
+from .._torch import moving, tensors
 from . import uploads
 
 
-@cython.final
-cdef class _Uploads(Converter):
-    """Makes a place on the device for each host array that it is shown."""
+cdef class Mover(Converter):
+    """Gives a batch as `.to(device)` on each leaf would, with an `Array` for each dense one.
 
-    cdef Scope scope
-    #: By identity, so that an array that is there twice stays one: it, its place, view and label.
-    cdef dict found
+    A subclass says how each host array gets there.
+    """
+
+    cdef readonly Scope scope
+    cdef readonly str call
+    #: Whether to leave out the values that have their own `to`.
+    cdef public bint only_dense
+
+    def __init__(self, Scope scope not None, str call not None):
+        self.scope, self.call = scope, call
+
+    cpdef object move(self, batch):
+        return transform(batch, self, "batch")
+
+    cpdef object upload(self, leaf, source, label):
+        """Return what takes a leaf's place, or else `None`. `source` is its memory."""
+        raise NotImplementedError
+
+    cpdef ArrayBase place(self, View view, label):
+        try:
+            return _empty(self.scope, view.shape, view.dtype)
+        except OutOfMemoryError as error:
+            raise OutOfMemoryError(f"{self.call}: {label}: {error}") from None
+
+    cpdef bint takes_whole(self, object container) except -1:
+        return not isinstance(container, COPYABLE) and moving.moves_itself(container)
 
     cdef object convert(self, object leaf, Spot spot):
-        if (known := self.found.get(<size_t><void*>leaf)) is None:
-            is_usual = type(leaf) is cnp.ndarray and cnp.PyArray_ISNUMBER(<cnp.ndarray>leaf)
-            source = leaf if is_usual else uploads.movable(leaf, "to_device", spot)
-            if source is None:
-                return leaf
-            known = self.found[<size_t><void*>leaf] = _place(self.scope, leaf, source, spot)
-        return (<tuple>known)[1]
+        if isinstance(leaf, cnp.ndarray):
+            is_data = cnp.PyArray_ISNUMBER(<cnp.ndarray>leaf) or uploads.is_data(leaf)
+            moved = self.upload(leaf, leaf, spot) if is_data else None
+        elif moving.is_plain(leaf):
+            source, form = moving.parts_of(leaf, self.call, spot)
+            moved = self.upload(leaf, source, spot)
+            if isinstance(moved, ArrayBase):
+                (<ArrayBase>moved)._form = form
+        elif not self.only_dense and moving.moves_itself(leaf):
+            moved = moving.moved(leaf, self.scope.state.device, f"{self.call}: {spot}")
+        else:
+            return leaf
+        return leaf if moved is None else moved
 
 
-cdef object _upload(Scope scope, host):
+@cython.final
+cdef class _ToDevice(Mover):
+    #: Each array with its source if that is no ordinary tensor, the source's view, and its label.
+    cdef list found
+    #: By identity, so that a NumPy array that is there twice stays one.
+    cdef dict known
+
+    cdef object convert(self, object leaf, Spot spot):
+        cdef RuntimeBase runtime = self.scope.state.runtime
+        cdef View view = ordinary_view(leaf, runtime.address_tracker, host_memory, 0)
+        if view is None or is_exported(runtime, view):
+            return Mover.convert(self, leaf, spot)
+        array = self.place(view, spot)
+        self.found.append((array, None, view, spot))
+        return array
+
+    cpdef object upload(self, leaf, source, label):
+        if leaf is source and (array := self.known.get(<size_t><void*>leaf)) is not None:
+            return array
+        cdef View view = copyable(self.scope.state.runtime, self.call, label, source, reads)
+        array = self.known[<size_t><void*>source] = self.place(view, label)
+        self.found.append((array, source, view, label))
+        return array
+
+
+cdef object _upload(Scope scope, host, bint borrow):
     cdef RuntimeBase runtime = scope.state.runtime
-    cdef _Uploads each
-    if isinstance(host, (list, tuple)) or not is_container(host):
-        source = host if type(host) is cnp.ndarray else uploads.as_array(host)
-        placed = [_place(scope, host, source, "the array")]
-        result = (<tuple>placed[0])[1]
+    cdef _ToDevice mover = _ToDevice.__new__(_ToDevice)
+    mover.scope, mover.call, mover.found, mover.known = scope, "to_device", [], {}
+    if type(host) is cnp.ndarray:
+        result = mover.upload(host, host, "the array")
+    elif type(host) is dict or uploads.is_batch(host):
+        result = transform(host, mover, "batch" if is_container(host) else "the array")
     else:
-        each = _Uploads.__new__(_Uploads)
-        each.scope, each.found = scope, {}
-        result = transform(host, each, "batch", None, True, True)
-        placed = list(each.found.values())
+        result = mover.upload(None, uploads.as_array(host), "the array")
+    if not mover.found:
+        return result
+    if borrow:
+        sources = [
+            tensors.array_over(view.owner) if source is None else source
+            for _, source, view, _ in mover.found
+        ]
+        submit_call(_COPY, ([one[0] for one in mover.found], sources), scope, "to_device", ())
+        return result
     cdef Row row = runtime._row("to_device")
-    for _, array, view, label in placed:
+    for array, _, view, label in mover.found:
         if not _is_settled(runtime, view):
             row.after += uploads.failed_writers(scope, view, label)
         runtime.copier.snapshot(row, (<ArrayBase>array)._view, view)
-    if placed:
-        runtime._submit(row, scope)
+    runtime._submit(row, scope)
     return result
-
-
-cdef tuple _place(Scope scope, leaf, source, label):
-    cdef View view = copyable(scope.state.runtime, "to_device", label, source, reads)
-    try:
-        return leaf, _empty(scope, view.shape, view.dtype), view, label
-    except OutOfMemoryError as error:
-        raise OutOfMemoryError(f"to_device: {label}: {error}") from None
 
 
 cdef bint _is_settled(RuntimeBase runtime, View view) except -1:

@@ -2,33 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Array, Placeholder, is_foreign_device_array, not_an_array, tensors
+from .._arrays import Array, Placeholder, is_foreign_device_array, not_an_array
+from .._containers import is_container
 from .._engine import READ, Future
-from .._errors import OutOfMemoryError
 from .._memory import View
 from .._runtime import Scope
+from .._torch import moving, tensors
 from . import values
 
-
-def movable(leaf: object, call: str, spot: object) -> NDArray[Any] | None:
-    """Return the array to upload for a container's leaf. Text and objects stay on the host."""
-    if isinstance(leaf, np.ndarray):
-        stays = leaf.dtype.kind in "SU" or leaf.dtype.hasobject or not leaf.itemsize
-        return None if stays else leaf
-    return tensors.host_array(leaf, call, spot) if tensors.is_on_host(leaf) else None
+_NUMBERS = frozenset({int, float, bool, complex})
 
 
-def place(empty: Callable[..., Array], source: View, call: str, label: object) -> Array:
-    try:
-        return empty(source.shape, source.dtype)
-    except OutOfMemoryError as error:
-        raise OutOfMemoryError(f"{call}: {label}: {error}") from None
+def is_data(array: NDArray[Any]) -> bool:
+    """In a container, text and objects stay on the host."""
+    return not (array.dtype.kind in "SU" or array.dtype.hasobject or not array.itemsize)
+
+
+def is_host_data(leaf: object) -> bool:
+    return is_data(leaf) if isinstance(leaf, np.ndarray) else tensors.is_on_host(leaf)
+
+
+def is_batch(host: Any) -> bool:
+    """Whether it is to be moved leaf by leaf. Nested lists of numbers are one array."""
+    if not isinstance(host, list | tuple):
+        return is_container(host) or moving.moves_itself(host)
+    pending, seen = [host], {id(host)}
+    for items in pending:
+        for item in () if _NUMBERS.issuperset(map(type, items)) else items:
+            if not isinstance(item, list | tuple):
+                if (
+                    isinstance(item, np.ndarray | Array)
+                    or tensors.is_tensor(item)
+                    or is_batch(item)
+                ):
+                    return True
+            elif id(item) not in seen:
+                seen.add(id(item))
+                pending.append(item)
+    return False
 
 
 def as_array(host: Any) -> NDArray[Any]:
@@ -36,8 +52,6 @@ def as_array(host: Any) -> NDArray[Any]:
         raise TypeError("to_device: the array is on a device already; use sched.copy")
     if isinstance(host, Placeholder):
         raise TypeError(f"to_device takes host data, not a {type(host).__name__}; use sched.copy")
-    if tensors.is_on_host(host):
-        return tensors.host_array(host, "to_device", "the array")
     if is_foreign_device_array(host):
         raise not_an_array("to_device: the array", host)
     values.refuse_endless(host)

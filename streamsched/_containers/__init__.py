@@ -2,6 +2,7 @@
 
 from .native import (
     Arguments,
+    Converter,
     Spot,
     is_container,
     leaves,
@@ -11,13 +12,17 @@ from .native import (
     transform,
     unmarked,
 )
+from .walk import COPYABLE, paired
 
 __all__ = [
+    "COPYABLE",
     "Arguments",
+    "Converter",
     "Spot",
     "is_container",
     "leaves",
     "overwrite",
+    "paired",
     "read",
     "replace",
     "transform",

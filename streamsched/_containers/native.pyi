@@ -32,6 +32,7 @@ class Spot:
 
 @disjoint_base
 class Converter:
+    def takes_whole(self, container: Any) -> bool: ...
     def __call__(self, leaf: Any, spot: Spot) -> Any: ...
 
 @final
@@ -48,13 +49,14 @@ class Arguments(Converter):
     def state(self, scope: Scope) -> DeviceState: ...
 
 def read(array: Any) -> Any:
-    """Declare that a task only reads an array, or each array in a container."""
+    """Declare that a task only reads an array or an object, or each array in a container."""
 
 def overwrite(array: Any) -> Any:
     """Declare that a task writes all of an array, or of each, and does not need what it held."""
 
 def unmarked(value: Any, mode: int | None = None) -> tuple[Any, int | None]: ...
 def is_container(value: object, deep: bool = True) -> bool: ...
+def enters(convert: object, value: object, deep: bool) -> bool: ...
 def transform(
     value: Any,
     convert: Callable[[Any, Spot], Any],

@@ -33,6 +33,10 @@ cdef class Converter:
     cdef object convert(self, object leaf, Spot spot):
         return leaf
 
+    cpdef bint takes_whole(self, object container) except -1:
+        """Whether a container that is no plain dict, list or tuple counts as a leaf."""
+        return False
+
     def __call__(self, leaf, Spot spot not None):
         return self.convert(leaf, spot)
 
@@ -51,7 +55,7 @@ cpdef object transform(
     spot.root, spot.mode = label, mode
     if type(value) is Declared:
         spot.mode, value = (<Declared>value).mode, (<Declared>value).value
-    if not is_container(value, deep):
+    if not enters(convert, value, deep):
         return _apply(convert, value, spot)
     cdef bint keyed = type(value) is dict
     cdef list items = None
@@ -80,6 +84,14 @@ cpdef object transform(
     if keyed:
         return {keys[place]: items[place] for place in range(len(items))}
     return items if type(value) is list else tuple(items)
+
+
+cpdef bint enters(convert, value, bint deep) except -1:
+    if type(value) is list or type(value) is tuple or type(value) is dict:
+        return deep or type(value) is not dict
+    if not is_container(value, deep):
+        return False
+    return not (isinstance(convert, Converter) and (<Converter>convert).takes_whole(value))
 
 
 cdef inline bint _is_plain(value) noexcept:

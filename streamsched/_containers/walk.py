@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import reprlib
 from collections import ChainMap, UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from inspect import getattr_static
 from typing import Any, Final
 
-from .native import PLAIN, Declared, Spot, is_container
+from .native import PLAIN, Declared, Spot, enters, is_container
 
 #: Only a mapping that makes up its values as it goes gets this far.
 MAX_DEPTH: Final = 100_000
+#: A shallow copy of any other mapping may share its items with the original.
+COPYABLE: Final = dict, UserDict, ChainMap
 
 
 class _Node:
@@ -28,18 +32,12 @@ class _Node:
         self.result: Any = value
 
     def items(self) -> Iterator[tuple[Any, object]]:
-        value = self.value
-        if isinstance(value, list | tuple):
-            return enumerate(value)
-        if isinstance(value, Mapping):
-            return iter(value.items())
-        return ((one.name, getattr(value, one.name, None)) for one in dataclasses.fields(value))
+        return _items(self.value)
 
     @property
     def is_built_whole(self) -> bool:
         """Otherwise it can be copied first and filled in later, which a cycle needs."""
-        safe_to_copy = isinstance(self.value, dict | UserDict | ChainMap)
-        return isinstance(self.value, tuple | Mapping) and not safe_to_copy
+        return isinstance(self.value, tuple | Mapping) and not isinstance(self.value, COPYABLE)
 
 
 def walk(
@@ -82,7 +80,7 @@ def _explore(
                 mode, item = item.mode, item.value
                 node.changes[key] = item
             spot = Spot(root, mode, loose, node.spot, key, named)
-            if not is_container(item, deep):
+            if not enters(convert, item, deep):
                 if (new := convert(item, spot)) is not item:
                     node.changes[key] = new
                 continue
@@ -136,8 +134,56 @@ def _replacements(node: _Node) -> dict[Any, object]:
 
 
 def _built(node: _Node) -> Any:
-    value, new = node.value, _replacements(node)
-    items = {key: new.get(key, item) for key, item in node.items()}
+    value, items = node.value, dict(node.items())
+    try:
+        # Its items are all that it gets, so they must be enough to make it as it is.
+        if type(value) is tuple or _has_state_of(_like(value, items), value):
+            return _like(value, items | _replacements(node))
+        cause = None
+    except Exception as error:
+        cause = error
+    raise TypeError(
+        f"{node.spot} is a {type(value).__name__}, which cannot be rebuilt from its items alone; "
+        "pass a dict or a list of them"
+    ) from cause
+
+
+def _like(value: Any, items: dict[Any, object]) -> Any:
     if isinstance(value, Mapping):
-        return type(value)(items)  # type: ignore[call-arg]
+        return type(value)(dict(items))  # type: ignore[call-arg]
     return getattr(value, "_make", type(value))(list(items.values()))
+
+
+def _has_state_of(twin: object, value: object) -> bool:
+    return len(twin) == len(value) and _state(twin) == _state(value)  # type: ignore[arg-type]
+
+
+def _state(value: object) -> dict[str, object]:
+    """Return its attributes, with only the type of those that no two instances could share."""
+    state: Any = object.__getstate__(value)
+    parts = filter(None, state if isinstance(state, tuple) else [state])
+    return {
+        name: type(one) if getattr_static(one, "__eq__") is object.__eq__ else one
+        for part in parts
+        for name, one in part.items()
+    }
+
+
+def paired(first: Any, second: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Yield the leaves that are at one place in two values, with that place."""
+    if not (is_container(first) and is_container(second)):
+        yield path, first, second
+        return
+    ours, theirs = dict(_items(first)), dict(_items(second))
+    if odd := [key for key in ours | theirs if (key in ours) != (key in theirs)]:
+        raise ValueError(f"only one side has {path}[{reprlib.repr(odd[0])}]")
+    for key, item in ours.items():
+        yield from paired(item, theirs[key], f"{path}[{reprlib.repr(key)}]")
+
+
+def _items(value: Any) -> Iterator[tuple[Any, object]]:
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    if isinstance(value, Mapping):
+        return iter(value.items())
+    return ((one.name, getattr(value, one.name, None)) for one in dataclasses.fields(value))

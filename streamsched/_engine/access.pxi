@@ -12,6 +12,7 @@ from streamsched._plan cimport (
     mends,
     provisional,
     reads,
+    token,
     window,
     writes,
 )
@@ -58,6 +59,12 @@ cdef class Tracker:
     def part(self, int64_t start, int64_t nbytes):
         cdef Ref[Place] place = Ref[Place](new Place(self.native, Region(start, nbytes)))
         return new_access(place, 0, None)
+
+    cpdef Access token(self, thing, bint exclusive):
+        """Return an access that stands for an object, and keeps it. No failure spoils that."""
+        cdef Region region = Region(<int64_t><void*>thing, 1)
+        cdef Ref[Place] place = Ref[Place](new Place(self.native, region))
+        return new_access(place, <int>token | (<int>excludes if exclusive else 0), thing)
 
 
 cdef Tracker tracker_of(Ref[CTracker]& native):

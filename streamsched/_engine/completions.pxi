@@ -31,9 +31,11 @@ cdef extern from "Python.h":
 cdef extern from *:
     """
     static thread_local auto streamsched_priority = streamsched::Priority::normal;
+    static thread_local void* streamsched_running = nullptr;
     """
-    # That of the job which this thread is running.
+    # Those of the job which this thread is running.
     Priority _priority "streamsched_priority"
+    void* _running "streamsched_running"
 
 
 ABORTED = "an interrupt struck inside the scheduler, so it cannot go on; open a new one"
@@ -319,16 +321,17 @@ cdef void _let_go(Future future) noexcept:
 
 
 cdef tuple _attempt(Future future, Job& job):
-    global _priority
+    global _priority, _running
     cdef Payload payload = future._payload
     cdef Priority outer = _priority
-    _priority = job.priority
+    cdef void* outer_future = _running
+    _priority, _running = job.priority, <void*>future
     try:
         return (None if payload is None else payload.run(job.index, job.stream)), None
     except BaseException as error:
         return None, error
     finally:
-        _priority = outer
+        _priority, _running = outer, outer_future
 
 
 cdef bint _bound(Completions engine, Status status) except -1:

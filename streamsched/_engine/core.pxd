@@ -10,6 +10,7 @@ from streamsched._plan cimport Accesses, CAccess, Cause, CTracker, Place, Ref, R
 cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
     const int any_stream
     const uint8_t no_worker
+    const uint32_t extension
 
     uint32_t blend(uint32_t, uint64_t)
     uint64_t magnitude(uint64_t)
@@ -46,6 +47,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Commands commands
         Accesses accesses
         const CProgram* program
+        void* lane_handle
         int stream
         uint32_t kind
         int16_t device
@@ -53,7 +55,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Work work
         Route route
         uint8_t limiter
-        cbool after_completion, harmless, unordered, gives_back, verdict, irrevocable
+        cbool after_completion, harmless, in_lane, unordered, gives_back, verdict, irrevocable
 
     cppclass Steps:
         size_t size()
@@ -158,6 +160,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         uint8_t add_limiter(int, cbool) except +
         int use_external(int, void*) except +
         cbool submit(Ticket&, CStep*, size_t, const vector[Ticket*]&) except +
+        void extend(Ticket&, CStep*, size_t) except +
         size_t cancel(const vector[Ticket*]&) except +
         cbool poll() except +
         cbool has_notices()
@@ -170,6 +173,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         Status handoff(const CAccess&, int, void*) except +
         int borrow(int) except +
         void give_back(int) except +
+        cbool is_lane_busy(int) except +
         cbool watch(Ticket&, shared_ptr[Waker]) except +
         void unwatch(Ticket&, const Waker*) except +
         void signal(Ticket&) except +

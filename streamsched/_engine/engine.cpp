@@ -45,6 +45,10 @@ bool Engine::submit(Ticket& ticket, Step* steps, std::size_t count,
     return taken;
 }
 
+void Engine::extend(Ticket& ticket, Step* steps, std::size_t count) {
+    transact([&] { machine_.extend(ticket, steps, count); });
+}
+
 std::size_t Engine::cancel(const std::vector<Ticket*>& tickets) {
     std::size_t count = 0;
     if (lock_.is_mine()) return count;
@@ -129,6 +133,11 @@ int Engine::borrow(int device) {
 
 void Engine::give_back(int stream) {
     transact([&] { machine_.give_back(machine_.stream(stream)); });
+}
+
+bool Engine::is_lane_busy(int device) {
+    const Guard guard(lock_);
+    return machine_.is_lane_busy(device);
 }
 
 bool Engine::watch(Ticket& ticket, std::shared_ptr<Waker> waker) {

@@ -65,6 +65,9 @@ public:
 
     /// Moves from the steps, of which there is at least one. False if nothing can run any more.
     bool submit(Ticket& ticket, Step* steps, std::size_t count, const std::vector<Ticket*>& after);
+    /// Puts steps before the join that ends a task, and after all that the join follows. One of
+    /// those must be the running function that calls this. The steps' accesses are left out.
+    void extend(Ticket& ticket, Step* steps, std::size_t count);
     /// Withdraws those that have not been issued, last first. Returns how many it did.
     std::size_t cancel(const std::vector<Ticket*>& tickets);
     /// Retires what has completed, and returns whether anything had.
@@ -90,6 +93,7 @@ public:
     /// Keeps steps off one of a device's streams, until `give_back` or a step that `gives_back`.
     int borrow(int device);
     void give_back(int stream);
+    bool is_lane_busy(int device);
 
     // Waiting
 

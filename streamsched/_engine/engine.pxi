@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport uint8_t
 
-from streamsched._engine.core cimport Blockers, CStage, CWait, Interpreter, Snapshot, Work
+from streamsched._engine.core cimport Blockers, CStage, CWait, Interpreter, Snapshot, Work, extension
 
 import time
 from collections import namedtuple
@@ -34,7 +34,7 @@ Stage = namedtuple("Stage", "future state work stream priority waits")
 Wait = namedtuple("Wait", "future reason bytes whole")
 
 cdef tuple _STATES = ("waiting", "ready", "running", "issued", "skipped")
-cdef tuple _REASONS = ("reads", "writes", "order", "turn")
+cdef tuple _REASONS = ("reads", "writes", "order", "turn", "object", "lane")
 
 
 @cython.final
@@ -97,6 +97,28 @@ cdef class Engine(Completions):
             self.deliver()
             self.abandon(ABORTED)  # If another thread is ending it, and has not said why yet.
         raise self.failures.see(self.fault)
+
+    cpdef int extend(self, Future future, Row row) except -1:
+        """From a function that the join at a task's end follows: put a row's steps before that."""
+        cdef Payload payload = row.payload
+        if future.finished:
+            return 0
+        if row.value is not None:
+            future.value = row.value
+        if payload is not None:
+            if future._payload is None:
+                future._payload = Payload.__new__(Payload)
+            self.held_bytes += payload.nbytes
+            future._payload.add(payload)
+            for index, function in (payload._functions or {}).items():
+                future._payload.set_function(extension + index, function)
+        if row.native.size():
+            self.native.get().extend(future.ticket, row.native.begin(), row.native.size())
+        return 0
+
+    def running(self):
+        """Return the future whose function this thread is in."""
+        return <Future>_running if _running else None
 
     def cancel(self, futures):
         """Withdraw those that have not been issued, and return how many that was."""
@@ -197,11 +219,11 @@ cdef class Engine(Completions):
             function()
 
     cdef bint is_quiet(self) except -1:
-        """Whether work is in flight and nobody waits, so that no thread of ours is awake."""
+        """Whether work is in flight, with no waiter and no job, so that no thread of ours is awake."""
         if self.fault is not None:
             return False
         cdef Snapshot look = self.native.get().snapshot()
-        return look.in_flight and not look.waiting
+        return look.in_flight and not look.waiting and not look.working
 
     def signal(self, Future future not None):
         """Finish a future that was never submitted."""

@@ -36,10 +36,15 @@ std::vector<const Node*> predecessors(const Node& node) {
 }
 
 Wait wait_for(const Node& dep, const Node& node) {
+    Wait::Reason reason = Wait::Reason::order;
     for (const Access& theirs : dep.step.accesses) {
         for (const Access& ours : node.step.accesses) {
             if (!(theirs.has(excludes) || ours.has(excludes))) continue;
             if (!theirs.place->overlaps(*ours.place)) continue;
+            if (theirs.has(token)) {
+                reason = Wait::Reason::object;
+                continue;
+            }
             const Region& one = theirs.place->region;
             const Region& other = ours.place->region;
             const Region& whole = ours.place->tracker->whole();
@@ -49,7 +54,7 @@ Wait wait_for(const Node& dep, const Node& node) {
                     {whole.start, whole.stop}};
         }
     }
-    return {dep.ticket};
+    return {dep.ticket, dep.step.in_lane && node.step.in_lane ? Wait::Reason::lane : reason};
 }
 
 }  // namespace
@@ -66,7 +71,7 @@ const Node* Machine::occupant(const Node& node) {
             return other.state() == State::running && other.step.limiter == step.limiter;
         }
         if (!other.stream) return false;
-        if (step.stream != any_stream) return other.stream == &stream(step.stream);
+        if (const Stream* named = named_by(step)) return other.stream == named;
         const bool computes = other.stream->role == Role::compute;
         return other.stream->device == step.device && computes == (step.route == Route::compute);
     };

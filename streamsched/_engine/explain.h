@@ -9,9 +9,9 @@ namespace streamsched {
 
 /// A task that another waits for.
 struct Wait {
-    /// `order` is for any dependency but one over bytes. With `turn` it is no dependency at all,
+    /// `order` is for any dependency with no other name. With `turn` it is no dependency at all,
     /// but has the stream or the worker that is needed.
-    enum class Reason : std::uint8_t { reads, writes, order, turn };
+    enum class Reason : std::uint8_t { reads, writes, order, turn, object, lane };
 
     Ticket* ticket = nullptr;
     Reason reason = Reason::order;

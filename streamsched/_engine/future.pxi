@@ -24,6 +24,12 @@ cdef class Payload:
             self._others.append(thing)
         return 0
 
+    cdef int set_function(self, size_t index, object function) except -1:
+        if self._functions is None:
+            self._functions = {}
+        self._functions[index] = function
+        return 0
+
     cdef object run(self, size_t index, int stream):
         """Run the function of one of the task's steps."""
         # It has none if the task was withdrawn while a harmless step was on its way.
@@ -32,8 +38,8 @@ cdef class Payload:
 
     cdef int skip(self, list trash) except -1:
         """Move to `trash` what only a task that runs would need."""
-        trash.append(self._functions)
-        self._functions = None
+        trash.append((self._functions, self.call))
+        self._functions = self.call = None
         return 0
 
     cdef int end(self, Future future) except -1:
@@ -46,7 +52,7 @@ cdef class Payload:
         return 0
 
     def accesses(self):
-        """Return its writes to memory that has an owner, and all those of its functions."""
+        """Return its writes to memory that has an owner."""
         return [thing for thing in self.kept() if type(thing) is Access]
 
     def kept(self):

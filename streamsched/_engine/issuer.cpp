@@ -18,6 +18,13 @@ Status Issuer::issue(Node& node, StreamState& stream) {
 
 void Issuer::prepare(Node& node, StreamState& stream) {
     bind(stream.device);
+    if (stream.role == Role::lane && stream.handle != node.step.lane_handle) {
+        stream.handle = node.step.lane_handle;
+        if (!stream.issued.empty()) {
+            require(driver_.wait(stream.handle, stream.issued.back()->event));
+            ++counts.waits;
+        }
+    }
     const Handles waits = plan_waits(node.deps, stream);
     for (const Handle dep : waits) require(driver_.wait(stream.handle, node_of(dep)->event));
     counts.waits += waits.size();

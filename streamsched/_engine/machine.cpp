@@ -29,7 +29,11 @@ int Machine::add_stream(int device, Role role, void* handle) {
     stream.handle = handle;
     if (role != Role::external) {
         while (devices_.size() <= static_cast<std::size_t>(device)) devices_.emplace_back();
-        devices_[device].placement.add(stream);
+        if (role == Role::lane) {
+            devices_[device].lane = &stream;
+        } else {
+            devices_[device].placement.add(stream);
+        }
     }
     return stream.id;
 }
@@ -96,6 +100,34 @@ void Machine::submit(Ticket& ticket, Step* steps, std::size_t count,
     if (row[0]->blockers == 0) advance(*row[0]);
 }
 
+void Machine::extend(Ticket& ticket, Step* steps, std::size_t count) {
+    Node* end = node_of(end_of(ticket));
+    if (!end || end->state() != State::waiting) return;
+    Node* node = nullptr;
+    for (std::size_t index = 0; index < count; ++index) {
+        Node* const previous = std::exchange(node, &nodes_.create(std::move(steps[index])));
+        node->ticket = &ticket;
+        node->priority = end->priority;
+        node->index = extension + static_cast<std::uint32_t>(index);
+        node->step.accesses.clear();
+        node->step.harmless = true;
+        if (previous) {
+            node->follow(previous->handle());
+        } else {
+            for (const Handle dep : end->deps) node->follow(dep);
+        }
+        link(*node, previous ? 1 : 0);
+    }
+    end->deps.push_back(node->handle());
+    ++end->blockers;
+    node->successors.push_back({end, true});
+}
+
+bool Machine::is_lane_busy(int device) const {
+    const auto& last = devices_.at(device).last_in_lane;
+    return std::any_of(last.begin(), last.end(), [](Handle one) { return one.get() != nullptr; });
+}
+
 /// Makes a node follow a step of a task. Returns the task's cause if it has failed.
 Ref<Cause> Machine::need(Node& node, Ticket& ticket, Handle step) {
     node.follow(step);
@@ -125,6 +157,12 @@ void Machine::add(Node& node, Ref<Cause> cause) {
             named.last_bridge = node.handle();
             give_back(named);
         }
+    }
+    if (step.in_lane && !step.unordered) {
+        auto& last = devices_.at(step.device).last_in_lane;
+        const auto own = static_cast<std::size_t>(node.priority);
+        for (std::size_t level = own; level < last.size(); ++level) node.follow(last[level]);
+        last[own] = node.handle();
     }
     link(node, needed);
     for (std::size_t at = 0; any_failure_ && at < node.deps.size(); ++at) {
@@ -196,6 +234,10 @@ void Machine::advance(Node& node) {
     resolve(node);
     const Step& step = node.step;
     const bool skipped = node.state() == State::skipped;
+    if (stale_ && step.in_lane && !node.deps.empty()) {  // That may spare waking a watcher.
+        poll();
+        return unblocked_.push_back(&node);
+    }
     if ((skipped || step.after_completion || step.work == Work::host) && await_completion(node)) {
         return;
     }

@@ -35,6 +35,7 @@ public:
     StreamState& stream(int id) { return streams_.at(id); }
 
     void submit(Ticket& ticket, Step* steps, std::size_t count, const std::vector<Ticket*>& after);
+    void extend(Ticket& ticket, Step* steps, std::size_t count);
     bool withdraw(Ticket& ticket);
     /// Retires what has completed, and returns whether anything had.
     bool poll();
@@ -54,6 +55,7 @@ public:
     /// The step that work after a task follows.
     static Handle end_of(const Ticket& ticket);
 
+    bool is_lane_busy(int device) const;
     std::size_t live() const { return nodes_.live(); }
     /// Whether anything waits for what is in flight.
     bool is_urgent() const { return outbox_.waiting > 0 || live() > nodes_.count(State::issued); }
@@ -76,6 +78,9 @@ private:
         Placement placement;
         /// Nodes that wait for any compute stream.
         Queue parked;
+        StreamState* lane = nullptr;
+        /// The lane's newest node of each priority.
+        std::array<Handle, 3> last_in_lane;
     };
 
     // From submission to issue
@@ -93,6 +98,7 @@ private:
 
     // Who gets a stream
     void lend_priority(Node& first, Priority priority);
+    StreamState* named_by(const Step& step);
     void place(Node& node);
     bool stands_back(const Node& node) const;
     Stream* choose(const Node& node);

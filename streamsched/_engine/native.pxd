@@ -18,6 +18,7 @@ from streamsched._engine.core cimport (
 from streamsched._plan cimport CAccess, CTracker, Place, Ref
 
 
+cdef class Access
 cdef class Completions
 cdef class Engine
 cdef class Future
@@ -50,8 +51,11 @@ cdef class Payload:
     cdef object _first
     cdef list _others
     cdef dict _functions
+    #: The user's function with its arguments, for the tasks that take its result.
+    cdef object call
 
     cdef int add(self, object thing) except -1
+    cdef int set_function(self, size_t index, object function) except -1
     cdef object run(self, size_t index, int stream)
     cdef int skip(self, list trash) except -1
     cdef int end(self, Future future) except -1
@@ -100,6 +104,8 @@ cdef class Future:
 cdef class Tracker:
     cdef Ref[CTracker] native
 
+    cpdef Access token(self, thing, bint exclusive)
+
 
 cdef class Access:
     cdef CAccess native
@@ -147,6 +153,8 @@ cdef class Row:
     cdef Payload _own_payload(self)
     cdef int _keep_owner(self, Ref[Place]& place, int mode, object owner) except -1
     cpdef int add(self, object draft) except -1
+    cdef int set_call(self, object call) except -1
+    cdef int enqueue(self, object stream) except -1
     cdef int start_from(self, Row stored) except -1
     cdef uint64_t copied_bytes(self) noexcept
     cdef dict _owners(self)
@@ -213,6 +221,7 @@ cdef class Engine(Completions):
     cdef bint _refuses_calls
 
     cdef int start(self, Future future, Row row) except -1
+    cpdef int extend(self, Future future, Row row) except -1
     cdef int expire(self) except -1
     cdef bint watch(self, Future future, Waiter waiter) except -1
     cdef int unwatch(self, Future future, Waiter waiter) except -1

@@ -32,10 +32,15 @@ void Machine::lend_priority(Node& first, Priority priority) {
     }
 }
 
+StreamState* Machine::named_by(const Step& step) {
+    if (step.in_lane) return devices_.at(step.device).lane;
+    return step.stream == any_stream ? nullptr : &stream(step.stream);
+}
+
 void Machine::place(Node& node) {
-    const bool named = node.step.stream != any_stream;
-    const bool yields = !named && !node.deps.empty() && stands_back(node);
-    Stream* chosen = named ? &stream(node.step.stream) : yields ? nullptr : choose(node);
+    Stream* chosen = named_by(node.step);
+    const bool yields = !chosen && !node.deps.empty() && stands_back(node);
+    if (!chosen && !yields) chosen = choose(node);
     const auto is_open = [&] { return has_room(*chosen) && !is_paced(node, state_of(*chosen)); };
     if (chosen && is_open()) return issue(node, state_of(*chosen));
     if (stale_) {

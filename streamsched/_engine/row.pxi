@@ -12,6 +12,7 @@ import dataclasses
 from .._backends import Copy, Fill
 from .step import Route as _Route
 from .step import Step
+from .step import Work as _Work
 
 
 cdef class Program:
@@ -96,6 +97,10 @@ cdef class Row:
             return 0
         return self._own_payload().add(thing)
 
+    cdef int set_call(self, object call) except -1:
+        self._own_payload().call = call
+        return 0
+
     cdef int borrow(self, Py_ssize_t nbytes) except -1:
         """Count host memory that it holds, for backpressure."""
         cdef Payload payload = self._own_payload()
@@ -137,18 +142,30 @@ cdef class Row:
         step.after_completion, step.harmless = draft.after_completion, draft.harmless
         step.unordered, step.gives_back = draft.unordered, draft.gives_back
         step.verdict, step.irrevocable = draft.verdict, draft.irrevocable
+        step.in_lane = draft.lane is not None
+        if step.in_lane:
+            step.lane_handle = self.driver.stream_of(draft.lane)
         self.borrow(draft.nbytes)
-        payload.add((draft.keep, commands, program))
+        payload.add((draft.keep, commands, program, draft.lane))
         if draft.function is not None:
-            if payload._functions is None:
-                payload._functions = {}
-            payload._functions[index] = draft.function
-            for at in range(step.accesses.size()):
-                payload.add(new_access(step.accesses[at].place, 0, None))
+            payload.set_function(index, draft.function)
         if self._drafts is None:
             self._drafts = {}
         self._drafts[index] = draft
         self.end_step()
+        return 0
+
+    cdef int enqueue(self, object stream) except -1:
+        """Put its commands on the stream of the function that this thread is in, and drop them."""
+        cdef void* handle = self.driver.stream_of(stream)
+        cdef size_t index, at
+        for index in range(self.native.size()):
+            for at in range(self.native[index].commands.size()):
+                self.driver.check(
+                    self.driver.native.get().enqueue(handle, self.native[index].commands[at])
+                )
+        self.native.clear()
+        self._is_open = False
         return 0
 
     def extend(self, drafts):
@@ -176,7 +193,7 @@ cdef class Row:
             draft = None if self._drafts is None else self._drafts.get(index)
             if draft is None:
                 commands = [_drafted(step.commands[at]) for at in range(step.commands.size())]
-                draft = Step(commands=commands, device=step.device)
+                draft = Step(_Work(<uint8_t>step.work), commands=commands, device=step.device)
                 draft.route = _Route(<uint8_t>step.route)
             accesses = tuple(_listed(step.accesses, owners))
             drafts.append(dataclasses.replace(draft, accesses=accesses, nbytes=0))

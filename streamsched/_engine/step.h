@@ -52,6 +52,8 @@ enum class Work : std::uint8_t {
 enum class Priority : std::uint8_t { low, normal, high };
 
 constexpr int any_stream = -1;
+/// The index of the first step that is added to a task after it was submitted.
+constexpr std::uint32_t extension = 1U << 30;
 /// In place of a limiter: the function runs on whichever thread takes the notices.
 constexpr std::uint8_t no_worker = 255;
 
@@ -60,6 +62,8 @@ struct Step {
     Commands commands;
     Accesses accesses;
     const Program* program = nullptr;
+    /// For a step that enqueues in the lane: the stream that the lane is to be on.
+    void* lane_handle = nullptr;
     /// Steps that name one stream run in order, even those that run on the host.
     int stream = any_stream;
     /// As in kind.h. The engine works it out for copies and fills.
@@ -74,7 +78,10 @@ struct Step {
     bool after_completion = false;
     /// It changes nothing of the user's, so its task can still be withdrawn once it has started.
     bool harmless = false;
-    /// It keeps out of the order of those that name its stream.
+    /// It follows its device's earlier steps in the lane, but for those of lower priority. If it
+    /// enqueues it does so on the lane: one stream to the engine, whose handle each step chooses.
+    bool in_lane = false;
+    /// It keeps out of the order of the lane, and of those that name its stream.
     bool unordered = false;
     /// It ends a `borrow` of its stream.
     bool gives_back = false;

@@ -57,6 +57,8 @@ class Step:
     device: int = 0
     route: Route = Route.COMPUTE
     stream: int = ANY_STREAM
+    #: If it is in the lane: the back end's stream that the lane is to be on.
+    lane: Any = None
     #: Equal for steps that should take about equally long, as in kind.h.
     kind: int = 0
     #: How much of the driver's queue it fills besides `commands`, or with a program in all.

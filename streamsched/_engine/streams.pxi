@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t
 
 from streamsched._plan cimport Role
 
-cdef tuple _ROLES = ("compute", "upload", "download", "copy", "priority")
+cdef tuple _ROLES = ("compute", "upload", "download", "copy", "priority", "ordered")
 
 
 cdef class Streams:
@@ -53,3 +53,6 @@ cdef class Streams:
         if self._engine.fault is None:
             self._native.give_back(stream)
             self._engine.deliver()
+
+    def is_lane_busy(self, int device):
+        return self._native.is_lane_busy(device)

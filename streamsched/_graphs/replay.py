@@ -107,6 +107,7 @@ class Replayer:
             )
             accesses = footprint(touched, self._hidden)
         kept = [row.kept for row in rows.values()]
+        after += tuple(future for row in rows.values() for future in row.after)
         return self._runtime.submit_steps(scope, name, self._as_one(steps, accesses, kept), after)
 
     def _can_store(self, task: Captured) -> bool:

@@ -6,9 +6,10 @@ import reprlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .._arrays import Array, tensors
+from .._arrays import Array
 from .._calls import Parameter, is_array, is_one_value
 from .._mirrors import Mirror
+from .._torch import tensors
 
 
 def checked_values(parameters: Collection[Parameter], given: Any) -> dict[Parameter, Any]:

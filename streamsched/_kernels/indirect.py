@@ -6,12 +6,13 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._arrays import Array, Placeholder, reached, tensors
+from .._arrays import Array, Placeholder, reached
 from .._compile import Parameter
 from .._containers import Arguments, unmarked
 from .._engine import READ, Tracker
 from .._memory import View, host_view
 from .._runtime import DeviceState
+from .._torch import tensors
 from . import parameters
 
 _POINTER: Final = np.dtype(np.uint64)

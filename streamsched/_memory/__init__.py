@@ -3,12 +3,14 @@
 from .addresses import AddressBook, Extent
 from .allocator import CachingAllocator
 from .copier import Copier
+from .dtypes import EXTENSIONS, dtype_named, is_extension
 from .host import copy_on_host, fill_on_host, raw
 from .layout import Shape, fill_commands
 from .native import MAX_DIMENSIONS, MAX_SLOT, Allocation, Export, View, host_view, ndarray_at
 from .pacing import paced
 
 __all__ = [
+    "EXTENSIONS",
     "MAX_DIMENSIONS",
     "MAX_SLOT",
     "AddressBook",
@@ -20,9 +22,11 @@ __all__ = [
     "Shape",
     "View",
     "copy_on_host",
+    "dtype_named",
     "fill_commands",
     "fill_on_host",
     "host_view",
+    "is_extension",
     "ndarray_at",
     "paced",
     "raw",

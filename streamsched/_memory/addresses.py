@@ -38,8 +38,10 @@ class AddressBook:
 
     def add(self, keeper: object, extent: Extent) -> None:
         """Note an extent for as long as what keeps it allocated lives."""
-        entries = (one for one in weakref.getweakrefs(keeper) if isinstance(one, _Entry))
-        if extent.start < extent.stop and all(one.extent[:2] != extent[:2] for one in entries):
+        for one in weakref.getweakrefs(keeper):
+            if type(one) is _Entry and one.extent[:2] == extent[:2]:
+                return
+        if extent.start < extent.stop:
             known = self.own if extent.tracker.start else self._others
             entry = _Entry(keeper, known.discard)
             entry.extent = extent

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._arrays import Array, allocate, fields, tensors
+from .._arrays import Array, allocate, fields
 from .._calls import copyable
 from .._containers import replace
 from .._engine import (
@@ -32,6 +32,7 @@ from .._engine import (
 from .._errors import Error
 from .._memory import Allocation
 from .._runtime import DeviceState, Planner, Runtime, Scope, Task
+from .._torch import tensors
 from .backing import Backing, Piece, losses
 from .boxes import Box, common
 from .mirror import Mirror

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import sys
 import threading
 from collections.abc import AsyncIterable, Callable, Iterable
 from queue import SimpleQueue
@@ -12,6 +11,8 @@ from typing import Any, Final
 
 import anyio
 import numpy as np
+
+from .._torch import loaders
 
 END: Final[Any] = object()
 
@@ -23,11 +24,7 @@ def check_batches(batches: object) -> None:
 
 def refills(batches: Any) -> bool:
     """Whether pulling a batch may change the one before."""
-    data = sys.modules.get("torch.utils.data")
-    if data is not None and type(batches) is data.DataLoader:
-        # Its workers send copies, and its own collation stacks into new tensors.
-        return not (batches.num_workers or batches.collate_fn is data.default_collate)
-    return not _is_listed(batches)
+    return not (_is_listed(batches) or loaders.gives_new_memory(batches))
 
 
 def not_the_end(error: BaseException, culprit: str) -> BaseException:

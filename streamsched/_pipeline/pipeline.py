@@ -15,11 +15,11 @@ from anyio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled
 from numpy.typing import NDArray
 
 from .._arrays import Array
-from .._calls import COPY, Downloads, Submitter, copyable, is_downloaded, uploads
+from .._calls import COPY, Downloads, Mover, Submitter, copyable, is_downloaded
 from .._containers import Spot, transform
 from .._engine import ANY_STREAM, READ, Future
 from .._memory import View
-from .._runtime import Collector, Runtime, Task, collecting, raise_first, wait, wait_for_all
+from .._runtime import Collector, Runtime, Scope, Task, collecting, raise_first, wait, wait_for_all
 from .batches import END, Source, not_the_end
 from .results import PinnedResults
 from .uploads import upload_lent
@@ -29,6 +29,17 @@ _STAGES: Final = 3
 #: Pinned memory is scarce, and a deeper pipeline gains nothing from more.
 _MOST_PINNED: Final = 64
 _CULPRIT: Final = "the pipeline's step, or a task of it,"
+
+_Upload = Callable[[Mover, NDArray[Any], object], Array | None]
+
+
+class _Mover(Mover):
+    def __init__(self, scope: Scope, upload: _Upload) -> None:
+        super().__init__(scope, "pipeline")
+        self._upload = upload
+
+    def upload(self, leaf: Any, source: NDArray[Any], label: object) -> Array | None:
+        return self._upload(self, source, label)
 
 
 class _Flight(NamedTuple):
@@ -154,7 +165,7 @@ class _Results:
         with collecting(self._runtime) as tasks:
             self._stranded = tasks
             if early:
-                batch = self._move(batch, partial(self._upload_early, blocks))
+                batch = self._move(batch, partial(self._upload_early, blocks), early)
                 await self._take_slot()
             batch = self._move(batch, partial(self._upload, readers, blocks))
             returned = self._step(*batch) if isinstance(batch, tuple) else self._step(batch)
@@ -166,25 +177,27 @@ class _Results:
         self._flights.append(_Flight(tasks, results, blocks))
         return readers
 
-    def _move(self, batch: Any, move: Callable[[NDArray[Any], object], Array | None]) -> Any:
+    def _move(self, batch: Any, move: _Upload, early: bool = False) -> Any:
         """Return a batch with each host array moved, unless `move` declines."""
 
-        def part(value: Any, label: object) -> Any:
-            source = uploads.movable(value, "pipeline", label) if self._deep else value
-            array = move(source, label) if isinstance(source, np.ndarray) else None
+        mover = _Mover(self._runtime.scope, move)
+        mover.only_dense = early
+        if self._deep:
+            return mover.move(batch)
+
+        def part(value: Any) -> Any:
+            array = move(mover, value, "a batch") if isinstance(value, np.ndarray) else None
             return value if array is None else array
 
-        if self._deep:
-            return transform(batch, part, "batch", fresh=True)
-        if isinstance(batch, tuple):
-            return tuple(part(value, "a batch") for value in batch)
-        return part(batch, "a batch")
+        return tuple(map(part, batch)) if isinstance(batch, tuple) else part(batch)
 
     def _map(self, returned: Any, convert: Callable[[Any, Spot], Any]) -> Any:
         # Fresh, since the step may use its list again for the next batch.
         return transform(returned, convert, "the result", deep=self._deep, fresh=True)
 
-    def _upload_early(self, blocks: list[int], part: NDArray[Any], label: object) -> Array | None:
+    def _upload_early(
+        self, blocks: list[int], _: Mover, part: NDArray[Any], label: object
+    ) -> Array | None:
         """Upload into the oldest batch's memory, after that batch, if the step has let go of it.
 
         The depth and the memory stay the same, but the copy engine need not wait for the loop.
@@ -207,12 +220,17 @@ class _Results:
         return None
 
     def _upload(
-        self, readers: list[Future], blocks: list[int], part: NDArray[Any], label: object
+        self,
+        readers: list[Future],
+        blocks: list[int],
+        mover: Mover,
+        part: NDArray[Any],
+        label: object,
     ) -> Array:
         runtime = self._runtime
         scope = runtime.admit()
         source = copyable(runtime, "pipeline", label, part, READ)
-        array = uploads.place(self._sched.empty, source, "pipeline", label)
+        array = mover.place(source, label)
         if array._allocation is not None:
             blocks.append(array._allocation.serial)
         if self._source.refills and not runtime.check:

@@ -15,7 +15,7 @@ cdef extern from "_plan/tracker.h" namespace "streamsched" nogil:
         pass
 
     enum ModeBit:
-        reads, writes, excludes, provisional, incidental, mends
+        reads, writes, excludes, provisional, incidental, mends, token
 
     cppclass Ref[T]:
         Ref()

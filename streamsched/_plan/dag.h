@@ -9,8 +9,8 @@ namespace streamsched {
 /// What a step needs a stream for. A transfer is from device memory to device memory.
 enum class Route : std::uint8_t { compute, upload, download, transfer };
 
-/// What a stream is kept for. An external one is another library's.
-enum class Role : std::uint8_t { compute, upload, download, spare, urgent, external };
+/// What a stream is kept for. An external one is another library's; step.h describes the lane.
+enum class Role : std::uint8_t { compute, upload, download, spare, urgent, lane, external };
 
 struct Stream;
 struct Vertex;

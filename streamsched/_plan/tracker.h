@@ -24,6 +24,8 @@ enum ModeBit : std::uint8_t {
     incidental = 16,
     /// If the step succeeds the bytes are good again, but if it does not they are no worse.
     mends = 32,
+    /// The bytes only stand for some object.
+    token = 64,
 };
 
 /// Makes a vertex that stands for several, which keeps N readers and M writers at N + M edges.

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
 from .._engine import PRIORITIES, Engine
 from .._errors import OutOfMemoryError
-from .._memory import CachingAllocator
+from .._memory import Allocation, CachingAllocator
 from .blocking import sleep
 from .native import Semaphore, wait
 
@@ -33,7 +34,7 @@ class Capacity:
         self._turnstiles = [Semaphore(engine, 1) for _ in PRIORITIES]
         self._waiters: list[set[object]] = [set() for _ in PRIORITIES]
         #: The unfinished functions that keep device arrays from being dropped, oldest first.
-        self._blocks: dict[weakref.ref[object], dict[tuple[CachingAllocator, int], int]] = {}
+        self._blocks: dict[weakref.ref[object], Sequence[Any]] = {}
 
     async def wait(self, runtime: Runtime, nbytes: int, padding: int) -> None:
         priority, me = runtime.scope.priority, object()
@@ -50,9 +51,7 @@ class Capacity:
             self._waiters[priority].discard(me)
 
     def note_function(self, call: object, arrays: Sequence[Any]) -> None:
-        blocks = filter(None, (getattr(array, "_allocation", None) for array in arrays))
-        sizes = {(block.cache, block.serial): block.size for block in blocks}
-        self._blocks[weakref.ref(call, self._blocks.pop)] = sizes
+        self._blocks[weakref.ref(call, self._blocks.pop)] = arrays
 
     def _is_crowded(self, pool: CachingAllocator) -> bool:
         """Whether functions keep more than is free.
@@ -62,9 +61,9 @@ class Capacity:
         free = pool.capacity - pool.allocated
         if pool.allocated <= free:
             return False
-        oldest, *later = self._blocks.copy().values() or [{}]
-        kept = {key: size for sizes in later for key, size in sizes.items() if key not in oldest}
-        return sum(size for (cache, _), size in kept.items() if cache is pool) > free
+        oldest, *later = self._blocks.copy().values() or [()]
+        kept = _blocks_of(itertools.chain(*later)) - _blocks_of(oldest)
+        return sum(block.size for block in kept if block.cache is pool) > free
 
     async def _wait_for_room(self, runtime: Runtime, priority: int) -> None:
         engine, pools = runtime.engine, [state.allocator for state in runtime.states]
@@ -82,6 +81,10 @@ class Capacity:
                 await sleep(0)
             else:
                 return
+
+
+def _blocks_of(arrays: Iterable[Any]) -> set[Allocation]:
+    return set(filter(None, (getattr(array, "_allocation", None) for array in arrays)))
 
 
 async def _wait_for_memory(runtime: Runtime, nbytes: int, padding: int) -> None:

@@ -77,6 +77,10 @@ def _reason(wait: Wait) -> str:
         return "which is ahead of it there"
     if wait.reason == "order":
         return "which it was put after"
+    if wait.reason == "object":
+        return "which uses the same object"
+    if wait.reason == "lane":
+        return "an earlier call of with_torch or with_cupy, since those run in order"
     (start, stop), (first, last) = wait.bytes, wait.whole
     if not first:  # The host's memory and other libraries' are known by address.
         return f"which {wait.reason} {stop - start:,} bytes at {start:#x}"

@@ -52,6 +52,14 @@ class External:
             with suppress(CapturingError):  # What it is capturing does not run.
                 row.after += (self.mark(key, keep),)
 
+    def follow(self, library: Any, device: int) -> Future | None:
+        """Return a future that ends with the work on a library's current stream, if it has any."""
+        index = self.engine.backend.devices[device].index
+        handle = library.current_handle(index)
+        return (
+            None if handle is None else self.mark((device, handle), library.current_stream(index))
+        )
+
     def mark(self, key: StreamKey, keep: object) -> Future:
         """Return a future that ends with the work now on a stream."""
         return self.engine.submit("another library's work", [self.record(key[1], key[0], keep)])

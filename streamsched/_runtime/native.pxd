@@ -52,6 +52,8 @@ cdef class RuntimeBase:
     cdef public CopierBase copier
     #: By address, for the host's memory and other libraries'. They share one address space.
     cdef public Tracker address_tracker
+    #: Has a token for each object that a task uses.
+    cdef public Tracker objects
     #: Where a device's memory is the host's: tells a NumPy array that is an export of ours.
     cdef public RegionSet own_addresses
     #: How often a global has been named, which changes what stored graphs use.

@@ -64,6 +64,7 @@ class RuntimeBase:
     ending: Ending
     copier: Copier
     address_tracker: Tracker
+    objects: Tracker
     own_addresses: RegionSet[Any] | None
     symbols: int
     mirrors: Mirrors | None
@@ -108,3 +109,5 @@ class Semaphore:
     def __init__(self, engine: Engine, free: int = 0) -> None: ...
     async def acquire(self) -> None: ...
     def release(self) -> None: ...
+
+def current_caller() -> object: ...

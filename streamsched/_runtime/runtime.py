@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple, TypeVar
 
-from .._backends import HOST, Backend
+from .._backends import GPU_BACKENDS, HOST, Backend
 from .._engine import Engine, Future, SerialWorker, Step, Tracker, host_step
 from .._errors import DeviceLostError
 from .._memory import AddressBook, CachingAllocator, Copier
@@ -17,6 +17,7 @@ from .capacity import Capacity
 from .diagnosis import StallWatch
 from .ending import Ending
 from .external import External
+from .lane import Lane
 from .native import DeviceState, RuntimeBase, Scope, wait
 from .stages import Checks
 from .stream import Stream, device_index_of, handle_of
@@ -72,13 +73,16 @@ class Runtime(RuntimeBase):
         self.scratch = [pool(state.number, _SCRATCH) for state in self.states]
         self.pools = (*[state.allocator for state in self.states], self.pinned, *self.scratch)
         self.address_tracker = Tracker()
+        self.objects = Tracker()
         self.addresses = AddressBook(self.address_tracker)
         self.own_addresses = self.addresses.own if backend.dlpack_type == _ON_HOST else None
         self.external = External(engine)
         self.exported = self.external.exported
-        #: In the order of their numbers: as the back end has them, and as users see them.
+        #: In the order of their numbers: as the back end has them, and as users see them. The
+        #: lanes come last, and only in the second.
         self.own_streams: list[OwnStream] = []
         self.streams: list[Stream] = []
+        self.lanes: list[Lane] = []
         #: The numbers of those with the driver's high priority, until that has been asked for.
         self.unused_urgent: list[int] = []
         self.bridges = Bridges(engine, self.own_streams)
@@ -171,6 +175,8 @@ class Runtime(RuntimeBase):
                 self._open_urgent(state, "copy")
         for state in self.states if spare <= 0 else ():
             self._open_urgent(state, "priority")
+        if backend.lends_streams:
+            self.lanes += map(self._open_lane, self.states)
         #: For `check=True`: what orders the verdicts of the tasks that name each stream.
         self.verdicts_on = [Tracker() for _ in self.streams]
         self.copier = Copier(self.pinned, [state.allocator for state in self.states])
@@ -183,8 +189,21 @@ class Runtime(RuntimeBase):
             self.own_streams.append(own := OwnStream(state.number, role, create(state.number)))
             number = self.engine.streams.add(*own)
         handle = self.backend.stream_handle(own.stream)
-        self.streams.append(Stream(number, state.device, role, handle))
+        self.streams.append(Stream(number, state.device, role, handle, own.stream))
         return number
+
+    def _open_lane(self, state: DeviceState) -> Lane:
+        backend, handle = self.backend, None
+        with self.engine.bound(state.number):
+            if state.device.backend in GPU_BACKENDS:
+                native = backend.foreign_stream(state.number, 0)
+                handle = backend.stream_handle(native)
+            else:
+                native = backend.create_stream(state.number)
+                self.owned[native] = state.number, partial(backend.destroy_stream, native)
+            number = self.engine.streams.add(state.number, "ordered", native)
+        self.streams.append(Stream(number, state.device, "ordered", handle, native))
+        return Lane(self.external, state.number, self.streams[-1])
 
 
 def _disown(engine: Engine, owned: _Owned, reference: object) -> None:

@@ -6,8 +6,9 @@ import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .._backends import Device, name_of_device
+from .._backends import Device
 from .._engine import PRIORITIES
+from .._torch import devices
 from .native import Collector, Scope
 from .runtime import Runtime
 from .stream import Stream
@@ -18,10 +19,10 @@ def scope_on(runtime: Runtime, place: object) -> Scope:
     if place is None:
         return scope
     if isinstance(place, Stream):
-        if place not in runtime.streams:
+        if place not in runtime.streams[: len(runtime.own_streams)]:
             raise ValueError(f"{place!r} belongs to another scheduler")
         return scope.on(runtime.states[runtime.own_streams[place.id].device], place.id)
-    place = name_of_device(place)
+    place = devices.ours(place)
     if not isinstance(place, Device | str):
         raise TypeError(
             f"on takes a device, its name or one of sched.streams, not {type(place).__name__}"

@@ -5,15 +5,23 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .._backends import Device
+from .._backends import DEFAULT_STREAMS, Device
 
 
 class Stream:
-    """One of a scheduler's streams, for `compute`, `upload`, `download`, `copy` or `priority`."""
+    """One of a scheduler's streams, for `compute`, `upload`, `download`, `copy` or `priority`.
 
-    __slots__ = ("_device", "_handle", "_id", "_kind")
+    The calls of `with_torch` and `with_cupy` have one of the kind `ordered`, which is the caller's.
+    """
 
-    def __init__(self, id: int, device: Device, kind: str, handle: int | None) -> None:
+    __slots__ = ("_device", "_handle", "_id", "_kind", "_native", "_theirs")
+
+    def __init__(
+        self, id: int, device: Device, kind: str, handle: int | None, native: Any = None
+    ) -> None:
+        #: The back end's object for it, and each library's.
+        self._native = native
+        self._theirs: dict[object, Any] = {}
         self._id = id
         self._device = device
         self._kind = kind
@@ -39,6 +47,14 @@ class Stream:
         It is valid until the scheduler closes, or for good once a function has had the stream.
         """
         return self._handle
+
+    def _for(self, library: Any) -> Any:
+        if self._handle is not None and library not in self._theirs:
+            is_default = self._handle in DEFAULT_STREAMS
+            self._theirs[library] = library.stream_at(
+                self._device, None if is_default else self._handle
+            )
+        return self._theirs.get(library)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         if self._handle is None:

@@ -8,6 +8,7 @@ from libcpp.memory cimport shared_ptr
 import asyncio
 import os
 import sys
+import threading
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -360,3 +361,12 @@ cdef object _task_identifier():
             trio.lowlevel.current_task()
             return trio.lowlevel.current_task
     return None
+
+
+def current_caller():
+    """Return this thread's running async task, or else the thread."""
+    loop = _running_loop()
+    if loop is not None and (task := _asyncio_task(loop)) is not None:
+        return task
+    identify = _task_identifier()
+    return threading.current_thread() if identify is None else identify()

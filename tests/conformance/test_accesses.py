@@ -96,12 +96,13 @@ async def test_walking_leaves_no_garbage_that_would_keep_an_array(sched):
         gc.enable()
 
 
-async def test_an_error_gives_the_path_and_a_foreign_array_in_a_mapping_passes(sched):
+async def test_an_error_gives_the_path_and_a_foreign_array_in_a_mapping_is_not_overlooked(sched):
     frozen = np.broadcast_to(0, 2)
     with pytest.raises(ValueError, match=r'argument 1\["mask"\]\[1\]\.image is read-only'):
         sched.run_on_host(print, {"mask": [0, Batch(ss.overwrite(frozen))]})
     foreign = types.SimpleNamespace(__cuda_array_interface__={})
-    assert await sched.run_on_host(len, {"theirs": [foreign]}) == 1
+    with pytest.raises(ValueError, match=r'argument 1\["theirs"\]\[0\]'):
+        sched.run_on_host(len, {"theirs": [foreign]})
 
 
 @pytest.mark.parametrize("call", FUNCTION_CALLS)
@@ -113,7 +114,7 @@ async def test_uses_declares_what_a_function_reaches_through_a_closure(lab, sche
     sched.fill(host, 0)
     gate.open()
     assert await task == 6
-    for wrong in ([3], "x", [object()]):
+    for wrong in ([3], "x"):
         with pytest.raises(TypeError, match="uses"):
             getattr(sched, call)(print, uses=wrong)
 

@@ -71,6 +71,8 @@ struct CpuDriver::Queue {
     std::deque<Item> items;
     std::condition_variable news;
     std::thread thread;
+    /// Whether its thread has an item in hand.
+    bool working = false;
     bool finishing = false;
 };
 
@@ -109,6 +111,10 @@ Status CpuDriver::put(void* stream, Item item) {
     Queue& queue = *static_cast<Queue*>(stream);
     std::unique_lock lock(mutex_);
     if (health().failed()) return health();
+    if (queue.items.empty() && !queue.working && is_brief(item)) {
+        perform(item, lock);
+        return {};
+    }
     if (!queue.thread.joinable()) {
         try {
             queue.thread = std::thread([self = shared_from_this(), &queue] { self->serve(queue); });
@@ -129,18 +135,32 @@ void CpuDriver::serve(Queue& queue) {
         if (queue.items.empty()) return;
         const Item item = std::move(queue.items.front());
         queue.items.pop_front();
-        if (item.waits) {
-            item.event->news.wait(lock, [&] { return item.event->reached; });
-        } else if (item.event) {
-            item.event->reached = true;
-            item.event->complete = fault_.empty();
-            item.event->time = now();
-            item.event->news.notify_all();
-        } else if (fault_.empty()) {
-            lock.unlock();
-            run(item.command);
-            lock.lock();
-        }
+        queue.working = true;
+        perform(item, lock);
+        queue.working = false;
+    }
+}
+
+/// Whether doing it takes less time than waking a thread.
+bool CpuDriver::is_brief(const Item& item) {
+    constexpr std::uint64_t small = 16 << 10;
+    if (item.event) return !item.waits || item.event->reached;
+    const auto* copy = std::get_if<Copy>(&item.command);
+    return copy && copy->height == 1 && copy->width <= small;
+}
+
+void CpuDriver::perform(const Item& item, std::unique_lock<std::mutex>& lock) {
+    if (item.waits) {
+        item.event->news.wait(lock, [&] { return item.event->reached; });
+    } else if (item.event) {
+        item.event->reached = true;
+        item.event->complete = fault_.empty();
+        item.event->time = now();
+        item.event->news.notify_all();
+    } else if (fault_.empty()) {
+        lock.unlock();
+        run(item.command);
+        lock.lock();
     }
 }
 

@@ -43,6 +43,8 @@ private:
     Status health() const { return {fault_.empty() ? 0 : 1, true, ""}; }
     Status put(void* stream, Item item);
     void serve(Queue& queue);
+    static bool is_brief(const Item& item);
+    void perform(const Item& item, std::unique_lock<std::mutex>& lock);
     void run(const Command& command);
 
     std::mutex mutex_;

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import DeviceError, DeviceUnavailableError
-from ..base import Backend, Platform
+from ..base import DEFAULT_STREAMS, Backend, Platform
 from ..device import Clocks, Device, Limits
-from ..gpu.backend import DEFAULT_STREAMS
 from .backend import CudaBackend
 from .driver import CudaDriver, load_driver, no_device
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ..._errors import DeviceError, Error, OutOfMemoryError
+from ..base import DEFAULT_STREAMS
 from ..commands import GraphNode, Replay
 from ..compiled import CompiledBackend
 from ..device import Device
@@ -33,8 +34,6 @@ _HOST_PORTABLE_AND_MAPPED = 1 | 2
 #: Lower is sooner, and both drivers clamp it to what the device has.
 _HIGHEST_PRIORITY = -100
 
-#: The default, legacy and per-thread streams, which belong to whichever device is bound.
-DEFAULT_STREAMS = (0, 1, 2)
 
 _UNTIMED_EVENTS_AT_OPEN = 32
 _TIMED_EVENTS_AT_OPEN = 4

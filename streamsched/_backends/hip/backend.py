@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._compile import Entry, Hiprtc, Image, Program, read_hip_entries, read_hip_image
+from ..base import DEFAULT_STREAMS
 from ..commands import Copy, Fill, Launch
 from ..device import Device
-from ..gpu.backend import DEFAULT_STREAMS, GpuBackend
+from ..gpu.backend import GpuBackend
 from ..gpu.driver import INVALID_VALUE, Driver
 from ..gpu.graph import Graph
 from ..gpu.library import Frame, GpuFunction, GpuLibrary

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import DeviceError, DeviceUnavailableError
-from ..base import Backend, Platform
+from ..base import DEFAULT_STREAMS, Backend, Platform
 from ..device import Device, Limits
-from ..gpu.backend import DEFAULT_STREAMS
 from .backend import HipBackend
 from .driver import HipDriver, load_driver
 
