@@ -103,7 +103,7 @@ cpdef object make_capsule(View view, owner, int kind, int index, bint versioned,
             raise BufferError(f"DLPack has no dtype {dtype}; export array.view('uint8')")
         dtype = np.dtype(f"=u{dtype.itemsize}")
     # It lies about where the memory is, but nothing reads through it.
-    carrier = ndarray_at(view.address, view.shape, view.steps(), dtype, owner, readonly)
+    carrier = ndarray_at(view.address, view.shape, view._strides, dtype, owner, readonly)
     capsule = carrier.__dlpack__(max_version=(1, 0)) if versioned else carrier.__dlpack__()
     cdef char* start = <char*>PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
     cdef _Tensor* tensor = <_Tensor*>(start + (_HEADER if versioned else 0))

@@ -2,9 +2,8 @@
 
 from libc.string cimport memcpy
 
-from streamsched._engine.core cimport Work as CWork
-
 from .._arrays import CUPY, not_an_array
+from .._engine import Step
 from .._errors import DependencyError
 from .._torch import devices, tensors
 from . import downloads

@@ -22,9 +22,9 @@ from .._arrays import (
     view_of_host,
 )
 from .._containers import Spot
-from .._engine import NO_WORKER, READ, Access, Future, Row, Step, Tracker, host_step
+from .._engine import NO_WORKER, READ, Access, Future, Row, Step, Tracker, Work, host_step
 from .._memory import View
-from .._runtime import Runtime, Scope, Stream
+from .._runtime import Runtime, Scope, Stream, current_caller
 from .._torch import Loans, tensors
 
 _Pair = tuple[NDArray[Any], View]
@@ -162,7 +162,8 @@ def _in_turn(
     if runtime.lanes:
         lane = runtime.lanes[device]
         lane.expose(loans)
-        step = lane.step(take, stream := lane.current(library or TORCH))
+        stream, turn = lane.current(library or TORCH), lane.callers.token(current_caller(), True)
+        step = Step(Work.ENQUEUE, (turn,), function=take, device=device, lane=stream._native)
     else:
         step = host_step(take, runtime.overseers)
     step.accesses += tuple(one.view.access(READ) for one in group)

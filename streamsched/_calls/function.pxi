@@ -3,17 +3,21 @@
 from cpython.ref cimport Py_REFCNT
 
 from streamsched._containers.native cimport Arguments, new_arguments
+from streamsched._engine.core cimport CStep
+from streamsched._engine.core cimport Work as CWork
+from streamsched._engine.native cimport Tracker
+from streamsched._runtime.native cimport DeviceState
 
 from _thread import RLock
 from collections.abc import Mapping
 from functools import partial
 from types import FunctionType
 
-from .._arrays import Running, dlpack, export, inside
+from .._arrays import Running, export, inside
 from .._backends import DEFAULT_STREAMS, HOST
 from .._containers import unmarked
-from .._engine import Step, Work, host_step
-from .._runtime import Stream, context_for_thread
+from .._engine import Work
+from .._runtime import Stream, context_for_thread, current_caller
 from . import adapters, results
 
 #: A guess at how much of the driver's queue a function fills.
@@ -62,38 +66,40 @@ cdef class _Function(Planner):
                 borrowed += (<View>operand[0]).nbytes
         cdef set sources = found.sources or set()
         if self.on_stream:
-            step = self._enqueuing(call, found.state(scope), sources)
-            # Where it does the work itself, or may touch the host's memory, all before must end.
-            step.after_completion = not call.enqueues or borrowed > 0 or call.takes_download
-        else:
-            step = host_step(call, runtime.functions)
+            self._find_stream(call, row, found.state(scope), sources)
         for library, device in () if row.reusable else sources:
             if (mark := runtime.external.follow(library, device)) is not None:
                 row.after += (mark,)
-        step.nbytes = borrowed
-        row.add(step)
-        row.set_call(call)
+        row.add_call(call, None if call.lane is None else call.caller._native)
+        row.borrow(borrowed)
+        cdef CStep* step = row.step()
+        if self.on_stream:
+            step.work, step.device, step.weight = CWork.enqueue, call.device, _WEIGHT
+            # Where it does the work itself, or may touch the host's memory, all before must end.
+            step.after_completion = not call.enqueues or borrowed > 0 or call.takes_download
+        else:
+            step.work, step.limiter = CWork.host, runtime.functions
+        row.end_step()
 
-    cdef object _enqueuing(self, Call call, state, set sources):
+    cdef int _find_stream(self, Call call, Row row, DeviceState state, set sources) except -1:
         runtime = call.runtime
         if not runtime.lanes:
             raise TypeError(
                 f"run_on_stream: no other library can use the streams of {state.device}; "
                 "launch a kernel, or download the arrays for run_on_host"
             )
-        call.device, call.enqueues = state.number, runtime.backend.dlpack_type != dlpack.CPU
-        lane = runtime.lanes[call.device]
-        if self.library is not None:
-            call.caller = lane.current(self.library)
+        lane = runtime.lanes[state.number]
+        call.device, call.enqueues = state.number, lane.is_on_gpu
+        if self.library is None:
+            return 0
+        call.caller = lane.current(self.library) if call.enqueues else lane.default
         if self.is_ordered:
             sources.discard((self.library, call.device))
-            call.lane, step = lane, lane.step(call, call.caller)
-        else:
-            if self.library is not None and call.enqueues:
-                sources.add((self.library, call.device))
-            step = Step(Work.ENQUEUE, function=call, device=call.device)
-        step.weight = _WEIGHT
-        return step
+            call.lane, turn = lane, (<Tracker>lane.callers).token(current_caller(), True)
+            row.touch_place(turn.native.place, turn.native.mode, turn.owner)
+        elif call.enqueues:
+            sources.add((self.library, call.device))
+        return 0
 
 
 @cython.final

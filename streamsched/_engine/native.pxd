@@ -130,6 +130,7 @@ cdef class Row:
     cdef Driver driver
     cdef Payload payload
     cdef dict _drafts
+    cdef object _lane
     cdef bint _is_open, _owns_payload
     cdef readonly str name
     #: The futures that it follows, and its result unless a function returns one.
@@ -153,7 +154,7 @@ cdef class Row:
     cdef Payload _own_payload(self)
     cdef int _keep_owner(self, Ref[Place]& place, int mode, object owner) except -1
     cpdef int add(self, object draft) except -1
-    cdef int set_call(self, object call) except -1
+    cdef int add_call(self, object call, object lane) except -1
     cdef int enqueue(self, object stream) except -1
     cdef int start_from(self, Row stored) except -1
     cdef uint64_t copied_bytes(self) noexcept

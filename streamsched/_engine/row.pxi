@@ -97,9 +97,14 @@ cdef class Row:
             return 0
         return self._own_payload().add(thing)
 
-    cdef int set_call(self, object call) except -1:
-        self._own_payload().call = call
-        return 0
+    cdef int add_call(self, object call, object lane) except -1:
+        """Have the open step, which is the last, run a user's function; perhaps in the lane."""
+        cdef Payload payload = self._own_payload()
+        cdef CStep* step = self.step()
+        payload.call, self._lane, step.in_lane = call, lane, lane is not None
+        if step.in_lane:
+            step.lane_handle = self.driver.stream_of(lane)
+        return payload.set_function(self.native.size() - 1, call)
 
     cdef int borrow(self, Py_ssize_t nbytes) except -1:
         """Count host memory that it holds, for backpressure."""
@@ -187,6 +192,7 @@ cdef class Row:
         cdef dict owners = self._owners()
         cdef CStep* step
         cdef size_t index, at
+        cdef dict functions = self.payload is not None and self.payload._functions or {}
         drafts = []
         for index in range(self.native.size()):
             step = &self.native[index]
@@ -194,6 +200,10 @@ cdef class Row:
             if draft is None:
                 commands = [_drafted(step.commands[at]) for at in range(step.commands.size())]
                 draft = Step(_Work(<uint8_t>step.work), commands=commands, device=step.device)
+                draft.function = functions.get(index)
+                draft.lane = self._lane if step.in_lane else None
+                draft.limiter, draft.after_completion = step.limiter, step.after_completion
+                draft.weight = step.weight - len(commands)
                 draft.route = _Route(<uint8_t>step.route)
             accesses = tuple(_listed(step.accesses, owners))
             drafts.append(dataclasses.replace(draft, accesses=accesses, nbytes=0))

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
-from .._engine import FENCE, Future, Step, Tracker, Work
+from .._engine import FENCE, Future, Tracker
 from .._torch import Loans
 from .external import External
-from .native import current_caller
 from .stream import Stream
 
 
@@ -23,15 +21,16 @@ class Lane:
     def __init__(self, external: External, device: int, default: Stream) -> None:
         self._external, self._device = external, device
         self.default = self._last = default
+        self.is_on_gpu = default.handle is not None
         #: Has a token for each async task or thread, whose calls no priority can reorder.
-        self._callers = Tracker()
+        self.callers = Tracker()
         #: Those of the downloads that wait their turn, whose tensors earlier calls may change.
         self.exposed: dict[weakref.ref[Loans], None] = {}
 
     def current(self, library: Any) -> Stream:
         """Return the lane as it would be on this thread's stream."""
         default, last = self.default, self._last
-        if default._handle is None or not (handle := library.current_handle(default._device.index)):
+        if not self.is_on_gpu or not (handle := library.current_handle(default._device.index)):
             return default
         native = self._external.stream(handle, self._device)  # It refuses a capture.
         if last.handle != handle or library not in last._theirs:
@@ -39,11 +38,6 @@ class Lane:
             last._theirs[library] = library.current_stream(default.device.index)
             self._last = last
         return last
-
-    def step(self, function: Callable[[int], Any], stream: Stream) -> Step:
-        """Return a step for the caller's next turn."""
-        turn = (self._callers.token(current_caller(), True),)
-        return Step(Work.ENQUEUE, turn, function=function, device=self._device, lane=stream._native)
 
     def expose(self, loans: Loans) -> None:
         self.exposed[weakref.ref(loans, self.exposed.pop)] = None
@@ -61,4 +55,4 @@ class Lane:
 
     def follow(self, future: Future) -> None:
         """Make all later calls follow a future."""
-        self._external.engine.fence(self._callers.whole(FENCE), [future])
+        self._external.engine.fence(self.callers.whole(FENCE), [future])

@@ -26,7 +26,7 @@ cdef bint _is_loaded() except -1:
     if _torch is None and hasattr(torch := _modules.get("torch"), "from_dlpack"):
         _tensor, _strided, _from_capsule = torch.Tensor, torch.strided, torch._C._from_dlpack
         _has_grad, _in_inference = torch.is_grad_enabled, torch.is_inference_mode_enabled
-        _has_autocast, _has_gpu = torch.is_autocast_enabled, torch.cuda.is_initialized
+        _has_autocast, _has_gpu = torch._C._is_any_autocast_enabled, torch.cuda.is_initialized
         names = "bool int8 uint8 int16 int32 int64 float16 float32 float64".split()
         _dtypes.update({getattr(torch, name): np.dtype(name) for name in names})
         _torch = torch
@@ -37,7 +37,7 @@ cdef View ordinary_view(object value, Tracker tracker, int device, int index):
     """Return a tensor's bytes, if they are all that there is to it and it is on this device."""
     if not _is_loaded() or type(value) is not _tensor:
         return None
-    if not (value.is_cpu if device == host_memory else value.is_cuda and value.get_device() == index):
+    if not (value.is_cpu if device == host_memory else _is_on_gpu(value, index)):
         return None
     dtype = _dtypes.get(value.dtype)
     if dtype is None or value.layout is not _strided:
@@ -58,6 +58,10 @@ cdef View ordinary_view(object value, Tracker tracker, int device, int index):
     return view
 
 
+cdef inline bint _is_on_gpu(tensor, int index) except -1:
+    return tensor.is_cuda and tensor.get_device() == index
+
+
 cpdef object current_handle(index):
     # The public call builds an object, at ten times the cost.
     return _torch._C._cuda_getCurrentRawStream(index) if _is_loaded() and _has_gpu() else None
@@ -66,12 +70,13 @@ cpdef object current_handle(index):
 cpdef tuple modes():
     if not _is_loaded():
         return _USUAL
-    return (
-        _has_grad(),
-        _in_inference(),
-        _torch.get_autocast_dtype("cpu") if _has_autocast("cpu") else None,
-        _torch.get_autocast_dtype("cuda") if _has_autocast("cuda") else None,
-    )
+    if not _has_autocast():
+        return _has_grad(), _in_inference(), None, None
+    return _has_grad(), _in_inference(), _autocast("cpu"), _autocast("cuda")
+
+
+cdef object _autocast(str kind):
+    return _torch.get_autocast_dtype(kind) if _torch.is_autocast_enabled(kind) else None
 
 
 def run(stream, tuple wanted, body):
