@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from starlette.requests import ClientDisconnect
 
 import streamsched as ss
-from streamsched.interop import with_torch
+from streamsched.interop import torch_device, with_torch
 
 FEATURES, CLASSES = 64, 10
 MAX_BYTES = 1 << 20
@@ -43,8 +43,7 @@ class Classifier(torch.nn.Module):
 
 def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
     sched = ss.Scheduler(device)
-    on_gpu = sched.current_device.backend in ("cuda", "hip")
-    model = Classifier().eval().to(sched.current_device.index if on_gpu else "cpu")
+    model = Classifier().eval().to(torch_device(sched.current_device))
     forward = with_torch(torch.inference_mode()(model))
     app = FastAPI(on_shutdown=[sched.aclose])
     app.state.sched = sched
@@ -79,7 +78,7 @@ def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
             raise HTTPException(429, "too many jobs; collect one, or try again later")
         with sched.priority("low"):
             parts = [score(rows[at : at + JOB_ROWS]) for at in range(0, len(rows), JOB_ROWS)]
-            jobs[number := next(numbers)] = sched.run_on_host(gather_labels, parts, after=parts)
+            jobs[number := next(numbers)] = sched.run_on_host(gather_labels, parts)
         return {"job": number}
 
     @app.get("/jobs/{number}")
@@ -97,8 +96,8 @@ def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
     return app
 
 
-def gather_labels(parts: list[ss.Task[Any]]) -> list[int]:
-    return [int(label) for part in parts for label in part.result()["labels"]]
+def gather_labels(parts: list[dict[str, NDArray[Any]]]) -> list[int]:
+    return [int(label) for part in parts for label in part["labels"]]
 
 
 async def read_rows(request: Request) -> NDArray[np.float32]:

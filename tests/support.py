@@ -9,7 +9,8 @@ import pytest
 #: Starts the reason for such a skip. The run ends by listing them.
 MISSING = "missing test dependency: "
 #: The packages of modules that the `test` extra may lack.
-_APART = {"torch": "torch", "triton": "triton", "mypy": "mypy", "skimage": "scikit-image"}
+_APART = {name: name for name in ("torch", "transformers", "triton", "mypy")}
+_APART["skimage"] = "scikit-image"
 
 
 def require(condition, reason):

@@ -94,7 +94,8 @@ cdef class _Function(Planner):
             return 0
         call.caller = lane.current(self.library) if call.enqueues else lane.default
         if self.is_ordered:
-            sources.discard((self.library, call.device))
+            if not runtime.check:  # Which looks at its arrays from another stream.
+                sources.discard((self.library, call.device))
             call.lane, turn = lane, (<Tracker>lane.callers).token(current_caller(), True)
             row.touch_place(turn.native.place, turn.native.mode, turn.owner)
         elif call.enqueues:

@@ -207,7 +207,7 @@ cdef inline Launchable _adopted(Submitter submitter, object kernel):
     )
 
 
-cdef ArrayBase _empty(Scope scope, shape, cnp.dtype dtype):
+cdef ArrayBase _empty(Scope scope, shape, cnp.dtype dtype, bint any_fit=False):
     cdef tuple lengths = <tuple>shape if type(shape) is tuple else (shape,)
     cdef double nbytes = dtype.itemsize
     cdef Allocation cached
@@ -216,7 +216,7 @@ cdef ArrayBase _empty(Scope scope, shape, cnp.dtype dtype):
     for length in lengths:
         nbytes *= <double>length if type(length) is int and 0 < length < 1 << 52 else 0
     if 0 < nbytes < 1 << 52 and not scope.state.runtime.check:
-        cached = scope.state.allocator._take(<uint64_t>nbytes, <uint64_t>nbytes, False)
+        cached = scope.state.allocator._take(<uint64_t>nbytes, <uint64_t>nbytes, any_fit)
         if cached is not None:
             return packed_array(Array, scope.state, cached, lengths, dtype, scope.state.number)
     return allocate(scope.state, checked_shape(shape, dtype), dtype)

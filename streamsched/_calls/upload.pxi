@@ -19,6 +19,7 @@ cdef class Mover(Converter):
     cdef readonly str call
     #: Whether to leave out the values that have their own `to`.
     cdef public bint only_dense
+    cdef bint any_fit
 
     def __init__(self, Scope scope not None, str call not None):
         self.scope, self.call = scope, call
@@ -32,7 +33,7 @@ cdef class Mover(Converter):
 
     cpdef ArrayBase place(self, View view, label):
         try:
-            return _empty(self.scope, view.shape, view.dtype)
+            return _empty(self.scope, view.shape, view.dtype, self.any_fit)
         except OutOfMemoryError as error:
             raise OutOfMemoryError(f"{self.call}: {label}: {error}") from None
 
@@ -84,6 +85,9 @@ cdef object _upload(Scope scope, host, bint borrow):
     cdef RuntimeBase runtime = scope.state.runtime
     cdef _ToDevice mover = _ToDevice.__new__(_ToDevice)
     mover.scope, mover.call, mover.found, mover.known = scope, "to_device", [], {}
+    if borrow and not runtime.check:  # A driver call for each array would stall the caller.
+        sizes = [leaf.nbytes for leaf in leaves([host]) if uploads.is_host_data(leaf)]
+        mover.any_fit = scope.state.allocator.expect(sizes)
     if type(host) is cnp.ndarray:
         result = mover.upload(host, host, "the array")
     elif type(host) is dict or uploads.is_batch(host):

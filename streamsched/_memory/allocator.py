@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, Protocol
 
@@ -94,6 +94,11 @@ class CachingAllocator(BlockCache):
         while not self._shed.wait(_FREE_PATIENCE) and self.engine.fault is None:
             pass
         return self.allocate(nbytes, padding, insist=False)
+
+    def expect(self, sizes: Sequence[int]) -> bool:
+        """Get one segment for many blocks, if the cache is far short, and return whether it did."""
+        total = sum(map(_aligned, sizes))
+        return len(sizes) > 1 and total > 2 * (self.reserved - self.allocated) and self._grow(total)
 
     def stock(self, nbytes: int, count: int) -> None:
         """Add room for so many blocks to the cache, in place of segments that are too small."""

@@ -1,4 +1,4 @@
-"""A request through a PyTorch model that does nothing, against the loop's own executor."""
+"""Serving a PyTorch model, against the loop's own executor."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from streamsched import Scheduler, read
 from streamsched._bench import standin
 from streamsched._bench.bench import Bench
-from streamsched._bench.measure import Figures, cpu_microseconds_since, expect, medians
+from streamsched._bench.measure import Figures, Skip, cpu_microseconds_since, expect, medians
+from streamsched._bench.overlap import STAGE
 from streamsched.interop import with_torch
 
 from .frameworks import framework, load
@@ -56,3 +59,78 @@ async def model_request(bench: Bench, on_gpu: bool = False) -> Figures:
                     expect(((await request())["logits"] == inputs["mask"].numpy()).all(), "a model")
             costs = await medians(bench.size(11, 1), partial(cost, ours), partial(cost, theirs))
     return Figures("us", costs[0], costs[1])
+
+
+async def overlapped_requests(bench: Bench) -> Figures:
+    """Eight clients, on a bus that is slowed until each copy takes as long as the model."""
+    framework(bench, "torch")
+    if bench.standin is None:
+        raise Skip("it sets a stand-in's bandwidth, and this is none")
+    torch, loop = load("torch", bench.device), asyncio.get_running_loop()
+    target, rounds, seconds = torch.device("cuda", bench.device.index), bench.size(12, 1), 2 * STAGE
+    bench.switch(standin.TIMED)
+    request = {"x": torch.ones(1 << 17)}
+    with bench.executing():
+        output = request["x"].to(target)
+
+    def model(batch: dict[str, Any]) -> dict[str, Any]:
+        torch.cuda._sleep(round(seconds * 1e9))
+        return {"y": output}
+
+    def by_hand() -> dict[str, Any]:
+        outputs = model({key: one.to(target) for key, one in request.items()})
+        return {key: one.cpu().numpy() for key, one in outputs.items()}
+
+    async def rate(send: Callable[[], Awaitable[Any]]) -> float:
+        async def client() -> None:
+            for _ in range(rounds):
+                await send()
+
+        start = time.perf_counter()
+        await asyncio.gather(*[client() for _ in range(8)])
+        return 8 * rounds / (time.perf_counter() - start)
+
+    bench.standin.set("bandwidth", output.nbytes / seconds)
+    try:
+        async with Scheduler(bench.device) as sched:
+            forward = with_torch(model)
+
+            def ours() -> Awaitable[Any]:
+                return sched.to_host(sched.run_on_stream(forward, read(sched.to_device(request))))
+
+            with ThreadPoolExecutor(1) as executor:
+                theirs = partial(loop.run_in_executor, executor, by_hand)
+                with bench.executing():
+                    expect(
+                        all([((await one())["y"] == 1).all() for one in (ours, theirs)]), "a model"
+                    )
+                rates = await medians(bench.size(3, 1), partial(rate, ours), partial(rate, theirs))
+    finally:
+        bench.standin.set("bandwidth", 12e9)
+    return Figures("requests/s", rates[0], rates[1])
+
+
+async def loading_stall(bench: Bench) -> Figures:
+    """The loop's longest turn, while weights go up in 256 tensors."""
+    framework(bench, "torch")
+    torch = load("torch", bench.device)
+    weights = {
+        f"layer{at}": torch.full((bench.size(1 << 20, 1 << 10),), at, dtype=torch.int32)
+        for at in range(256)
+    }
+    bench.switch(standin.TIMED)
+
+    async def longest_turn() -> float:
+        async with Scheduler(bench.device) as sched:
+            last = time.perf_counter()
+            moved, longest = sched.to_device(weights, borrow=True), 0.0
+            while not longest or sched.statistics().pending:
+                await asyncio.sleep(0.0005)
+                before, last = last, time.perf_counter()
+                longest = max(longest, last - before)
+            expect(np.all(await sched.to_host(moved["layer255"][-4:]) == 255), "the weights")
+        return 1000 * longest
+
+    with bench.executing():
+        (stall,) = await medians(bench.size(5, 1), longest_turn)
+    return Figures("ms", stall)

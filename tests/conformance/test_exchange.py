@@ -137,16 +137,21 @@ async def test_an_export_raises_while_a_writer_is_on_the_host(lab, sched):
 
 
 @on_gpu
-async def test_an_unwrapped_foreign_array_is_refused(lab, sched, other):
+async def test_only_a_function_takes_a_foreign_array_unwrapped(lab, sched, other):
     x, foreign = await lab.ints(), Interface(await other.ints())
     for call in (
         lambda: lab.assign(x, foreign),
         lambda: sched.copy(x, foreign),
         lambda: sched.to_device(foreign),
-        lambda: sched.run_on_stream(print, [foreign]),
     ):
         with pytest.raises(TypeError, match="wrap"):
             call()
+    gate = lab.gate()
+    held = gate.hold(sched.wrap(foreign))
+    task = sched.run_on_host(lambda given: given["x"] is foreign, {"x": foreign})
+    assert repr(held.name) in task.explain()
+    gate.open()
+    assert await task
     with pytest.raises(ValueError, match="to_device"):
         sched.wrap(np.zeros(1))
 

@@ -13,6 +13,7 @@ import pytest
 
 import streamsched as ss
 from streamsched._arrays import dlpack
+from streamsched._arrays.native import make_capsule
 from streamsched._engine import Tracker
 from streamsched._memory import View
 from tests.raw import Raw
@@ -55,7 +56,7 @@ class Produced:
 
     def __dlpack__(self, stream, max_version=None):
         assert self._neighbour.call("wait", stream, self._neighbour.mark(self._stream), 0) == 0
-        return dlpack.make_capsule(self._view, self, self.__dlpack_device__(), True, False)
+        return make_capsule(self._view, self, *self.__dlpack_device__(), True, False)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from streamsched._calls import functions
+from streamsched._calls import native as calls
 from streamsched._runtime import futures_of
 from tests.rig import until
 
@@ -53,7 +53,7 @@ async def test_the_followers_of_a_group_cost_one_edge_each(lab, sched, monkeypat
         for index in range(200):
             sched.fill(x[index:][:1], index)
     monkeypatch.setattr(
-        functions, "futures_of", lambda *a: edges.extend(futures_of(*a)) or futures_of(*a)
+        calls, "futures_of", lambda *a: edges.extend(futures_of(*a)) or futures_of(*a)
     )
     followers = [sched.run_on_host(int, after=group) for _ in range(200)]
     assert (len(edges), len(set(edges))) == (200, 1)

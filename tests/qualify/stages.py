@@ -36,6 +36,7 @@ STAGES = (
     Stage("basics", "doctor, the quickstart and edges.py", 90, _checks("basics")),
     Stage("facts", "What the stand-in drivers assume, measured", 150, _checks("facts/compare")),
     _beside("torch", "PyTorch"),
+    Stage("models", "Stateful models, downloads and the mover", 150, ("tests/pytorch",)),
     Stage("programs", "The README's code, train.py and server.py", 120, _checks("programs")),
     _beside("cupy", "CuPy"),
     _beside("triton", "Triton"),

@@ -137,6 +137,8 @@ def _twin(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _call(op: Any, positional: int, given: dict[str, Any]) -> Any:
     items = list(given.items())
+    if isinstance(given.get("other"), int | float):
+        op = op.overloadpacket  # The dispatcher has unwrapped a number, which not all take.
     return op(*(value for _, value in items[:positional]), **dict(items[positional:]))
 
 

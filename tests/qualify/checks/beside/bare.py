@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from streamsched._arrays import dlpack
+from streamsched._arrays.native import make_capsule
 from streamsched._engine import Tracker
 from streamsched._memory import View
 
@@ -36,7 +37,7 @@ class Array:
         if stream != -1:
             driver.do("wait", stream, driver.mark(self.library.current), 0)
         view = View(self.address, (SIZE,), None, np.dtype("int32"), 0, Tracker())
-        return dlpack.make_capsule(view, self, self.__dlpack_device__(), True, False)
+        return make_capsule(view, self, *self.__dlpack_device__(), True, False)
 
 
 class Bare(threading.local):
@@ -84,7 +85,7 @@ class Bare(threading.local):
         capsule = ours.__dlpack__(stream=self.current or None)
         return Array(self, dlpack.describe(capsule).address, capsule)
 
-    def adapt(self, fn):
+    def adapt(self, fn, independent=True):
         def adapted(stream, *args):
             with self._using(stream.handle):
                 fn(*[arg if isinstance(arg, int) else self.take(arg) for arg in args])

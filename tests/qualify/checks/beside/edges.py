@@ -12,7 +12,7 @@ A library is an object with these methods. Its arrays hold `SIZE` int32.
     fill(array, value), copy(dst, src)      On the current stream
     read(array)         A NumPy array, after the current stream's work
     take(ours)          An array over one of ours, through DLPack
-    adapt(fn)           For `run_on_stream`
+    adapt(fn, independent=False)    For `run_on_stream`
     capture(stream)     A context in which that stream, which is current, is capturing
 """
 
@@ -27,6 +27,7 @@ import pytest
 import streamsched as ss
 from streamsched._runtime.consumers import Consumers
 from streamsched._runtime.external import External
+from streamsched.interop import with_cupy, with_torch
 from tests import standin
 from tests.cuts import cut_waits
 
@@ -257,12 +258,24 @@ async def a_function_follows_our_kernel(scene):
 async def our_kernel_follows_a_function(scene):
     ours = await scene.lab.ints(OLD, SIZE)
     with scene.held_ours():
-        scene.sched.run_on_stream(scene.library.adapt(scene.library.fill), ours, NEW)
+        fill = scene.library.adapt(scene.library.fill, independent=True)
+        scene.sched.run_on_stream(fill, ours, NEW)
+    scene.cut_our_waits()
+    return await scene.read_in_a_kernel(ours)
+
+
+async def our_kernel_follows_an_ordered_function(scene):
+    if scene.library.adapt not in (with_torch, with_cupy):
+        pytest.skip("this library's functions run on our streams")
+    ours = await scene.lab.ints(OLD, SIZE)
+    scene.hold_theirs()
+    scene.sched.run_on_stream(scene.library.adapt(scene.library.fill), ours, NEW)
     scene.cut_our_waits()
     return await scene.read_in_a_kernel(ours)
 
 
 _ON_THEIR_STREAM = (
+    our_kernel_follows_an_ordered_function,
     a_wrap_follows_the_producer,
     a_wrap_of_the_array_interface_follows_the_producer,
     a_task_follows_a_record,
@@ -332,7 +345,7 @@ async def test_functions_keep_to_one_thread_for_each_stream_which_outlives_us(ri
 
     def work(stream, array):
         pairs.add((threading.get_ident(), stream.handle))
-        library.adapt(library.fill)(stream, array, NEW)
+        library.adapt(library.fill, independent=True)(stream, array, NEW)
 
     async with rig.open() as lab:
         arrays = [await lab.ints(OLD, SIZE) for _ in range(8)]

@@ -1,6 +1,7 @@
 """PyTorch."""
 
 import contextlib
+import functools
 import gc
 
 import numpy as np
@@ -69,7 +70,7 @@ async def test_a_model_gives_what_it_gives_alone_on_the_tasks_stream(sched, libr
     batches = np.random.default_rng(0).standard_normal((32, 64, 256), "float32")
     expected = [model(torch.from_numpy(batch).cuda()).cpu().numpy() for batch in batches]
 
-    @with_torch
+    @functools.partial(with_torch, independent=True)
     def forward(out, x):
         out.copy_(model(x))
         return torch.cuda.current_stream().cuda_stream
@@ -88,7 +89,9 @@ async def test_a_model_gives_what_it_gives_alone_on_the_tasks_stream(sched, libr
 async def test_a_tensor_that_was_used_on_our_stream_is_freed_after_we_close(rig, library):
     torch, kept = library.torch, [library.full(1)]
     async with rig.open() as lab:
-        note = with_torch(lambda: kept[0].record_stream(torch.cuda.current_stream()))
+        note = with_torch(
+            lambda: kept[0].record_stream(torch.cuda.current_stream()), independent=True
+        )
         await lab.sched.run_on_stream(note)
     kept.clear()  # Its allocator now records an event on that stream.
     gc.collect()
