@@ -1,11 +1,13 @@
 """Train a small network to tell which photograph a patch was cut from.
 
 It is an ordinary PyTorch loop. `ss.prefetch` stands where each batch was moved with `.to(device)`,
-so loading and uploading overlap the steps.
+so loading and uploading overlap the steps. So does writing a checkpoint after each epoch.
 """
 
 import argparse
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import torch
 from skimage import data
@@ -40,7 +42,15 @@ def moved(loader: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
     return ({key: value.to(device) for key, value in batch.items()} for batch in loader)
 
 
-def train(device: torch.device, epochs: int = 3, prefetch: bool = True) -> list[float]:
+def save(state: dict[str, Any], path: Path) -> None:
+    """A crash leaves the last checkpoint whole."""
+    torch.save(state, partial := path.with_name(path.name + ".partial"))
+    partial.replace(path)
+
+
+def train(
+    device: torch.device, epochs: int = 3, prefetch: bool = True, checkpoint: Path | None = None
+) -> list[float]:
     torch.manual_seed(0)
     loader = DataLoader(
         Patches(640), batch_size=32, shuffle=True, num_workers=2, pin_memory=device.type != "cpu"
@@ -49,14 +59,23 @@ def train(device: torch.device, epochs: int = 3, prefetch: bool = True) -> list[
     model = nn.Sequential(*layers, nn.Linear(16, len(PHOTOGRAPHS))).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     losses = []
-    for epoch in range(epochs):
-        for batch in ss.prefetch(loader, device) if prefetch else moved(loader, device):
-            loss = nn.functional.cross_entropy(model(batch["image"]), batch["label"])
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.item())
-        print(f"epoch {epoch + 1}: mean loss {sum(losses[-len(loader) :]) / len(loader):.4f}")
+    with ss.Scheduler(device) as sched:  # Closing waits for the last checkpoint.
+        for epoch in range(1, epochs + 1):
+            for batch in ss.prefetch(loader, device) if prefetch else moved(loader, device):
+                loss = nn.functional.cross_entropy(model(batch["image"]), batch["label"])
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                losses.append(loss.item())
+            print(f"epoch {epoch}: mean loss {sum(losses[-len(loader) :]) / len(loader):.4f}")
+            if checkpoint is not None:
+                state = {
+                    "epoch": epoch,
+                    "model": model.state_dict(),
+                    "adam": optimizer.state_dict(),
+                }
+                saved = sched.to_host(state, as_tensors=True)
+                sched.run_on_host(save, saved, checkpoint, uses=[checkpoint])
     return losses
 
 
@@ -65,5 +84,6 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--no-prefetch", action="store_true", help="move each batch by hand")
+    parser.add_argument("--checkpoint", type=Path, metavar="FILE")
     options = parser.parse_args()
-    train(torch.device(options.device), options.epochs, not options.no_prefetch)
+    train(torch.device(options.device), options.epochs, not options.no_prefetch, options.checkpoint)

@@ -64,8 +64,10 @@ def test_links_lead_somewhere(page):
     [
         ("pipeline", "three equal stages"),
         ("launch-2us", "tracked launch"),
-        ("request-2us", "cost of a request"),
-        ("short-await", "Awaiting a 20"),
+        ("prefetch", "loop with `prefetch`"),
+        ("model", "on the CPU device, against"),
+        ("model-torch", "with CUDA PyTorch"),
+        ("overlap-torch", "Requests a second"),
     ],
 )
 def test_the_readmes_headlines_are_the_measured_figures_rounded(row, headline):
@@ -74,3 +76,13 @@ def test_the_readmes_headlines_are_the_measured_figures_rounded(row, headline):
     quoted = re.search(rf"{headline}.*?\| (\d+\.(\d+))x", readme)
     measured = re.search(rf"^\| {row} .*?\| ([\d.]+)x", table, re.M)
     assert float(quoted[1]) == round(float(measured[1]), len(quoted[2]))
+
+
+def test_the_references_signatures_are_the_real_ones():
+    page = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    text = " ".join(" ".join(re.findall(r"^```py\n(.*?)^```", page, re.M | re.S)).split())
+    pinned = (ROOT / "tests/public_api.txt").read_text().replace("'", '"').replace("self, ", "")
+    owners = {"ss": "streamsched", "sched": "Scheduler", "interop": "interop"}
+    found = re.findall(r"\b(ss|sched|interop)(\.\w+\(.*?\))", text.replace("100_000", "100000"))
+    assert len(found) > 10
+    assert [rest for owner, rest in found if owners[owner] + rest not in pinned] == []

@@ -1,6 +1,7 @@
 """`with_torch` and `with_cupy`."""
 
 import collections
+import functools
 import sys
 
 import numpy as np
@@ -21,12 +22,13 @@ def torch():
     return require_module("torch")
 
 
-@pytest.fixture(params=["torch", "cupy"])
+@pytest.fixture(params=["torch", "cupy", "torch, independent", "cupy, independent"])
 def adapter(request):
     """An adapter, and the type that it passes on a device with host memory."""
-    if request.param == "torch":
-        return with_torch, require_module("torch").Tensor
-    return with_cupy, np.ndarray
+    options = {"independent": request.param.endswith("independent")}
+    if request.param.startswith("torch"):
+        return functools.partial(with_torch, **options), require_module("torch").Tensor
+    return functools.partial(with_cupy, **options), np.ndarray
 
 
 async def test_the_function_works_in_place_between_kernels(lab, sched, adapter):

@@ -104,7 +104,7 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
         "typestr": _typestr(array),
         "strides": None if view.contiguous else view.strides,
         "data": (view.address if view.nbytes else 0, readonly),
-        "stream": handle,
+        "stream": handle or None,
     }
     if view.dtype.names:
         interface["descr"] = view.dtype.descr

@@ -22,6 +22,8 @@ from . import adapters, results
 
 #: A guess at how much of the driver's queue a function fills.
 cdef int _WEIGHT = 32
+#: Past so many arrays, a function stops guarding those that its producers only took over.
+cdef Py_ssize_t _MOST_INHERITED = 64
 
 
 def run_function(
@@ -114,12 +116,14 @@ cdef class Call:
     cdef _Function function
     cdef RuntimeBase runtime
     cdef str name
-    cdef list args, operands, mirrored, keep
+    cdef list args, operands, mirrored, kept, keep
     cdef dict kwargs
     #: By identity: whether it may write each array among its arguments.
     cdef dict arrays
     cdef object variables, loans, lane, caller
     cdef int device
+    #: How many of its operands are its own. The rest are its producers'.
+    cdef Py_ssize_t own
     cdef bint enqueues, takes_tasks, takes_download
     #: While it runs.
     cdef object running
@@ -142,36 +146,39 @@ cdef class Call:
             transform(arguments[at], found, f"argument {at - 1}") for at in range(2, len(arguments))
         ]
         self.kwargs = {} if arguments[0] is None else _keywords(found, arguments[0])
-        self.operands, self.loans = row.operands, found.loans
+        self.operands, self.own, self.loans = row.operands, len(row.operands), found.loans
         self.arrays = {}
         for array, operand in zip(row.kept, row.operands):
             key = <size_t><void*>array
             self.arrays[key] = self.arrays.get(key) or <int>operand[1] & writes
-        for task, may_write in found.tasks or ():
-            self._take(found, task, may_write)
+        if found.tasks:
+            self._take_tasks(found)
         if row.lent:
             self.mirrored = [array._view.bounds for array in row.lent]
         self.variables = context_for_thread()
-        self.keep.append(row.kept)
+        self.kept = row.kept
+        row.keep(self.keep)
         if found.hint is not None:
             self.runtime.capacity.note_function(self, row.kept)
         return 0
 
-    cdef int _take(self, Arguments found, Future task, bint may_write) except -1:
-        """A function's result may be a view of any of its arrays."""
-        cdef Call other = _call_of(task)
+    cdef int _take_tasks(self, Arguments found) except -1:
+        """A function's result may be a view of any of its arrays, so they count as ours too."""
+        cdef Call other
+        cdef dict inherited = {}
         self.takes_tasks = True
-        if other is None:
-            self.takes_download = True
-            return 0
-        other.is_shared |= may_write
-        known = {id(operand[0]) for operand in self.operands}
-        inherited = [operand for operand in other.operands if id(operand[0]) not in known]
-        for view, mode, _ in inherited:
-            (<View>view).touch(found.row, <int>mode & excludes if may_write else 0)
-        self.operands = self.operands + inherited
-        if found.hint is None and other.function.on_stream:
-            found.hint = self.runtime.states[other.device]
+        found.row.after += tuple([task for task, _ in found.tasks])
+        for task, may_write in found.tasks:
+            if (other := _call_of(task)) is None:
+                self.takes_download = True
+                continue
+            other.is_shared |= <bint>may_write
+            for operand in other.operands[: max(other.own, _MOST_INHERITED)]:
+                inherited[id(operand)] = operand
+                (<View>operand[0]).touch(found.row, <int>operand[1] & excludes if may_write else 0)
+            if found.hint is None and other.function.on_stream:
+                found.hint = self.runtime.states[other.device]
+        self.operands = [*self.operands, *inherited.values()]
         return 0
 
     def __call__(self, int number=-1):
@@ -280,11 +287,11 @@ cdef class _Adapted(Converter):
     def lend(self, ArrayBase array not None):
         """Most tensors end with their function, and need none of an export's bookkeeping."""
         cdef Call call = self.call
-        if <size_t><void*>array not in call.arrays:
+        kind = call.runtime.backend.dlpack_type
+        if kind is None or <size_t><void*>array not in call.arrays:
             return None
         holder = [array]
         call.holders.append(holder)
-        kind = call.runtime.backend.dlpack_type
         index = array._state.device.index if call.enqueues else 0
         return make_capsule(array._view, holder, kind, index, False, False)
 

@@ -137,6 +137,8 @@ cdef class Arguments(Converter):
         if task._runtime is not self.runtime:
             raise ValueError(f"{self.call}: {spot} is another scheduler's task; await it first")
         self._add_object(task, spot.mode)
+        if not self.is_function:
+            raise TypeError(f"{self.call}: {spot} is a task; name it in after=")
         if task.finished and task._failure is None:
             self._in_result = True
             transform(task.value, self, f"the result of {spot}", spot.mode)
@@ -146,8 +148,8 @@ cdef class Arguments(Converter):
             raise ValueError(
                 f"{self.call}: {spot} is a task, and a graph passes no results; write to an array"
             )
-        self.row.after += (task,)
-        self.tasks = [*(self.tasks or ()), (task, spot.mode != <int>reads)]
+        self.tasks = self.tasks or []
+        self.tasks.append((task, spot.mode != <int>reads))
         return task
 
 

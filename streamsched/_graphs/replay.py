@@ -106,7 +106,7 @@ class Replayer:
                 for at, task in enumerate(self._tasks)
             )
             accesses = footprint(touched, self._hidden)
-        kept = [row.kept for row in rows.values()]
+        kept = list(rows.values())
         after += tuple(future for row in rows.values() for future in row.after)
         return self._runtime.submit_steps(scope, name, self._as_one(steps, accesses, kept), after)
 

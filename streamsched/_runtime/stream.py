@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .._backends import DEFAULT_STREAMS, Device
+from .._backends import DEFAULT_STREAMS, GPU_BACKENDS, Device
 
 
 class Stream:
@@ -49,7 +49,8 @@ class Stream:
         return self._handle
 
     def _for(self, library: Any) -> Any:
-        if self._handle is not None and library not in self._theirs:
+        """Return a library's object for it, or with no GPU `None`."""
+        if library not in self._theirs and self._device.backend in GPU_BACKENDS:
             is_default = self._handle in DEFAULT_STREAMS
             self._theirs[library] = library.stream_at(
                 self._device, None if is_default else self._handle

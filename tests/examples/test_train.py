@@ -1,6 +1,7 @@
 """The training example, over a real `DataLoader` with workers."""
 
 import multiprocessing
+import threading
 
 import pytest
 
@@ -20,3 +21,20 @@ def test_prefetching_changes_no_loss_and_the_network_learns():
     assert losses == example.train(torch.device("cpu"), epochs=2, prefetch=False)
     assert len(losses) == 40
     assert sum(losses[-5:]) < 0.7 * sum(losses[:5])
+
+
+@pytest.mark.filterwarnings("ignore:This (DataLoader will create|process .* is multi-threaded)")
+def test_a_checkpoint_is_written_while_training_goes_on(tmp_path, monkeypatch):
+    save, trained, paths = example.save, threading.Event(), []
+
+    def slow_save(state, path):
+        assert trained.wait(120)
+        paths.append(path.with_name(f"{state['epoch']}.pt"))
+        save(state, paths[-1])
+
+    monkeypatch.setattr(example, "save", slow_save)
+    monkeypatch.setattr(example, "print", lambda text: "epoch 2" in text and trained.set(), False)
+    example.train(torch.device("cpu"), epochs=2, checkpoint=tmp_path / "any.pt")
+    first, second = map(torch.load, paths)
+    assert [one["adam"]["state"][0]["step"] for one in (first, second)] == [20, 40]
+    assert not torch.equal(first["model"]["0.weight"], second["model"]["0.weight"])

@@ -3,6 +3,7 @@
 import functools
 import threading
 import time
+import weakref
 
 import anyio
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import streamsched as ss
 from streamsched.interop import torch_device, with_torch
+from tests.rig import until
 
 from .support import MARKS, keep_busy, side_stream, torch
 
@@ -303,3 +305,25 @@ def test_any_object_in_uses_stands_for_itself(sched, gate, thing):
     assert "which uses the same object" in last.explain() and not writer.done()
     gate.set()
     assert ss.block(last) == 0 and isinstance(writer.exception(), ZeroDivisionError)
+
+
+def test_a_long_chain_of_tasks_keeps_few_of_its_arrays(sched, gate):
+    add, alive = with_torch(lambda total, x: total + int(x[0])), weakref.WeakSet()
+
+    class Host(np.ndarray):
+        __hash__ = object.__hash__
+
+    total = sched.run_on_host(int, after=gate.task)
+    for _ in range(300):
+        alive.add(host := np.ones(1).view(Host))
+        before, total = total, sched.run_on_stream(add, total, ss.read(host))
+    last = sched.run_on_stream(
+        add, total, [0], after=sched.run_on_host((end := threading.Event()).wait)
+    )
+    gate.set()
+    try:
+        assert ss.block(total) == 300 and before.done()
+        anyio.run(until, lambda: len(alive) <= 65)
+    finally:
+        end.set()
+    assert ss.block(last) == 300
