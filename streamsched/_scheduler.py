@@ -195,7 +195,9 @@ class Scheduler(Submitter):
         name: str | None = None,
     ) -> Task[T]:
         """Run `fn(*args, **kwargs)` on a worker thread once its dependencies are complete."""
-        return run_function(self._open(), False, fn, (kwargs, uses, *args), after, name)
+        return run_function(
+            self._runtime or self._open(), False, fn, (kwargs, uses, *args), after, name
+        )
 
     def run_on_stream(
         self,
@@ -210,7 +212,9 @@ class Scheduler(Submitter):
 
         The device is bound and the stream reserved. The task ends when that work does.
         """
-        return run_function(self._open(), True, fn, (kwargs, uses, *args), after, name)
+        return run_function(
+            self._runtime or self._open(), True, fn, (kwargs, uses, *args), after, name
+        )
 
     def record(self, stream: Any, *, after: After = None, name: str | None = None) -> Task[None]:
         """Return a task that ends when the work now on another library's stream is complete."""

@@ -1,36 +1,18 @@
-"""Arrays' addresses: letting them out, and knowing them again."""
+"""What lies behind an address that a kernel is given."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import numpy as np
 
 from .._engine import READ, UPDATE
 from .._memory import Allocation, Extent, View
 from .._runtime import Runtime
-from .borrowed import Borrowed
 from .operand import Operand
 
-if TYPE_CHECKING:
-    from .array import Array
-
 _BYTE: Final = np.dtype(np.uint8)
-
-
-def publish(array: Array) -> int:
-    """Return an array's address, by which all its memory can be found from now on."""
-    view, state = array._view, array._state
-    if not view.nbytes:
-        return 0
-    tracker, owner = view.tracker, view.owner
-    bounds = owner.bounds if isinstance(owner, Borrowed) else (tracker.start, tracker.stop)
-    extent = Extent(*bounds, tracker, view.device, state.number, array._readonly)
-    # A mirror's memory has no keeper: it is only lent to a function, and may be given away already.
-    if (keeper := array._allocation or owner) is not None:
-        state.runtime.addresses.add(keeper, extent)
-    return view.address
 
 
 def reached(runtime: Runtime, address: int, label: str) -> Iterator[tuple[Operand, Extent, object]]:
@@ -39,4 +21,4 @@ def reached(runtime: Runtime, address: int, label: str) -> Iterator[tuple[Operan
         shape = (extent.stop - extent.start,)
         owner = None if isinstance(keeper, Allocation) else keeper
         view = View(extent.start, shape, None, _BYTE, extent.device, extent.tracker, owner)
-        yield Operand(view, READ if extent.readonly else UPDATE, label), extent, keeper
+        yield Operand(view, READ if extent.is_readonly else UPDATE, label), extent, keeper

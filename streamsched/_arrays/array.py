@@ -17,8 +17,7 @@ from .._memory import MAX_DIMENSIONS, Shape, View, dtype_named
 from .._runtime import DeviceState
 from .._torch import tensors
 from . import export
-from .addresses import publish
-from .native import ArrayBase, packed_array
+from .native import ArrayBase, packed_array, publish
 
 
 class _TorchDType(Protocol):

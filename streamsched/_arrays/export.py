@@ -11,10 +11,9 @@ from .._engine import ANY_STREAM, FENCE, READ, WRITES, Access, Blocker
 from .._memory import Export, is_extension
 from .._runtime import CapturingError, Consumer, Consumers, Stream, Use, handle_of, owner_of
 from . import dlpack as capsules
-from .addresses import publish
 from .borrowed import Borrowed
 from .libraries import TORCH
-from .native import make_capsule
+from .native import make_capsule, publish
 from .operand import Running, inside
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
+from .._memory import EXTENSIONS as EXTENSIONS
 from .._memory import Allocation, Shape, View
 from .._runtime import DeviceState, Runtime
 
@@ -40,3 +41,4 @@ def view_of_host(runtime: Runtime, array: NDArray[Any]) -> View: ...
 def make_capsule(
     view: View, owner: object, kind: int, index: int, versioned: bool, readonly: bool
 ) -> Any: ...
+def publish(array: ArrayBase) -> int: ...

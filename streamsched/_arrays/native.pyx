@@ -4,14 +4,15 @@ cimport cython
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from streamsched._engine.native cimport RegionSet, Tracker, instantiate
-from streamsched._memory.native cimport host_view, packed_view
+from streamsched._engine.native cimport RegionSet, Tracker, instantiate, tracker_of
+from streamsched._memory.native cimport AddressBook, Extent, host_view, packed_view
 from streamsched._plan cimport Place, Ref, Region, writes
 
 import numpy as np
 
 from .._memory import EXTENSIONS, ndarray_at
 from .._torch import tensors
+from .borrowed import Borrowed
 from .refusals import not_an_array
 
 cnp.import_array()
@@ -65,6 +66,21 @@ cpdef View view_of(RuntimeBase runtime, str call, label, value, int mode):
     if mode & writes and not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value):
         raise ValueError(f"{call}: {label} is read-only")
     return view_of_host(runtime, value)
+
+
+def publish(ArrayBase array not None):
+    """Return an array's address, by which all its memory can be found from now on."""
+    cdef View view = array._view
+    if not view.nbytes:
+        return 0
+    cdef Tracker tracker = tracker_of(view._tracker)
+    is_borrowed = isinstance(view.owner, Borrowed)
+    start, stop = view.owner.bounds if is_borrowed else (tracker.start, tracker.stop)
+    extent = Extent(start, stop, tracker, view.device, array._state.number, array._readonly)
+    # A mirror's memory has no keeper: it is only lent to a function, and may be given away already.
+    if (keeper := array._allocation or view.owner) is not None:
+        (<AddressBook>array._state.runtime.addresses).add(keeper, extent)
+    return view.address
 
 
 cdef bint is_exported(RuntimeBase runtime, View view) except -1:

@@ -13,11 +13,11 @@ from .._engine import FENCE, Future
 from .._memory import Allocation, View, is_extension
 from .._runtime import Consumer, DeviceState, Runtime, handle_of
 from . import dlpack
-from .addresses import publish
 from .array import Array, checked_dtype
 from .borrowed import Borrowed
 from .export import lasting_use
 from .libraries import Library, library_of
+from .native import publish
 
 _Found = tuple[DeviceState, dlpack.Description, object, Future | None]
 

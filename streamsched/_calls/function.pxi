@@ -14,7 +14,7 @@ from functools import partial
 from types import FunctionType
 
 from .._arrays import Running, export, inside
-from .._backends import DEFAULT_STREAMS, HOST
+from .._backends import DEFAULT_STREAMS
 from .._containers import unmarked
 from .._engine import Work
 from .._runtime import Stream, context_for_thread, current_caller
@@ -64,7 +64,7 @@ cdef class _Function(Planner):
         call.bind(self, found, arguments)
         cdef Py_ssize_t borrowed = 0
         for operand in row.operands:
-            if (<View>operand[0]).device == HOST:
+            if (<View>operand[0]).device == host_memory:
                 borrowed += (<View>operand[0]).nbytes
         cdef set sources = found.sources or set()
         if self.on_stream:

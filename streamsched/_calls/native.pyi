@@ -6,11 +6,14 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
 from .._arrays import Array, DType, Placeholder
+from .._backends import DEFAULT_STREAMS as DEFAULT_STREAMS
+from .._containers import COPYABLE as COPYABLE
 from .._containers import Converter
 from .._engine import Future, Step
 from .._kernels import Kernel
 from .._memory import View
 from .._runtime import After, Planner, Runtime, Scope, Task
+from .adapters import Adapter
 from .parameter import Parameter
 
 _Shape: TypeAlias = int | Sequence[int]
@@ -56,6 +59,11 @@ class Mover(Converter):
     def move(self, batch: Any) -> Any: ...
     def upload(self, leaf: Any, source: NDArray[Any], label: object) -> Any: ...
     def place(self, view: View, label: object) -> Array: ...
+
+@final
+class Call:
+    def __call__(self, number: int = ...) -> Any: ...
+    def adapt(self, adapter: Adapter, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 @final
 class Downloads(Converter):

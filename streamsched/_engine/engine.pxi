@@ -3,7 +3,8 @@
 cimport cython
 from libc.stdint cimport uint8_t
 
-from streamsched._engine.core cimport Blockers, CStage, CWait, Interpreter, Snapshot, Work, extension
+from streamsched._engine.core cimport Blockers, CStage, CWait, Interpreter, Snapshot, Work
+from streamsched._engine.core cimport extension as _EXTENSION
 
 import time
 from collections import namedtuple
@@ -111,7 +112,7 @@ cdef class Engine(Completions):
             self.held_bytes += payload.nbytes
             future._payload.add(payload)
             for index, function in (payload._functions or {}).items():
-                future._payload.set_function(extension + index, function)
+                future._payload.set_function(_EXTENSION + index, function)
         if row.native.size():
             self.native.get().extend(future.ticket, row.native.begin(), row.native.size())
         return 0
@@ -219,7 +220,7 @@ cdef class Engine(Completions):
             function()
 
     cdef bint is_quiet(self) except -1:
-        """Whether work is in flight, with no waiter and no job, so that no thread of ours is awake."""
+        """Whether work is in flight with no waiter and no job, so no thread of ours is awake."""
         if self.fault is not None:
             return False
         cdef Snapshot look = self.native.get().snapshot()

@@ -1,12 +1,21 @@
 """Views of memory, the allocators, and the plans for copies."""
 
-from .addresses import AddressBook, Extent
 from .allocator import CachingAllocator
 from .copier import Copier
 from .dtypes import EXTENSIONS, dtype_named, is_extension
 from .host import copy_on_host, fill_on_host, raw
 from .layout import Shape, fill_commands
-from .native import MAX_DIMENSIONS, MAX_SLOT, Allocation, Export, View, host_view, ndarray_at
+from .native import (
+    MAX_DIMENSIONS,
+    MAX_SLOT,
+    AddressBook,
+    Allocation,
+    Export,
+    Extent,
+    View,
+    host_view,
+    ndarray_at,
+)
 from .pacing import paced
 
 __all__ = [

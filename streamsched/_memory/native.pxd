@@ -4,7 +4,7 @@ from libcpp.vector cimport vector
 
 cimport numpy as cnp
 
-from streamsched._engine.native cimport Engine, Payload, Row, Tracker
+from streamsched._engine.native cimport Engine, Payload, RegionSet, Row, Tracker
 from streamsched._plan cimport CTracker, Place, Ref
 
 
@@ -32,6 +32,24 @@ cdef View packed_view(
     int64_t address, tuple shape, cnp.dtype dtype, int device, Ref[CTracker]& tracker
 )
 cpdef View host_view(cnp.ndarray array, Tracker tracker)
+
+
+cdef class Extent:
+    cdef readonly int64_t start, stop
+    cdef readonly Tracker tracker
+    #: Where the bytes lie, which may be `HOST`; and the device whose tasks use them, if one does.
+    cdef readonly int device
+    cdef readonly object home
+    cdef readonly bint is_readonly
+
+
+cdef class AddressBook:
+    cdef Tracker _space
+    #: Pool blocks and globals, which have trackers of their own and never overlap.
+    cdef readonly RegionSet own
+    cdef RegionSet _others
+
+    cpdef int add(self, keeper, Extent extent) except -1
 
 
 cdef extern from "_memory/lease.h" namespace "streamsched" nogil:

@@ -5,11 +5,36 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from .._engine import Access, Engine, Future, Payload, Tracker
+from .._engine import Access, Engine, Future, Payload, RegionSet, Tracker
 from .allocator import CachingAllocator, Users
 from .layout import Shape
 
 MAX_DIMENSIONS: int
+
+@final
+class Extent:
+    start: int
+    stop: int
+    tracker: Tracker
+    device: int
+    home: int | None
+    is_readonly: bool
+    def __init__(
+        self,
+        start: int,
+        stop: int,
+        tracker: Tracker,
+        device: int,
+        home: int | None,
+        readonly: bool = False,
+    ) -> None: ...
+
+@final
+class AddressBook:
+    own: RegionSet[Any]
+    def __init__(self, space: Tracker) -> None: ...
+    def add(self, keeper: object, extent: Extent) -> int: ...
+    def find(self, address: int, own_only: bool = False) -> list[tuple[object, Extent]]: ...
 
 @final
 class View:

@@ -3,3 +3,4 @@
 include "view.pxi"
 include "blocks.pxi"
 include "copies.pxi"
+include "addresses.pxi"
