@@ -1,11 +1,10 @@
 """Train a small network to tell which photograph a patch was cut from.
 
-It is an ordinary PyTorch loop. `ss.prefetch` stands where each batch was moved with `.to(device)`,
-so loading and uploading overlap the steps. So does writing a checkpoint after each epoch.
+It is an ordinary PyTorch loop, but for one line. With `ss.prefetch` around the loader, loading and
+uploading overlap the steps. So does writing a checkpoint, from which a later run goes on.
 """
 
 import argparse
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +37,6 @@ class Patches(Dataset[Batch]):
         return {"image": patch / 127.5 - 1, "label": torch.tensor(label)}
 
 
-def moved(loader: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
-    return ({key: value.to(device) for key, value in batch.items()} for batch in loader)
-
-
 def save(state: dict[str, Any], path: Path) -> None:
     """A crash leaves the last checkpoint whole."""
     torch.save(state, partial := path.with_name(path.name + ".partial"))
@@ -58,10 +53,19 @@ def train(
     layers = nn.Conv2d(3, 16, 5, stride=2), nn.ReLU(), nn.AvgPool2d(14), nn.Flatten()
     model = nn.Sequential(*layers, nn.Linear(16, len(PHOTOGRAPHS))).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
-    losses = []
+    losses, done = [], 0
+    if checkpoint is not None and checkpoint.exists():
+        state = torch.load(checkpoint)
+        model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["adam"])
+        torch.set_rng_state(state["random"])
+        done = state["epoch"]
+    batches = ss.prefetch(loader, device) if prefetch else loader
     with ss.Scheduler(device) as sched:  # Closing waits for the last checkpoint.
-        for epoch in range(1, epochs + 1):
-            for batch in ss.prefetch(loader, device) if prefetch else moved(loader, device):
+        for epoch in range(done + 1, epochs + 1):
+            for batch in batches:
+                if not prefetch:
+                    batch = {key: value.to(device) for key, value in batch.items()}
                 loss = nn.functional.cross_entropy(model(batch["image"]), batch["label"])
                 optimizer.zero_grad()
                 loss.backward()
@@ -73,6 +77,7 @@ def train(
                     "epoch": epoch,
                     "model": model.state_dict(),
                     "adam": optimizer.state_dict(),
+                    "random": torch.get_rng_state(),
                 }
                 saved = sched.to_host(state, as_tensors=True)
                 sched.run_on_host(save, saved, checkpoint, uses=[checkpoint])

@@ -48,10 +48,10 @@ from ._calls import (
 from ._containers import Spot, is_container, transform
 from ._engine import ANY_STREAM, READ, carrier
 from ._errors import ClosedError, DeviceLostError
+from ._feeds import check_batches, pipeline
 from ._graphs import Graph, capturing
 from ._kernels import Kernel, Module, compile_module, load_module
 from ._mirrors import Mirror, mirror
-from ._pipeline import check_batches, pipeline
 from ._runtime import (
     After,
     Group,

@@ -10,6 +10,7 @@ import pytest
 MISSING = "missing test dependency: "
 #: The packages of modules that the `test` extra may lack.
 _APART = {name: name for name in ("torch", "transformers", "triton", "mypy")}
+_APART |= {name: name for name in ("tensordict", "torch_geometric", "torchdata")}
 _APART["skimage"] = "scikit-image"
 
 
@@ -27,6 +28,6 @@ def require_module(name):
         found = importlib.util.find_spec(name) is not None
     except ModuleNotFoundError:
         found = False
-    package = _APART.get(name, "-e '.[test]'")
+    package = _APART.get(name.partition(".")[0], "-e '.[test]'")
     require(found, f"the module {name} is not installed; pip install {package}")
     return importlib.import_module(name)

@@ -19,7 +19,7 @@ LAYERS = (
     "_plan", "_compile", "_backends", "_engine", "_memory", "_torch", "_runtime", "_arrays",
     "_containers", "_kernels", "_calls", "_mirrors",
 )  # fmt: skip
-FEATURES = ("_graphs", "_pipeline", "_trace", "_triton")
+FEATURES = ("_feeds", "_graphs", "_trace", "_triton")
 VENDORS = ("cuda", "hip", "rocm")
 LOOPS = ("anyio", "asyncio", "trio")
 #: What a package may not import from outside, if not just the vendors' bindings.

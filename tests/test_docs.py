@@ -64,7 +64,7 @@ def test_links_lead_somewhere(page):
     [
         ("pipeline", "three equal stages"),
         ("launch-2us", "tracked launch"),
-        ("prefetch", "loop with `prefetch`"),
+        ("workers-torch", "loop with `prefetch`"),
         ("model", "on the CPU device, against"),
         ("model-torch", "with CUDA PyTorch"),
         ("overlap-torch", "Requests a second"),

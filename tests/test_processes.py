@@ -169,6 +169,19 @@ def test_ctrl_c_in_a_prefetching_loop_leaves_no_thread_and_no_worker(backend):
     assert finish(process) == (0, "[]\n", "")
 
 
+@pytest.mark.on("cpu")
+def test_exit_does_not_wait_for_a_source_that_never_returns(backend):
+    code = """
+    def source():
+        yield np.zeros(1)
+        threading.Event().wait()
+
+    next(batches := ss.prefetch(source(), "cpu", background=True))
+    print("the end")
+    """
+    assert finish(start(backend, code)) == (0, "the end\n", "")
+
+
 @pytest.mark.on("cpu", "cuda", "gpu")
 @pytest.mark.parametrize("held", [False, True])
 def test_exit_writes_mirrors_back_and_says_what_went_wrong(backend, held, tmp_path):

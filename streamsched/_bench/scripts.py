@@ -45,7 +45,7 @@ async def prefetching(bench: Bench, refilled: bool = False) -> Figures:
                 yield x
 
         def ahead(batches: Iterable[Batch]) -> Iterator[Array]:
-            return map(sched.wrap, prefetch(batches, bench.device))
+            return map(sched.wrap, prefetch(batches, bench.device, background=True))
 
         def steps(feed: _Feed, count: int) -> Iterator[Array]:
             for x in feed(load(count)):

@@ -31,6 +31,16 @@ cdef class Mover(Converter):
         """Return what takes a leaf's place, or else `None`. `source` is its memory."""
         raise NotImplementedError
 
+    cpdef object move_tensor(self, tensor, label):
+        source, form = moving.parts_of(tensor, self.call, label)
+        array = self.upload(tensor, source, label)
+        if array is not None:
+            array._form = form
+        return array
+
+    cpdef object move_whole(self, value, label):
+        return moving.moved(value, self.scope.state.device, f"{self.call}: {label}")
+
     cpdef ArrayBase place(self, View view, label):
         try:
             return _empty(self.scope, view.shape, view.dtype, self.any_fit)
@@ -45,12 +55,9 @@ cdef class Mover(Converter):
             is_data = cnp.PyArray_ISNUMBER(<cnp.ndarray>leaf) or uploads.is_data(leaf)
             moved = self.upload(leaf, leaf, spot) if is_data else None
         elif moving.is_plain(leaf):
-            source, form = moving.parts_of(leaf, self.call, spot)
-            moved = self.upload(leaf, source, spot)
-            if isinstance(moved, ArrayBase):
-                (<ArrayBase>moved)._form = form
+            moved = self.move_tensor(leaf, spot)
         elif not self.only_dense and moving.moves_itself(leaf):
-            moved = moving.moved(leaf, self.scope.state.device, f"{self.call}: {spot}")
+            moved = self.move_whole(leaf, spot)
         else:
             return leaf
         return leaf if moved is None else moved

@@ -53,7 +53,13 @@ class Ending:
 
     def start(self) -> None:
         self._monitor = process.start(self._engine, self)
-        start_thread("closer", self._await_reason)  # Now, since none can be started at exit.
+        # Now, since none can be started at exit.
+        self._closer = start_thread("closer", self._await_reason)
+
+    def join(self, seconds: float) -> None:
+        """Wait until all has been given back. Finalizers may call this."""
+        if self._closer is not threading.current_thread():
+            self._closer.join(seconds)
 
     def undo_opening(self, runtime: Runtime) -> None:
         runtime.closed = True

@@ -1,6 +1,6 @@
 """All that knows PyTorch. Whoever has a tensor has imported it, so only `with_torch` does."""
 
-from . import devices, library, loaders, moving, tensors
+from . import devices, library, loaders, moving, prefetching, tensors
 from .loans import Loans
 
-__all__ = ["Loans", "devices", "library", "loaders", "moving", "tensors"]
+__all__ = ["Loans", "devices", "library", "loaders", "moving", "prefetching", "tensors"]

@@ -3,12 +3,33 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, Final
+
+#: A subclass may do anything with its batches.
+_KNOWN: Final = {
+    "torch.utils.data": "DataLoader",
+    "torchdata.stateful_dataloader": "StatefulDataLoader",
+}
 
 
-def gives_new_memory(batches: Any) -> bool:
-    """Workers send copies, and the default collation stacks into new tensors."""
-    data = sys.modules.get("torch.utils.data")
-    if data is None or type(batches) is not data.DataLoader:
-        return False
-    return bool(batches.num_workers) or batches.collate_fn is data.default_collate
+def _is_loader(batches: object) -> bool:
+    kinds = (getattr(sys.modules.get(module), name, None) for module, name in _KNOWN.items())
+    return type(batches) in kinds
+
+
+def has_workers(batches: Any) -> bool:
+    """If so it sends copies, and shares nothing with the loop."""
+    return _is_loader(batches) and batches.num_workers > 0
+
+
+def keeps_workers(batches: Any) -> bool:
+    """If so its passes share one iterator, which only one thread may be in."""
+    return has_workers(batches) and bool(batches.persistent_workers)
+
+
+def stacks(batches: Any) -> bool:
+    """Whether each batch is collated into new tensors."""
+    return (
+        _is_loader(batches)
+        and batches.collate_fn is sys.modules["torch"].utils.data.default_collate
+    )

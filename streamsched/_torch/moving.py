@@ -30,7 +30,7 @@ class Form(NamedTuple):
             tensor = packed.new_empty_strided(packed.shape, self.strides).copy_(packed)
             if endings is not None:
                 endings.append(functools.partial(packed.copy_, tensor.detach()))
-        return tensor if self.source is None else _link().apply(self.source, [tensor.detach()])
+        return tensor if self.source is None else linked(self.source, tensor.detach())
 
 
 def is_plain(value: Any) -> bool:
@@ -66,6 +66,10 @@ def _packed(shape: Shape) -> Shape:
     return tuple(reversed(strides[:-1]))
 
 
+def linked(source: Any, moved: Any) -> Any:
+    return _link().apply(source, [moved])
+
+
 @functools.cache
 def _link() -> Any:
     """Return the node that `.to` would have put into the graph of gradients."""
@@ -96,13 +100,20 @@ def _takes_device(method: Any) -> bool:
     return any(one.name == "device" or one.kind is one.VAR_POSITIONAL for one in parameters)
 
 
-def moved(value: Any, device: Device, call: str) -> Any:
-    """Return what its own `to` gives, with no wait for the device and no memory of the source's."""
+def moved(value: Any, device: Device, call: str, made: list[Any] | None = None) -> Any:
+    """Return what its own `to` gives, with none of the source's memory.
+
+    The current stream waits for the uploads. With `made` this thread does, and lists them there.
+    """
     target = devices.theirs(device, call)
     if tensors.is_tensor(value):
         return value.to(target, copy=True)
-    with _uploading()():
-        return copy.copy(value).to(target)
+    with _uploading()() as mode:
+        mode.made, mode.was_used = made, False
+        result = copy.copy(value).to(target)
+    # Some, such as a `TensorDict`, skip the tensors that are on the device already.
+    is_shared = target.type == "cpu" and not mode.was_used and hasattr(type(result), "clone")
+    return result.clone() if is_shared else result
 
 
 @functools.cache
@@ -112,7 +123,8 @@ def _uploading() -> Any:
     def intercept(mode: Any, call: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if call is torch.Tensor.to and args[0].is_cpu:
-            return _to(torch, args[0], args[1:], kwargs)
+            mode.was_used = True
+            return _to(torch, args[0], args[1:], kwargs, mode.made)
         return call(*args, **kwargs)
 
     return type(
@@ -120,7 +132,9 @@ def _uploading() -> Any:
     )
 
 
-def _to(torch: Any, tensor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _to(
+    torch: Any, tensor: Any, args: tuple[Any, ...], kwargs: dict[str, Any], made: list[Any] | None
+) -> Any:
     named = [one for one in (*args, *kwargs.values()) if isinstance(one, torch.device)]
     if not (named and named[0].type == "cuda" and is_plain(tensor)) or tensor.requires_grad:
         result = tensor.to(*args, **kwargs)
@@ -129,6 +143,10 @@ def _to(torch: Any, tensor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         *args, **{key: one for key, one in kwargs.items() if key != "copy"}
     )
     order = order or torch.preserve_format
+    if made is not None:
+        with torch.cuda.stream(side_stream(device)):
+            made.append(tensor.to(device, dtype, memory_format=order))
+        return made[-1]
     staged = torch.empty_like(tensor, dtype=dtype, memory_format=order, pin_memory=True)
     side, current = side_stream(device), torch.cuda.current_stream(device)
     with torch.cuda.stream(side):

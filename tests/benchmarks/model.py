@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,10 +16,12 @@ from streamsched import Scheduler, read
 from streamsched._bench import standin
 from streamsched._bench.bench import Bench
 from streamsched._bench.measure import Figures, Skip, cpu_microseconds_since, expect, medians
-from streamsched._bench.overlap import STAGE
 from streamsched.interop import with_torch
 
 from .frameworks import framework, load
+
+#: The length of each of three equal stages.
+SECONDS = 4e-3
 
 
 async def model_request(bench: Bench, on_gpu: bool = False) -> Figures:
@@ -61,20 +64,34 @@ async def model_request(bench: Bench, on_gpu: bool = False) -> Figures:
     return Figures("us", costs[0], costs[1])
 
 
-async def overlapped_requests(bench: Bench) -> Figures:
-    """Eight clients, on a bus that is slowed until each copy takes as long as the model."""
+@contextmanager
+def slow_bus(bench: Bench, nbytes: int) -> Iterator[None]:
+    """Make a copy of so many bytes take `SECONDS`, so that the host's own copies hardly count."""
     framework(bench, "torch")
     if bench.standin is None:
         raise Skip("it sets a stand-in's bandwidth, and this is none")
-    torch, loop = load("torch", bench.device), asyncio.get_running_loop()
-    target, rounds, seconds = torch.device("cuda", bench.device.index), bench.size(12, 1), 2 * STAGE
     bench.switch(standin.TIMED)
+    bench.standin.set("bandwidth", nbytes / SECONDS)
+    try:
+        yield
+    finally:
+        bench.standin.set("bandwidth", 12e9)
+
+
+async def overlapped_requests(bench: Bench) -> Figures:
+    with slow_bus(bench, 4 << 17):
+        return await _eight_clients(bench)
+
+
+async def _eight_clients(bench: Bench) -> Figures:
+    torch, loop = load("torch", bench.device), asyncio.get_running_loop()
+    target, rounds = torch.device("cuda", bench.device.index), bench.size(12, 1)
     request = {"x": torch.ones(1 << 17)}
     with bench.executing():
         output = request["x"].to(target)
 
     def model(batch: dict[str, Any]) -> dict[str, Any]:
-        torch.cuda._sleep(round(seconds * 1e9))
+        torch.cuda._sleep(round(SECONDS * 1e9))
         return {"y": output}
 
     def by_hand() -> dict[str, Any]:
@@ -90,23 +107,18 @@ async def overlapped_requests(bench: Bench) -> Figures:
         await asyncio.gather(*[client() for _ in range(8)])
         return 8 * rounds / (time.perf_counter() - start)
 
-    bench.standin.set("bandwidth", output.nbytes / seconds)
-    try:
-        async with Scheduler(bench.device) as sched:
-            forward = with_torch(model)
+    async with Scheduler(bench.device) as sched:
+        forward = with_torch(model)
 
-            def ours() -> Awaitable[Any]:
-                return sched.to_host(sched.run_on_stream(forward, read(sched.to_device(request))))
+        def ours() -> Awaitable[Any]:
+            return sched.to_host(sched.run_on_stream(forward, read(sched.to_device(request))))
 
-            with ThreadPoolExecutor(1) as executor:
-                theirs = partial(loop.run_in_executor, executor, by_hand)
-                with bench.executing():
-                    expect(
-                        all([((await one())["y"] == 1).all() for one in (ours, theirs)]), "a model"
-                    )
-                rates = await medians(bench.size(3, 1), partial(rate, ours), partial(rate, theirs))
-    finally:
-        bench.standin.set("bandwidth", 12e9)
+        with ThreadPoolExecutor(1) as executor:
+            theirs = partial(loop.run_in_executor, executor, by_hand)
+            with bench.executing():
+                for send in ours, theirs:
+                    expect(((await send())["y"] == 1).all(), "a model")
+            rates = await medians(bench.size(3, 1), partial(rate, ours), partial(rate, theirs))
     return Figures("requests/s", rates[0], rates[1])
 
 

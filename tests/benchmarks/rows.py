@@ -7,7 +7,17 @@ from streamsched._bench import rows
 from streamsched._bench.measure import Skip
 from streamsched._bench.rows import Row, Target
 
-from . import frameworks, growth, mirrors, model, scaling, stencil, stream_choice, triton_launches
+from . import (
+    frameworks,
+    growth,
+    loader,
+    mirrors,
+    model,
+    scaling,
+    stencil,
+    stream_choice,
+    triton_launches,
+)
 
 _WHEEL = {row.name: row for row in rows.ROWS}
 _PAIR = _WHEEL["launch"].against
@@ -16,6 +26,9 @@ _TENTH = "a tenth as many"
 _IN_TURN = "the two in turn"
 _MODEL = "Host cost of a request through a PyTorch model that does nothing"
 _EXECUTOR = "run_in_executor, .to() and .cpu()"
+_LOOP = "A DataLoader under prefetch, with equal load, upload and step times"
+_SERIAL = "the three in turn"
+_SIDE = "a side stream over DataLoader(pin_memory=True)"
 _BESIDE_FRAMEWORKS = (
     ("launch", "{}: launch and record", frameworks.launches),
     ("request", "{}: the same, blocking", frameworks.requests),
@@ -69,6 +82,15 @@ ROWS = (
         Target("at least", 2.7), model.overlapped_requests),
     Row("weights-torch", "The loop's longest stall while 1 GiB goes up, borrowed", None,
         Target("under", 10, "ms"), model.loading_stall),
+    Row("workers-torch", _LOOP + ", with workers", _SERIAL,
+        Target("at least", 2.8), partial(loader.training, ours="workers", peer="in turn")),
+    Row("background-torch", _LOOP + ", with background=True", _SERIAL,
+        Target("at least", 2.8), partial(loader.training, ours="background", peer="in turn")),
+    Row("by-hand-torch", _LOOP + ", with workers", _SIDE,
+        Target("at least", 1.0), partial(loader.training, ours="workers", peer="by hand")),
+    Row("next-torch", "The consumer's time for each batch of that loop", _SIDE,
+        Target("at most", 1.0),
+        partial(loader.training, ours="workers", peer="by hand", figure="cost")),
     Row("urgent", "A high-priority request of 200 us behind 100 kernels of 50 ms", "one of those",
         Target("under", 0.1), stream_choice.urgent_request, "simulator"),
     Row("mirror-cholesky", "Bytes moved by a Cholesky of four times memory_limit", "Belady's rule",

@@ -1,6 +1,5 @@
 """`ss.prefetch`, on NumPy batches."""
 
-import gc
 import itertools
 import threading
 
@@ -61,7 +60,7 @@ def test_it_reads_depth_ahead_and_dropping_it_frees_the_source_and_the_threads(r
         finally:
             closed.append(True)
 
-    for _ in ss.prefetch(batches(), "cpu", depth=3):
+    for _ in ss.prefetch(batches(), "cpu", depth=3, background=True):
         assert ahead.wait(30)
         break
     assert (pulled, closed) == ([0, 1, 2, 3], [True])
@@ -70,7 +69,7 @@ def test_it_reads_depth_ahead_and_dropping_it_frees_the_source_and_the_threads(r
 
 @pytest.mark.on("cpu", "cuda")
 async def test_an_async_source_is_pulled_on_its_loop_and_a_timeout_loses_no_batch(rig):
-    go, closed = anyio.Event(), anyio.Event()
+    go, closed, before = anyio.Event(), anyio.Event(), threads()
 
     async def batches():
         try:
@@ -80,17 +79,17 @@ async def test_an_async_source_is_pulled_on_its_loop_and_a_timeout_loses_no_batc
         finally:
             closed.set()
 
-    feed = ss.prefetch(batches(), rig.devices[0])
+    feed = ss.prefetch(source := batches(), rig.devices[0])
     with anyio.move_on_after(0.02):
         await anext(feed)
     go.set()
     kept = [await anext(feed) for _ in range(3)]
-    before = threads()
     del feed
-    gc.collect()
-    await closed.wait()
-    await until(lambda: not any("prefetch" in one.name for one in threads() & before))
-    assert await anyio.to_thread.run_sync(values, rig, kept) == [0, 1, 2]
+    kept.append(await anext(ss.prefetch(source, rig.devices[0])))
+    await until(lambda: threads() <= before and not source.ag_running)
+    assert not closed.is_set()
+    await source.aclose()
+    assert await anyio.to_thread.run_sync(values, rig, kept) == [0, 1, 2, 3]
 
 
 @pytest.mark.on("cpu")
@@ -102,7 +101,18 @@ def test_bad_arguments_are_refused(rig):
         ss.prefetch(3, "cpu")
     with pytest.raises(ValueError, match="depth"):
         ss.prefetch([], "cpu", depth=0)
+    with pytest.raises(TypeError, match="background is True"):
+        ss.prefetch([], "cpu", background=1)
     with pytest.raises(TypeError, match="use async for"):
         next(ss.prefetch(batches(), "cpu"))
     with pytest.raises(TypeError, match=r'batch\["mask"\]\[0\]'):
         next(ss.prefetch([{"mask": [np.ma.ones(1)]}], "cpu"))
+
+
+@pytest.mark.on("cpu")
+def test_what_was_read_ahead_for_one_device_is_not_given_out_for_another(rig):
+    source = (np.int32([number]) for number in range(4))
+    next(ss.prefetch(source, "cpu:0"))
+    with pytest.raises(ValueError, match="read ahead for cpu:0"):
+        next(ss.prefetch(source, "cpu:1"))
+    assert values(rig, ss.prefetch(source, "cpu:0")) == [1, 2, 3]

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+from functools import partial
 
 import pytest
 
@@ -14,12 +15,13 @@ example = load("train", "skimage")
 
 
 @pytest.mark.filterwarnings("ignore:This (DataLoader will create|process .* is multi-threaded)")
-def test_prefetching_changes_no_loss_and_the_network_learns():
+def test_prefetching_and_resuming_change_no_loss_and_the_network_learns(tmp_path):
     children = set(multiprocessing.active_children())
-    losses = example.train(torch.device("cpu"), epochs=2)
+    run = partial(example.train, torch.device("cpu"), checkpoint=tmp_path / "last.pt")
+    losses = run(epochs=2) + run(epochs=3)
     assert set(multiprocessing.active_children()) <= children
-    assert losses == example.train(torch.device("cpu"), epochs=2, prefetch=False)
-    assert len(losses) == 40
+    assert losses == example.train(torch.device("cpu"), epochs=3, prefetch=False)
+    assert len(losses) == 60
     assert sum(losses[-5:]) < 0.7 * sum(losses[:5])
 
 

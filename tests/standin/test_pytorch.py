@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests import standin
+from tests.benchmarks import ROWS
 from tests.qualify import ROOT
 from tests.support import require, require_module
 
@@ -29,7 +30,7 @@ def test_it_computes_what_the_cpu_does_and_races_as_a_gpu_does():
     assert "skipped" not in rehearse("pytest", *options, "tests/standin/pytorch/checks.py")
 
 
-@pytest.mark.parametrize(("stage", "least"), [("torch", 34), ("models", 70), ("programs", 3)])
+@pytest.mark.parametrize(("stage", "least"), [("torch", 34), ("models", 95), ("programs", 3)])
 def test_a_stage_of_the_qualification_passes(stage, least, tmp_path):
     rehearse("tests.qualify", "--out", tmp_path, "--stages", stage, "--deadline", "280")
     report = json.loads((tmp_path / "report.json").read_text())
@@ -40,9 +41,7 @@ def test_a_stage_of_the_qualification_passes(stage, least, tmp_path):
 
 def test_the_benchmarks_rows_against_it_run_and_name_the_stand_in():
     require_module("cuda.core")
-    names = [
-        f"{name}-torch" for name in ("model", "overlap", "weights", "launch", "request", "pipeline")
-    ]
+    names = [row.name for row in ROWS if row.name.endswith("-torch")]
     output = rehearse("tests.benchmarks", "--quick", "--json", "--only", ",".join(names))
     found = {row["name"]: (row["source"], row["skipped"]) for row in json.loads(output)["rows"]}
     assert found == dict.fromkeys(names, ("stand-in", None))

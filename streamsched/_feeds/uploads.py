@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from .._arrays import Array
 from .._engine import READ, Future
 from .._memory import MAX_SLOT, View, paced
 from .._runtime import Scope
 
 
-def upload_lent(scope: Scope, array: Array, source: View) -> list[Future]:
+def upload_lent(scope: Scope, target: View, source: View) -> list[Future]:
     """Return the futures that read the source. They end before the upload does, if they can."""
     runtime = scope.state.runtime
-    copier, engine, target = runtime.copier, runtime.engine, array._view
+    copier, engine = runtime.copier, runtime.engine
     if runtime.mirrors is not None and source.nbytes:
         runtime.mirrors.settle(source.access(READ), scope.priority)
     readers: list[Future] = []

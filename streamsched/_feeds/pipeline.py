@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, cast
 
 import anyio
 import numpy as np
@@ -19,9 +19,20 @@ from .._calls import COPY, Downloads, Mover, Submitter, copyable, is_downloaded
 from .._containers import Spot, transform
 from .._engine import ANY_STREAM, READ, Future
 from .._memory import View
-from .._runtime import Collector, Runtime, Scope, Task, collecting, raise_first, wait, wait_for_all
-from .batches import END, Source, not_the_end
+from .._runtime import (
+    Collector,
+    Runtime,
+    Scope,
+    Task,
+    collecting,
+    raise_first,
+    wait,
+    wait_for_all,
+)
+from .feeder import END, Feeder, Puller
 from .results import PinnedResults
+from .sources import is_listed, not_the_end
+from .thread import SourceThread
 from .uploads import upload_lent
 
 #: Upload, kernels and download.
@@ -69,12 +80,18 @@ class _Results:
         self._runtime = runtime
         self._step = step
         self._deep = deep
-        self._source = Source(batches)
+        self._feeder = Feeder(batches)
+        self._source = Puller(batches, isinstance(batches, AsyncIterable))
+        self._thread = (
+            None
+            if self._source.is_async or is_listed(batches)
+            else SourceThread(self._feeder, self._source)
+        )
         # The caller holds one result, and often still the one before.
         self._pinned = PinnedResults(self._runtime, min(depth, _MOST_PINNED) + 2)
         self._slots = anyio.Semaphore(depth, fast_acquire=True)
-        # Nobody can tell when a list is read.
-        self._looks_ahead = depth > 1 and self._source.is_listed and not self._runtime.check
+        # Leaving would lose what an async source, such as a queue, had given early.
+        self._looks_ahead = depth > 1 and not self._source.is_async and not self._runtime.check
         device = self._runtime.scope.state.number
         streams = sum(one[:2] == (device, "compute") for one in self._runtime.own_streams)
         self._has_streams = depth <= streams
@@ -142,15 +159,14 @@ class _Results:
                 early = self._looks_ahead and not self._slots.value
                 if not early:
                     await self._take_slot()
-                batch = await self._source.pull()
+                batch = await self._pull()
                 if batch is END:
                     self._ending = StopAsyncIteration()
                     return
                 readers = await self._start(batch, early)
                 del batch
                 self._news.set()
-                if self._source.refills:
-                    await wait_for_all(self._runtime.engine, readers)
+                self._feeder.readers = [partial(wait_for_all, self._runtime.engine, readers)]
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:
@@ -158,14 +174,28 @@ class _Results:
         finally:
             self._news.set()
 
+    async def _pull(self) -> Any:
+        feeder = self._feeder
+        feeder.wanted = 1
+        if self._thread is None:
+            await feeder.pull(self._source)
+        else:
+            feeder.turns.tell()
+            await feeder.turns.until(lambda: feeder.ready)
+        feeder.wanted = 0
+        if feeder.ready[0].error is not None:
+            raise cast(BaseException, feeder.ready.popleft().error)
+        return feeder.ready.popleft().batch
+
     async def _start(self, batch: Any, early: bool) -> list[Future]:
         """Submit one batch. Return the futures that read the source's arrays."""
         readers: list[Future] = []
         blocks: list[int] = []
         with collecting(self._runtime) as tasks:
             self._stranded = tasks
+            if early and not self._slots.value and self._flights:
+                batch = self._move(batch, partial(self._upload_early, readers, blocks), early)
             if early:
-                batch = self._move(batch, partial(self._upload_early, blocks), early)
                 await self._take_slot()
             batch = self._move(batch, partial(self._upload, readers, blocks))
             returned = self._step(*batch) if isinstance(batch, tuple) else self._step(batch)
@@ -196,7 +226,7 @@ class _Results:
         return transform(returned, convert, "the result", deep=self._deep, fresh=True)
 
     def _upload_early(
-        self, blocks: list[int], _: Mover, part: NDArray[Any], label: object
+        self, readers: list[Future], blocks: list[int], _: Mover, part: NDArray[Any], label: object
     ) -> Array | None:
         """Upload into the oldest batch's memory, after that batch, if the step has let go of it.
 
@@ -214,7 +244,10 @@ class _Results:
                 steps = runtime.copier.plan_copy([(view, source)], "upload", state.number)
                 # It would wait on a compute stream, so there must be one for each batch.
                 steps[-1].after_completion = not self._has_streams
-                runtime.submit_steps(scope, "upload", steps)
+                if self._feeder.refills and self._has_streams:
+                    readers += upload_lent(scope, view, source)
+                else:
+                    readers.append(runtime.submit_steps(scope, "upload", steps))
                 blocks.append(block.serial)
                 return Array(state, view, block)
         return None
@@ -233,8 +266,8 @@ class _Results:
         array = mover.place(source, label)
         if array._allocation is not None:
             blocks.append(array._allocation.serial)
-        if self._source.refills and not runtime.check:
-            readers += upload_lent(scope, array, source)
+        if self._feeder.refills and not runtime.check:
+            readers += upload_lent(scope, array._view, source)
         else:
             readers.append(self._sched.copy(array, part, name="upload"))
         return array
@@ -270,7 +303,17 @@ class _Results:
         self._ending = StopAsyncIteration()
         engine.cancel(futures)
         engine.failures.give_up(futures)
-        await self._source.aclose()
+        with anyio.CancelScope(shield=True):
+            if self._thread is not None:
+                await self._thread.close()
+            else:
+                iterator, self._source.iterator, self._source.batches = (
+                    self._source.iterator,
+                    None,
+                    None,
+                )
+                if inspect.isasyncgen(iterator):
+                    await iterator.aclose()
         if patient:
             await wait_for_all(engine, futures)
 
@@ -289,7 +332,8 @@ async def pipeline(
     try:
         async with anyio.create_task_group() as feeder:
             feeder.start_soon(results._feed)
-            feeder.start_soon(results._source.serve)
+            if results._thread is not None:
+                feeder.start_soon(results._thread.lend)
             try:
                 yield results
             except BaseException as error:
