@@ -9,7 +9,7 @@ from .._arrays import Array, DType, Placeholder
 from .._backends import DEFAULT_STREAMS as DEFAULT_STREAMS
 from .._containers import COPYABLE as COPYABLE
 from .._containers import Converter
-from .._engine import Future, Step
+from .._engine import Future, Row, Step
 from .._kernels import Kernel
 from .._memory import View
 from .._runtime import After, Planner, Runtime, Scope, Task
@@ -60,6 +60,7 @@ class Mover(Converter):
     def upload(self, leaf: Any, source: NDArray[Any], label: object) -> Any: ...
     def move_tensor(self, tensor: Any, label: object) -> Any: ...
     def move_whole(self, value: Any, label: object) -> Any: ...
+    def snapshot(self, row: Row, target: View, source: View) -> None: ...
     def place(self, view: View, label: object) -> Array: ...
 
 @final

@@ -41,6 +41,9 @@ cdef class Mover(Converter):
     cpdef object move_whole(self, value, label):
         return moving.moved(value, self.scope.state.device, f"{self.call}: {label}")
 
+    def snapshot(self, Row row not None, View target not None, View source not None):
+        self.scope.state.runtime.copier.snapshot(row, target, source)
+
     cpdef ArrayBase place(self, View view, label):
         try:
             return _empty(self.scope, view.shape, view.dtype, self.any_fit)

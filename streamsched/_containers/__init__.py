@@ -1,6 +1,7 @@
 """Walks nested arguments and results, finds the arrays in them, and rebuilds them."""
 
 from .native import (
+    PLAIN,
     Arguments,
     Converter,
     Spot,
@@ -16,6 +17,7 @@ from .walk import COPYABLE, paired
 
 __all__ = [
     "COPYABLE",
+    "PLAIN",
     "Arguments",
     "Converter",
     "Spot",

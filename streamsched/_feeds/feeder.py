@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
@@ -45,8 +45,8 @@ class Feeder:
         self.wanted = 0
         #: Hears of each new batch, on the thread that pulled it.
         self.on_pull: Callable[[Pulled], object] | None = None
-        #: Each must return before the next pull, which may change the last batch.
-        self.readers: Sequence[Callable[[], Awaitable[object]]] = ()
+        #: It must return before the next pull, which may change the last batch.
+        self.until_read: Callable[[], Awaitable[object]] | None = None
 
     def is_hungry(self) -> bool:
         ready = self.ready.copy()
@@ -66,10 +66,10 @@ class Feeder:
             if is_over():
                 return
             self._announce()
-            for read in self.readers if self.refills and self.is_hungry() else ():
-                await read()
+            if self.until_read is not None and self.is_hungry():
+                await self.until_read()
             if self.is_hungry() and not is_over():
-                self.readers = ()
+                self.until_read = None
                 self.ready.append(await source.next())
                 self._announce()
         finally:

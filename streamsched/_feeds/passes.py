@@ -26,7 +26,7 @@ from .._runtime import (
 )
 from .._torch import loaders, prefetching
 from .feeder import END, Feeder, Pulled, Puller
-from .sources import is_listed
+from .sources import is_alone, is_listed
 from .turns import Turns, turns_in
 from .uploader import Upload
 
@@ -177,10 +177,11 @@ class Pass(Generic[T]):
         try:
             if pulled.upload is not None:
                 await pulled.upload.until_done()
-            if pulled.is_last:
-                feeder.wanted = 0
+            feeder.wanted = 0
             feeder.ready.popleft()
-            feeder.turns.tell()
+            feeder.wanted = 0 if pulled.is_last else run.depth
+            if feeder.is_hungry():
+                feeder.turns.tell()
             settings.state = pulled.state
             if pulled.error is not None:
                 raise pulled.error
@@ -228,7 +229,7 @@ class _Run:
         self.is_over = False
         self.finalizer: Any = None
         feeder.run, feeder.on_pull = weakref.ref(self), self._upload
-        feeder.wanted = settings.depth + self.is_on_consumer
+        self.depth = feeder.wanted = settings.depth
 
     def start(self, source: Puller) -> None:
         source.urgent = (KeyboardInterrupt,) if self.is_on_consumer else ()
@@ -242,6 +243,8 @@ class _Run:
     async def fill(self, source: Puller) -> bool:
         """Wait until something can be taken. False if another run has taken over."""
         feeder = self._feeder
+        feeder.wanted = self.depth + 1  # One of them is about to be taken.
+        feeder.turns.tell()
         while self.is_on_consumer and not self.is_over:
             await feeder.pull(source)
             if not feeder.is_hungry():
@@ -277,12 +280,13 @@ class _Run:
             self._uploading.append(None)
             if self.is_over:
                 return
-            upload = Upload(self._runtime, feeder.refills, self._stream)
-            if feeder.refills and threading.current_thread() is self._thread:
+            is_lent = feeder.refills and not is_alone(pulled)
+            upload = Upload(self._runtime, is_lent, self._stream)
+            if is_lent and threading.current_thread() is self._thread:
                 upload.start(pulled)  # This thread would have to wait for that.
             else:
                 upload.start_soon(pulled, self._limiter)
-            pulled.upload, feeder.readers = upload, [*feeder.readers, upload.until_read]
+            pulled.upload, feeder.until_read = upload, upload.until_read if is_lent else None
         finally:
             self._uploading.pop()
             self._end_if_idle()

@@ -166,7 +166,8 @@ class _Results:
                 readers = await self._start(batch, early)
                 del batch
                 self._news.set()
-                self._feeder.readers = [partial(wait_for_all, self._runtime.engine, readers)]
+                if self._feeder.refills:
+                    await wait_for_all(self._runtime.engine, readers)
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+import weakref
 from collections.abc import AsyncIterable, Iterable
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
-from .._torch import loaders
+from .._containers import PLAIN
+from .._torch import loaders, prefetching
 
 
 def check_batches(batches: object) -> None:
@@ -23,6 +26,41 @@ def is_listed(batches: object) -> bool:
 def refills(batches: Any) -> bool:
     """Whether pulling a batch may change the one before."""
     return not (is_listed(batches) or loaders.has_workers(batches) or loaders.stacks(batches))
+
+
+def is_alone(holder: Any) -> bool:
+    """Whether nothing else holds any part of `holder.batch`, so that nobody can refill it."""
+    parts: list[Any] = [holder.batch] if sys.getrefcount(holder.batch) == 2 else [object()]
+    for part in parts:
+        if type(part) in (dict, list, tuple):
+            items = part.values() if type(part) is dict else part
+            counts = _counts(items)
+            inner = [
+                (one, n) for one, n in zip(items, counts, strict=True) if type(one) not in PLAIN
+            ]
+            if any(n != _HELD_ONCE for _, n in inner):
+                return False
+            parts += [one for one, _ in inner]
+        elif not _owns_memory(part):
+            return False
+    return True
+
+
+def _counts(items: Iterable[object]) -> list[int]:
+    return list(map(sys.getrefcount, items))
+
+
+_HELD_ONCE: Final = _counts([object()])[0]
+
+
+def _owns_memory(leaf: Any) -> bool:
+    if weakref.getweakrefcount(leaf):
+        return False
+    if type(leaf) is not np.ndarray:
+        return isinstance(leaf, np.number) or prefetching.is_alone(leaf)
+    if type(leaf.base) is np.ndarray and sys.getrefcount(leaf.base) == 2:
+        return _owns_memory(leaf.base)
+    return bool(leaf.flags.owndata)
 
 
 def not_the_end(error: BaseException, culprit: str) -> BaseException:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-import weakref
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import outlive_closing, view_of_host
@@ -16,11 +13,14 @@ from .._calls import Mover, copyable
 from .._containers import transform
 from .._engine import READ, Future, Tracker, host_step
 from .._memory import View
-from .._runtime import Runtime, collecting, raise_first, wait_for_all
+from .._runtime import Runtime, Scope, collecting, raise_first, wait_for_all
 from .._torch import moving, prefetching
 from .feeder import Pulled
 from .sources import not_the_end
 from .uploads import upload_lent
+
+#: Staging so much here takes less time than handing it to a worker.
+_SMALL: Final = 512 << 10
 
 
 class Upload(Mover):
@@ -44,23 +44,30 @@ class Upload(Mover):
     def start(self, pulled: Pulled) -> None:
         runtime = self._runtime
         try:
-            pulled.batch = self.move(pulled.batch)
+            with self._tensors:
+                pulled.batch = self.move(pulled.batch)
             with collecting(runtime) as tasks:
-                scope = runtime.scope
-                for target, host in self._pairs:
-                    is_lent = self._is_lent and not _is_alone(host)
-                    source = view_of_host(runtime, host)
-                    if is_lent:
-                        self._readers += upload_lent(scope, target, source)
-                    else:
-                        steps = runtime.copier.plan_copy([(target, source)], "upload", 0)
-                        runtime.submit_steps(scope, "upload", steps)
+                self._submit(runtime.scope)
             self._tasks = tasks.futures()
         except Exception as error:
             pulled.batch, pulled.error = None, not_the_end(error, "moving a batch")
         finally:
             self._pairs = []
             del pulled  # An error's traceback holds this frame.
+
+    def _submit(self, scope: Scope) -> None:
+        runtime, small = self._runtime, None
+        for target, host in self._pairs:
+            source = view_of_host(runtime, host)
+            if source.nbytes <= _SMALL:
+                self.snapshot(small := small or runtime.row("upload"), target, source)
+            elif self._is_lent:
+                self._readers += upload_lent(scope, target, source)
+            else:
+                steps = runtime.copier.plan_copy([(target, source)], "upload", 0)
+                runtime.submit_steps(scope, "upload", steps)
+        if small is not None:
+            runtime.submit(small, scope)
 
     async def until_read(self) -> None:
         await self._wait_for(self._job)
@@ -87,7 +94,7 @@ class Upload(Mover):
 
     def upload(self, leaf: Any, source: NDArray[Any], label: object) -> Any:
         array = self.place(copyable(self._runtime, self.call, label, source, READ), label)
-        self._pairs.append((array._view, np.asarray(source).view()))
+        self._pairs.append((array._view, source))
         return outlive_closing(array)
 
     def move_tensor(self, tensor: Any, label: object) -> Any:
@@ -99,11 +106,3 @@ class Upload(Mover):
 
     def move_whole(self, value: Any, label: object) -> Any:
         return self._tensors.move(value, f"prefetch: {label}")
-
-
-def _is_alone(view: Any) -> bool:
-    """Whether nothing else holds a view's memory, so that the source cannot refill it."""
-    if type(view.base) is tuple:
-        return sys.getrefcount(view.base[0]) == 2 and prefetching.is_alone(view.base[0])
-    owned = type(view.base) is np.ndarray and view.base.flags.owndata
-    return owned and sys.getrefcount(view.base) == 2 and not weakref.getweakrefcount(view.base)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
@@ -21,7 +20,7 @@ def current_stream(device: Device) -> Any:
 
 
 class Batch:
-    """`stream` is the one that will probably use them, or `None` for the default stream."""
+    """Enter it around the moving. `stream` will probably use them; `None` is the default one."""
 
     def __init__(self, device: Device, stream: Any) -> None:
         self._device, self._stream = device, stream
@@ -29,17 +28,28 @@ class Batch:
         #: Those that gradients are to flow through, each with its source.
         self._linked: list[tuple[Any, Any]] = []
         self._uses_stream = False
+        self._target: Any = None
+        self._contexts = ExitStack()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._contexts.close()
 
     def place(self, tensor: Any, call: str) -> tuple[Any, NDArray[Any]]:
         """Return a plain tensor's twin, and its bytes in the twin's order. A CPU twin has them."""
-        torch, target = sys.modules["torch"], devices.theirs(self._device, call)
         values = tensors.resolved(tensor)
-        if target.type == "cpu":
-            moved = values.detach().clone()
+        if self._device.backend in GPU_BACKENDS:
+            if self._target is None:
+                self._target = devices.theirs(self._device, call)
+                # This stream's memory is idle when the allocator hands it out, so any may write it.
+                self._contexts.enter_context(_on(moving.side_stream(self._target)))
+            self._on_gpu.append(
+                moved := sys.modules["torch"].empty_like(values, device=self._target)
+            )
         else:
-            # Memory of this stream's is idle when the allocator hands it out, so any may write it.
-            with _on(moving.side_stream(target)):
-                self._on_gpu.append(moved := torch.empty_like(values, device=target))
+            moved = values.detach().clone()
         if tensor.requires_grad:
             self._linked.append((moved, tensor))
         size, dtype = values.element_size(), tensors.dtype_of(values, raw=True)
@@ -71,17 +81,25 @@ class Batch:
 @contextmanager
 def _on(stream: Any) -> Iterator[None]:
     cuda = sys.modules["torch"].cuda
-    with cuda.device(stream.device), cuda.stream(stream):  # Or leaving would open device 0.
-        yield
+    # `cuda.stream` costs more, and on leaving would open device 0.
+    with cuda.device(stream.device_index):
+        before = cuda.current_stream(stream.device_index)
+        cuda.set_stream(stream)
+        try:
+            yield
+        finally:
+            cuda.set_stream(before)
 
 
 def is_alone(tensor: Any) -> bool:
-    """Whether no other tensor, library or process has its memory."""
+    """Whether it is a plain tensor, and no other tensor, library or process has its memory."""
+    if not moving.is_plain(tensor):
+        return False
     torch, storage = sys.modules["torch"], tensor.untyped_storage()
     return (
         tensor._use_count() == 1
         and torch._C._storage_Use_Count(storage._cdata) == 2  # Ours is one.
         and sys.getrefcount(storage) <= 3
         and storage.resizable()
-        and not (storage.is_shared() or weakref.getweakrefcount(tensor))
+        and not storage.is_shared()
     )

@@ -57,13 +57,15 @@ def test_one_device_is_listed_and_any_index_exists():
     assert platform.device(-1) is None
 
 
-def test_a_stream_has_a_thread_only_from_its_first_use_to_its_end(cpu):
+def test_a_stream_has_a_thread_only_from_its_first_work_to_its_end(cpu):
     def threads():
         return {thread.id for thread in psutil.Process().threads()}
 
     before = threads()
     stream = cpu.create_stream(0)
+    finish(cpu, stream)  # An idle stream does what is brief at once.
     assert threads() <= before
+    cpu.fill(stream, Fill(cpu.allocate(0, 4), 0, 4, 1))
     finish(cpu, stream)
     (thread,) = threads() - before
     cpu.destroy_stream(stream)

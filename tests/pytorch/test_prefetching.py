@@ -6,12 +6,15 @@ import random
 import sqlite3
 import threading
 import time
+import types
 
 import anyio
+import numpy as np
 import pytest
 from tqdm import tqdm
 
 import streamsched as ss
+from streamsched._feeds.sources import is_alone
 from streamsched.interop import torch_device
 from tests.support import require_module
 
@@ -258,3 +261,15 @@ async def test_async_for_pulls_off_the_loop_and_makes_a_new_pass(device):
     assert len(seen) == 4 and threading.get_ident() not in seen
     while any(one.name.startswith("streamsched") for one in threading.enumerate()):
         await anyio.sleep(0.002)
+
+
+def test_a_batch_counts_as_the_sources_own_if_anything_else_holds_any_of_it():
+    kept, host = torch.ones(2), np.ones(2)
+
+    def alone(make):
+        return is_alone(types.SimpleNamespace(batch=make()))
+
+    assert alone(lambda: {"x": [kept + 1, (host.copy()[:1], "text")], "n": 1})
+    views = kept.detach, lambda: kept[:], lambda: torch.from_numpy(host), lambda: host[:]
+    for make in lambda: kept, lambda: host, *views, lambda: Graph(1), kept.numpy:
+        assert not alone(make) and not alone(lambda make=make: [{"x": make()}])
