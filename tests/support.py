@@ -23,11 +23,15 @@ def require(condition, reason):
     pytest.skip(MISSING + reason, allow_module_level=True)
 
 
-def require_module(name):
+def require_installed(name):
     try:
         found = importlib.util.find_spec(name) is not None
     except ModuleNotFoundError:
         found = False
     package = _APART.get(name.partition(".")[0], "-e '.[test]'")
     require(found, f"the module {name} is not installed; pip install {package}")
+
+
+def require_module(name):
+    require_installed(name)
     return importlib.import_module(name)

@@ -7,7 +7,7 @@ import pytest
 
 from tests import webgpu
 from tests.backends.gpu_support import run_python
-from tests.support import require_module
+from tests.support import require_installed
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,7 +41,7 @@ def test_the_code_runs(page, tmp_path):
     source = "\n".join(blocks(page))
     imported = re.findall(r"^\s*(?:import|from) (\w+)", source, re.M)
     for module in sorted({*imported, *re.findall(r"with_(torch)", source)}):
-        require_module(module)
+        require_installed(module)
     if '"webgpu"' in source:
         webgpu.device()
     code = program(page, tmp_path)

@@ -130,6 +130,7 @@ def lasting_use(array: Array, consumer: Consumer, orders_tasks: bool = True) -> 
 
 def outlive_closing(array: Array) -> Array:
     """Keep an array's memory, and let it be exported, even once its scheduler has closed."""
+    array._export = True  # It may be closing already.
     array._export = _keeper(array, None) or True
     return array
 

@@ -38,7 +38,8 @@ def wrap(device):
     before = {*threading.enumerate(), *multiprocessing.active_children()}
     yield lambda source, **options: ss.prefetch(source, device, **options)
     left = {*threading.enumerate(), *multiprocessing.active_children()} - before
-    assert not [one for one in left if one.name.startswith(("streamsched", "Process"))]
+    names = {one.name for one in left} - {"streamsched-reaper"}  # It frees arrays that were kept.
+    assert not [name for name in names if name.startswith(("streamsched", "Process"))]
 
 
 class Loader:
@@ -57,7 +58,7 @@ class Loader:
             self.position = at + 1
             if at in self.bad:
                 raise OSError(at)
-            return {"x": buffer.fill_(at + 100 * epoch), "at": at}
+            return {"x": buffer.fill_(at + 100 * epoch), "at": at, "array": np.ones(1)}
 
         epoch = self.epoch
         return map(load, range(self.length))
