@@ -1,11 +1,13 @@
-"""Serve a PyTorch model, with timeouts, backpressure, a size limit and a health route.
+"""Serve a sentence-embedding model in batches, with timeouts, backpressure and a health route.
 
-POST /predict takes rows of 64 little-endian float32 features, and returns their scores and labels:
+POST /embed takes text in UTF-8, and returns its embedding:
 
-    head -c 256 /dev/zero | curl --data-binary @- http://127.0.0.1:8000/predict
+    curl --data 'The cat sat on the mat.' http://127.0.0.1:8000/embed
 
-POST /jobs takes the same, and scores the rows a few at a time in the background, at low priority.
-GET /jobs/<number> returns their labels once they are all there. Predictions pass those jobs.
+POST /jobs takes one text on each line, and embeds them in the background, at low priority.
+GET /jobs/<number> returns their embeddings once they are all there. Single texts pass those jobs.
+
+It needs fastapi, uvicorn, torch and transformers, which downloads the model.
 """
 
 import argparse
@@ -13,79 +15,78 @@ import itertools
 from typing import Any
 
 import anyio
-import numpy as np
 import torch
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request
-from numpy.typing import NDArray
 from starlette.requests import ClientDisconnect
+from transformers import AutoModel, AutoTokenizer
 
 import streamsched as ss
 from streamsched.interop import torch_device, with_torch
 
-FEATURES, CLASSES = 64, 10
-MAX_BYTES = 1 << 20
-MAX_JOBS, JOB_ROWS = 64, 64
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MAX_BYTES = 1 << 16
+MAX_JOBS, MAX_LINES = 64, 256
 
 
-class Classifier(torch.nn.Module):
+class Embedder(torch.nn.Module):
     """It knows nothing of the scheduler. Put your own here."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
-        torch.manual_seed(0)
-        self.hidden, self.head = torch.nn.Linear(FEATURES, 256), torch.nn.Linear(256, CLASSES)
+        self.encoder = AutoModel.from_pretrained(name)
 
-    def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        scores = self.head(self.hidden(batch["rows"]).relu())
-        return {"scores": scores, "labels": scores.argmax(dim=1)}
+    @torch.inference_mode()
+    def forward(self, tokens: dict[str, torch.Tensor]) -> torch.Tensor:
+        states = self.encoder(**tokens).last_hidden_state
+        return torch.nn.functional.normalize((states * tokens["attention_mask"][..., None]).sum(1))
 
 
-def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
+def create_app(name: str = MODEL, device: Any = "auto", timeout: float = 5.0) -> FastAPI:
     sched = ss.Scheduler(device)
-    model = Classifier().eval().to(torch_device(sched.current_device))
-    forward = with_torch(torch.inference_mode()(model))
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    forward = with_torch(Embedder(name).eval().to(torch_device(sched.current_device)))
+    embed = sched.batched(
+        lambda tokens: sched.run_on_stream(forward, ss.read(tokens)),
+        collate=lambda texts: tokenizer(texts, padding=True, truncation=True, return_tensors="np"),
+        key=lambda text: len(text) > 256,  # Or short texts would be padded to a long one's length.
+        isolate=True,
+    )
     app = FastAPI(on_shutdown=[sched.aclose])
     app.state.sched = sched
     jobs: dict[int, ss.Task[Any]] = {}
     numbers = itertools.count(1)
 
-    def score(rows: NDArray[np.float32]) -> ss.Task[Any]:
-        return sched.to_host(sched.run_on_stream(forward, ss.read(sched.to_device({"rows": rows}))))
-
-    @app.post("/predict")
-    async def predict(request: Request) -> dict[str, list[Any]]:
+    @app.post("/embed")
+    async def embed_text(request: Request) -> dict[str, list[float]]:
         try:
-            # On a timeout, the group withdraws whatever has not reached the device.
-            with anyio.fail_after(timeout), sched.group():
-                rows = await read_rows(request)
-                await sched.wait_for_capacity()
+            with anyio.fail_after(timeout):  # A text that times out while it waits is left out.
+                text = await read_text(request)
                 with sched.priority("high"):
-                    outputs = await score(rows)
+                    await sched.wait_for_capacity()
+                    return {"embedding": (await embed(text)).tolist()}
         except TimeoutError:
             raise HTTPException(504, f"no result within {timeout} s") from None
         except (ss.DeviceLostError, ss.OutOfMemoryError) as error:
             raise HTTPException(503, str(error)) from None
-        if not np.isfinite(outputs["scores"]).all():
-            raise HTTPException(422, "the scores are not finite; check the features")
-        return {name: array.tolist() for name, array in outputs.items()}
 
     @app.post("/jobs")
     async def start_job(request: Request) -> dict[str, int]:
-        rows = await read_rows(request)
-        # Jobs stay under the mark at which `wait_for_capacity` would hold predictions back.
+        lines = (await read_text(request)).splitlines()
+        if len(lines) > MAX_LINES:
+            raise HTTPException(413, f"send at most {MAX_LINES} lines")
+        # Jobs stay under the mark at which `wait_for_capacity` would hold single texts back.
         if len(jobs) >= MAX_JOBS or sched.statistics().pending > 512:
             raise HTTPException(429, "too many jobs; collect one, or try again later")
         with sched.priority("low"):
-            parts = [score(rows[at : at + JOB_ROWS]) for at in range(0, len(rows), JOB_ROWS)]
-            jobs[number := next(numbers)] = sched.run_on_host(gather_labels, parts)
+            jobs[number := next(numbers)] = sched.run_on_host(as_lists, list(map(embed, lines)))
         return {"job": number}
 
     @app.get("/jobs/{number}")
-    async def collect_job(number: int) -> dict[str, list[int] | None]:
+    async def collect_job(number: int) -> dict[str, list[list[float]] | None]:
         if number not in jobs:
             raise HTTPException(404, f"there is no job {number}")
-        return {"labels": jobs.pop(number).result() if jobs[number].done() else None}
+        return {"embeddings": jobs.pop(number).result() if jobs[number].done() else None}
 
     @app.get("/health")
     async def health() -> dict[str, str | int]:
@@ -96,30 +97,37 @@ def create_app(device: Any = "auto", timeout: float = 5.0) -> FastAPI:
     return app
 
 
-def gather_labels(parts: list[dict[str, NDArray[Any]]]) -> list[int]:
-    return [int(label) for part in parts for label in part["labels"]]
+def as_lists(embeddings: list[Any]) -> list[list[float]]:
+    return [one.tolist() for one in embeddings]
 
 
-async def read_rows(request: Request) -> NDArray[np.float32]:
+async def read_text(request: Request) -> str:
     body = bytearray()
     try:
         async for piece in request.stream():  # Content-Length may be missing.
             body += piece
             if len(body) > MAX_BYTES:
                 raise HTTPException(413, f"send at most {MAX_BYTES} bytes")
+        text = body.decode("utf-8-sig")
     except ClientDisconnect:
         raise HTTPException(400, "the body was cut short") from None
-    if not body or len(body) % (4 * FEATURES):
-        raise HTTPException(422, f"send rows of {FEATURES} float32 values, not {len(body)} bytes")
-    return np.frombuffer(body, "<f4").reshape(-1, FEATURES)
+    except UnicodeDecodeError as error:
+        raise HTTPException(422, f"send text in UTF-8: {error}") from None
+    if not text.strip():
+        raise HTTPException(422, "send some text")
+    return text
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument(
+        "--model", default=MODEL, help="a name on the Hugging Face hub, or a folder"
+    )
     parser.add_argument("--port", type=int, default=8000)
+    options = parser.parse_args()
     # Requests that wait for capacity hold their bodies, so their number is bounded too.
     uvicorn.run(
-        create_app(), host="127.0.0.1", port=parser.parse_args().port, limit_concurrency=512
+        create_app(options.model), host="127.0.0.1", port=options.port, limit_concurrency=512
     )

@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from ._calls import values
-from ._runtime import is_on_loop, run_blocking
+from ._runtime import run_blocking, running_loop
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ def block(awaitable: Awaitable[T], timeout: float | None = None) -> T:
         kind = type(awaitable).__name__
         raise TypeError(f"block takes a task, a group or a coroutine, not {kind}")
     try:
-        if is_on_loop():
+        if running_loop():
             raise RuntimeError("block would stop this thread's event loop; use await instead")
         seconds = values.seconds("timeout", timeout)
     except Exception:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import threading
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
     Callable,
+    Hashable,
     Iterable,
     Iterator,
     Mapping,
@@ -48,7 +50,7 @@ from ._calls import (
 from ._containers import Spot, is_container, transform
 from ._engine import ANY_STREAM, READ, carrier
 from ._errors import ClosedError, DeviceLostError
-from ._feeds import check_batches, pipeline
+from ._feeds import Batcher, check_batches, pipeline
 from ._graphs import Graph, capturing
 from ._kernels import Kernel, Module, compile_module, load_module
 from ._mirrors import Mirror, mirror
@@ -411,6 +413,32 @@ class Scheduler(Submitter):
             raise TypeError(f"step is a function, not {type(step).__name__}")
         check_batches(batches)
         return pipeline(self, self._open(), step, batches, values.count("depth", depth), bool(deep))
+
+    def batched(
+        self,
+        step: Callable[..., Any],
+        *,
+        max_size: int = 32,
+        depth: int = 2,
+        collate: Callable[[list[Any]], Any] | None = None,
+        key: Callable[[Any], Hashable] | None = None,
+        size: Callable[[Any], int] | None = None,
+        isolate: bool = False,
+    ) -> Callable[[Any], Task[Any]]:
+        """Return a function that takes one request, and whose task resolves to that one's rows.
+
+        Requests gather while `depth` batches are in flight, and never wait for a timer. `step` gets
+        each batch on the device, submits tasks, and returns arrays or a task.
+        """
+        runtime = self._open()
+        runtime.admit("batched")
+        for name, fn in {"step": step, "collate": collate, "key": key, "size": size}.items():
+            if not callable(fn) and (fn is not None or name == "step"):
+                raise TypeError(f"{name} is a function, not {type(fn).__name__}")
+            if inspect.iscoroutinefunction(fn):
+                raise TypeError(f"{name} may be called with no event loop, so it cannot be async")
+        limits = values.count("max_size", max_size), values.count("depth", depth)
+        return Batcher(self, runtime, step, *limits, collate, key, size, bool(isolate))
 
     # Looking in
 

@@ -36,6 +36,10 @@ NEED_CUDA_CORE = {
     *("request-64", "run-on-stream", "block", "block-long"),
 }
 NEED_A_GPU = [name for name in NAMES if name.endswith(("-torch", "-cupy"))]
+NEED_TORCH = [
+    "model",
+    *[name for name in NAMES if name.startswith("batch-") and name not in NEED_A_GPU],
+]
 NEED_CUPY = [name for name in NAMES if name.endswith("-cupy")]
 NEED_WEBGPU = [name for name in NAMES if name.startswith("webgpu")]
 
@@ -60,7 +64,7 @@ def test_every_row_is_measured_over_the_stand_in_and_says_so():
     assert report["host_cpu"]
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_CUPY)
     assert all("--device webgpu" in rows.pop(name)["skipped"] for name in NEED_WEBGPU)
-    on_the_cpu = "saxpy", "stencil", "model", "grow-wraps"
+    on_the_cpu = "saxpy", "stencil", "grow-wraps", *NEED_TORCH
     for name, row in rows.items():
         assert row["skipped"] is None
         assert row["source"] == ("hardware" if name in on_the_cpu else "stand-in")
@@ -80,7 +84,7 @@ def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
     assert all("--device webgpu" in rows.pop(name)["skipped"] for name in NEED_WEBGPU)
     assert all("stand-in" in rows.pop(f"{one}-2us")["skipped"] for one in ("launch", "request"))
     assert all("interpreted" in rows.pop(f"launch-{one}")["skipped"] for one in ("triton", "tuned"))
-    assert "torch, is not installed" in rows.pop("model")["skipped"]
+    assert all("torch, is not installed" in rows.pop(name)["skipped"] for name in NEED_TORCH)
     assert "pip install pyopencl" in rows.pop("stencil")["skipped"]
     for name, row in rows.items():
         if name in NEED_CUDA_CORE:

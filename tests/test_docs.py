@@ -67,7 +67,8 @@ def test_links_lead_somewhere(page):
         ("workers-torch", "loop with `prefetch`"),
         ("model", "on the CPU device, against"),
         ("model-torch", "with CUDA PyTorch"),
-        ("overlap-torch", "Requests a second"),
+        ("overlap-torch", "Unbatched requests"),
+        ("batch-rate", "from 64 clients"),
     ],
 )
 def test_the_readmes_headlines_are_the_measured_figures_rounded(row, headline):

@@ -297,7 +297,8 @@ cdef class _Adapted(Converter):
 
 
 cdef Call _call_of(Future task):
-    return None if task._payload is None else <Call>task._payload.call
+    call = None if task._payload is None else task._payload.call
+    return call if type(call) is Call else None
 
 
 def _result_of(leaf, spot):

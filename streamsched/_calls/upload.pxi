@@ -116,10 +116,19 @@ cdef object _upload(Scope scope, host, bint borrow):
     cdef Row row = runtime._row("to_device")
     for array, _, view, label in mover.found:
         if not _is_settled(runtime, view):
-            row.after += uploads.failed_writers(scope, view, label)
+            row.after += uploads.failed_writers(scope, view, label, "to_device")
         runtime.copier.snapshot(row, (<ArrayBase>array)._view, view)
     runtime._submit(row, scope)
     return result
+
+
+def bytes_of(Scope scope not None, str call, label, array):
+    """Return a host array's elements as they are now, if no task has yet to write them."""
+    cdef View view = copyable(scope.state.runtime, call, label, array, reads)
+    if not _is_settled(scope.state.runtime, view):
+        for failed in uploads.failed_writers(scope, view, label, call):
+            scope.state.runtime.engine.outcome(failed)
+    return array.tobytes()
 
 
 cdef bint _is_settled(RuntimeBase runtime, View view) except -1:

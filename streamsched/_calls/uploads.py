@@ -59,7 +59,7 @@ def as_array(host: Any) -> NDArray[Any]:
     return array
 
 
-def failed_writers(scope: Scope, view: View, label: object) -> tuple[Future, ...]:
+def failed_writers(scope: Scope, view: View, label: object, call: str) -> tuple[Future, ...]:
     """A snapshot reads poisoned bytes now, and its upload never will, so that must follow these."""
     runtime = scope.state.runtime
     if runtime.mirrors is not None:
@@ -70,7 +70,7 @@ def failed_writers(scope: Scope, view: View, label: object) -> tuple[Future, ...
             futures = [writer.future for writer in writers]
             if not all(future is not None and future._finished for future in futures):
                 raise ValueError(
-                    f"to_device: an unfinished task writes {label}; await it, or use sched.copy"
+                    f"{call}: an unfinished task writes {label}; await it, or use sched.copy"
                 )
             if futures:  # They will never run, but poison their bytes only when they are done.
                 failure = max(filter(None, futures), key=lambda one: one._number)._failure

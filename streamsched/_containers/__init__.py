@@ -13,7 +13,7 @@ from .native import (
     transform,
     unmarked,
 )
-from .walk import COPYABLE, paired
+from .walk import COPYABLE, items_of, paired
 
 __all__ = [
     "COPYABLE",
@@ -22,6 +22,7 @@ __all__ = [
     "Converter",
     "Spot",
     "is_container",
+    "items_of",
     "leaves",
     "overwrite",
     "paired",

@@ -32,7 +32,7 @@ class _Node:
         self.result: Any = value
 
     def items(self) -> Iterator[tuple[Any, object]]:
-        return _items(self.value)
+        return items_of(self.value)
 
     @property
     def is_built_whole(self) -> bool:
@@ -174,14 +174,14 @@ def paired(first: Any, second: Any, path: str = "") -> Iterator[tuple[str, Any, 
     if not (is_container(first) and is_container(second)):
         yield path, first, second
         return
-    ours, theirs = dict(_items(first)), dict(_items(second))
+    ours, theirs = dict(items_of(first)), dict(items_of(second))
     if odd := [key for key in ours | theirs if (key in ours) != (key in theirs)]:
         raise ValueError(f"only one side has {path}[{reprlib.repr(odd[0])}]")
     for key, item in ours.items():
         yield from paired(item, theirs[key], f"{path}[{reprlib.repr(key)}]")
 
 
-def _items(value: Any) -> Iterator[tuple[Any, object]]:
+def items_of(value: Any) -> Iterator[tuple[Any, object]]:
     if isinstance(value, list | tuple):
         return enumerate(value)
     if isinstance(value, Mapping):

@@ -27,7 +27,7 @@ from .native import (
     Tracker,
     Wait,
 )
-from .reports import carrier, log_failure
+from .reports import carrier, clear_frames, log_failure
 from .step import ANY_STREAM, NO_WORKER, PRIORITIES, Priority, Route, Step, Work, host_step
 from .workers import SerialWorker, start_thread, start_thread_soon
 
@@ -66,6 +66,7 @@ __all__ = [
     "Wait",
     "Work",
     "carrier",
+    "clear_frames",
     "host_step",
     "log_failure",
     "start_thread",

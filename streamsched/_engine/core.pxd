@@ -16,7 +16,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
     uint64_t magnitude(uint64_t)
 
     enum class Work(uint8_t):
-        commands, enqueue, host, join, signal
+        commands, enqueue, host, join, signal, promise
 
     enum class Priority(uint8_t):
         low, normal, high
@@ -161,6 +161,7 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         int use_external(int, void*) except +
         cbool submit(Ticket&, CStep*, size_t, const vector[Ticket*]&) except +
         void extend(Ticket&, CStep*, size_t) except +
+        cbool settle(Ticket&, cbool) except +
         size_t cancel(const vector[Ticket*]&) except +
         cbool poll() except +
         cbool has_notices()

@@ -117,6 +117,15 @@ void Machine::finish_next_waiters() {
     next_waiters_.clear();
 }
 
+bool Machine::settle(Ticket& ticket, bool raised) {
+    Node* node = node_of(end_of(ticket));
+    if (!node || node->state() != State::ready) return false;
+    node->unlink();
+    if (raised) fail(*node, outbox_.blame(Notice::Kind::raised, ticket));
+    retire(*node);
+    return true;
+}
+
 bool Machine::withdraw(Ticket& ticket) {
     if (ticket.finished || ticket.committed || !ticket.node) return false;
     if (has_started(*ticket.node)) return false;

@@ -49,6 +49,12 @@ void Engine::extend(Ticket& ticket, Step* steps, std::size_t count) {
     transact([&] { machine_.extend(ticket, steps, count); });
 }
 
+bool Engine::settle(Ticket& ticket, bool raised) {
+    bool settled = false;
+    transact([&] { settled = machine_.settle(ticket, raised); });
+    return settled;
+}
+
 std::size_t Engine::cancel(const std::vector<Ticket*>& tickets) {
     std::size_t count = 0;
     if (lock_.is_mine()) return count;

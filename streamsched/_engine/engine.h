@@ -68,6 +68,8 @@ public:
     /// Puts steps before the join that ends a task, and after all that the join follows. One of
     /// those must be the running function that calls this. The steps' accesses are left out.
     void extend(Ticket& ticket, Step* steps, std::size_t count);
+    /// Ends a promise, unless it has been withdrawn.
+    bool settle(Ticket& ticket, bool raised);
     /// Withdraws those that have not been issued, last first. Returns how many it did.
     std::size_t cancel(const std::vector<Ticket*>& tickets);
     /// Retires what has completed, and returns whether anything had.

@@ -117,6 +117,19 @@ cdef class Engine(Completions):
             self.native.get().extend(future.ticket, row.native.begin(), row.native.size())
         return 0
 
+    def settle(self, futures, values, Failure failure=None):
+        """End promises, each with its value or all with a failure."""
+        cdef Future future
+        for future, value in zip(futures, values):
+            if future.finished:
+                continue
+            future.value = value
+            if failure is not None:
+                self._raised[future] = failure
+            if not self.native.get().settle(future.ticket, failure is not None):
+                self._raised.pop(future, None)
+        self.deliver()
+
     def running(self):
         """Return the future whose function this thread is in."""
         return <Future>_running if _running else None

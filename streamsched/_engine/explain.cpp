@@ -76,7 +76,7 @@ const Node* Machine::occupant(const Node& node) {
         return other.stream->device == step.device && computes == (step.route == Route::compute);
     };
     const Node* oldest = nullptr;
-    if (node.state() != State::ready) return oldest;
+    if (node.state() != State::ready || step.work == Work::promise) return oldest;
     nodes_.for_each([&](const Node& other) {
         if (is_in_the_way(other) && (!oldest || other.number < oldest->number)) oldest = &other;
     });

@@ -244,6 +244,7 @@ void Machine::advance(Node& node) {
     if (skipped) return retire(node);
     if (node.state() == State::waiting) nodes_.move(node, State::ready);
     if (step.work == Work::host) return start_on_host(node);
+    if (step.work == Work::promise) return promises_.push(node);
     if (step.work == Work::commands || step.work == Work::enqueue) return place(node);
     if (step.work == Work::signal || node.deps.empty()) return retire(node);
     node.deps = events_of(node.deps);

@@ -36,6 +36,7 @@ public:
 
     void submit(Ticket& ticket, Step* steps, std::size_t count, const std::vector<Ticket*>& after);
     void extend(Ticket& ticket, Step* steps, std::size_t count);
+    bool settle(Ticket& ticket, bool raised);
     bool withdraw(Ticket& ticket);
     /// Retires what has completed, and returns whether anything had.
     bool poll();
@@ -129,6 +130,7 @@ private:
     std::map<std::pair<int, void*>, StreamState*> external_;
     std::vector<StreamState*> unused_external_;
     std::vector<Ticket*> next_waiters_;
+    Queue promises_;
 
     /// The work lists: nodes that nothing blocks, and streams that have gained room.
     std::deque<Node*> unblocked_;

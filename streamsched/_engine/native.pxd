@@ -51,8 +51,8 @@ cdef class Payload:
     cdef object _first
     cdef list _others
     cdef dict _functions
-    #: The user's function with its arguments, for the tasks that take its result.
-    cdef object call
+    #: The user's function with its arguments, or a promise's owner.
+    cdef readonly object call
 
     cdef int add(self, object thing) except -1
     cdef int set_function(self, size_t index, object function) except -1

@@ -97,6 +97,12 @@ cdef class Row:
             return 0
         return self._own_payload().add(thing)
 
+    def add_promise(self, owner, Py_ssize_t nbytes):
+        """Add a step that `Engine.settle` ends. Its `owner` can `explain` it."""
+        self.step().work, self._own_payload().call = Work.promise, owner
+        self.borrow(nbytes)
+        self.end_step()
+
     cdef int add_call(self, object call, object lane) except -1:
         """Have the open step, which is the last, run a user's function; perhaps in the lane."""
         cdef Payload payload = self._own_payload()

@@ -47,6 +47,8 @@ enum class Work : std::uint8_t {
     join,
     /// Done as soon as its predecessors are issued.
     signal,
+    /// Waits on the host until the engine's owner settles it.
+    promise,
 };
 
 enum class Priority : std::uint8_t { low, normal, high };

@@ -25,6 +25,8 @@ class Work(IntEnum):
     HOST = 2
     JOIN = 3
     SIGNAL = 4
+    #: It ends by `Engine.settle`.
+    PROMISE = 5
 
 
 class Priority(IntEnum):

@@ -20,9 +20,9 @@ from .._runtime import (
     call_unblocked,
     context_for_thread,
     is_blocking,
-    is_on_loop,
     off_loop,
     run_blocking,
+    running_loop,
 )
 from .._torch import loaders, prefetching
 from .feeder import END, Feeder, Pulled, Puller
@@ -268,7 +268,7 @@ class _Run:
             if pulled.error is not None:
                 traceback.clear_frames(pulled.error.__traceback__)  # They hold the iterator.
         thread, is_exiting = self._thread, not threading.main_thread().is_alive()
-        if not is_on_loop() and thread is not threading.current_thread():
+        if not running_loop() and thread is not threading.current_thread():
             if thread is not None:
                 thread.join(_PULL_PATIENCE if is_exiting else self._patience)
             if not is_exiting:

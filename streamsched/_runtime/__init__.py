@@ -1,6 +1,6 @@
 """An open scheduler: its scopes, `submit` and its stages, tasks, waiting and ending."""
 
-from .blocking import context_for_thread, is_on_loop, off_loop
+from .blocking import context_for_thread, off_loop, running_loop
 from .completion import as_completed
 from .consumers import Consumers, Use
 from .external import CapturingError, Consumer
@@ -47,11 +47,11 @@ __all__ = [
     "futures_of",
     "handle_of",
     "is_blocking",
-    "is_on_loop",
     "off_loop",
     "owner_of",
     "raise_first",
     "run_blocking",
+    "running_loop",
     "scope_at",
     "scope_on",
     "wait",

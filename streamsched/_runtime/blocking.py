@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
@@ -18,11 +18,12 @@ from .native import call_unblocked, is_blocking, run_blocking, wait
 T = TypeVar("T")
 
 
-def is_on_loop() -> bool:
-    trio = sys.modules.get("trio")
-    with suppress(RuntimeError):
-        return bool(asyncio._get_running_loop() or (trio and trio.lowlevel.current_trio_token()))
-    return False
+def running_loop() -> Any:
+    """Return this thread's asyncio loop or trio's token, if it is running either."""
+    if (loop := asyncio._get_running_loop()) is None and (trio := sys.modules.get("trio")):
+        with suppress(RuntimeError):
+            return trio.lowlevel.current_trio_token()
+    return loop
 
 
 def context_for_thread() -> contextvars.Context:

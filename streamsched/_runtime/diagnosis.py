@@ -59,6 +59,9 @@ def _lines(stages: Sequence[Stage], streams: Sequence[Stream]) -> Iterator[str]:
 def _state(stage: Stage, streams: Sequence[Stream]) -> str:
     if stage.state == "skipped":
         return "will not run, but keeps its place in the order"
+    if stage.work == Work.PROMISE:
+        payload = stage.future._payload
+        return str(payload.call.explain()) if payload and payload.call else "has ended"
     if stage.state == "ready":
         return f"is ready, and needs a {'worker' if stage.work == Work.HOST else 'stream'}"
     if stage.stream == ANY_STREAM:

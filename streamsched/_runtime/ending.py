@@ -104,9 +104,11 @@ class Ending:
 
     def _run(self, runtime: Runtime, reason: Reason) -> None:
         engine = self._engine
-        runtime.external.closing = True
         engine.threads.adopt()
         try:
+            for batcher in list(runtime.batchers) if reason != "exit" else ():
+                batcher.finish()
+            runtime.external.closing = True
             writes = [] if runtime.mirrors is None else runtime.mirrors.close()
             if reason == "exit":
                 return self._hurry(writes)

@@ -96,6 +96,8 @@ class Runtime(RuntimeBase):
         #: What has to be kept until closing, and what has to be given back at the latest then.
         self.parked: list[object] = []
         self.owned: _Owned = {}
+        #: Each submits more as its earlier tasks end, so closing has it `finish` first.
+        self.batchers: weakref.WeakSet[Any] = weakref.WeakSet()
         super().__init__(engine, self.states[0], options.max_pending, options.check, Task)
         self.ending = Ending(self, engine)
         try:

@@ -17,10 +17,13 @@ from .._memory import pacing
 cdef extern from *:
     """
     static thread_local void* streamsched_serving = nullptr;
+    static thread_local void* streamsched_admitted = nullptr;
     static thread_local int streamsched_submitting = 0;
     """
     # The scheduler for which this thread is running a user's function.
     void* _serving "streamsched_serving"
+    # The scheduler for which it is submitting the work of a task that was admitted earlier.
+    void* _admitted "streamsched_admitted"
     int _submitting "streamsched_submitting"
 
 
@@ -92,7 +95,7 @@ cdef class RuntimeBase:
         if live_call is not None and scope._capture is not None:
             self.refuse_capture(live_call)
         self._require_usable()
-        if engine.pending >= self._max_pending:
+        if engine.pending >= self._max_pending and _admitted != <void*>self:
             engine.poll()
             if engine.pending >= self._max_pending:
                 raise BacklogError(
@@ -107,7 +110,7 @@ cdef class RuntimeBase:
             raise RuntimeError(f"{call} cannot be captured: a graph takes {taken}")
 
     def require_open(self):
-        if self.closed and not self.engine.forked:
+        if self.closed and not self.engine.forked and _admitted != <void*>self:
             raise ClosedError("the scheduler is closed")
         if self.engine.fault is not None:
             raise self.engine.failures.see(self.engine.fault)
@@ -136,6 +139,16 @@ cdef class RuntimeBase:
         finally:
             _serving = outer
             self._functions -= 1
+
+    def as_admitted(self, function):
+        """Call what submits the work of earlier tasks. Neither closing nor a backlog refuses it."""
+        global _admitted
+        cdef void* outer = _admitted
+        _admitted = <void*>self
+        try:
+            return function()
+        finally:
+            _admitted = outer
 
     cdef Row _row(self, str name):
         cdef Row row = new_row(self.engine.driver, name)

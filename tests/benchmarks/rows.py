@@ -8,6 +8,7 @@ from streamsched._bench.measure import Skip
 from streamsched._bench.rows import Row, Target
 
 from . import (
+    batching,
     frameworks,
     growth,
     loader,
@@ -26,6 +27,7 @@ _TENTH = "a tenth as many"
 _IN_TURN = "the two in turn"
 _MODEL = "Host cost of a request through a PyTorch model that does nothing"
 _EXECUTOR = "run_in_executor, .to() and .cpu()"
+_BATCHED = "the batched package"
 _LOOP = "A DataLoader under prefetch, with equal load, upload and step times"
 _SERIAL = "the three in turn"
 _SIDE = "a side stream over DataLoader(pin_memory=True)"
@@ -91,6 +93,18 @@ ROWS = (
     Row("next-torch", "The consumer's time for each batch of that loop", _SIDE,
         Target("at most", 1.0),
         partial(loader.training, ours="workers", peer="by hand", figure="cost")),
+    Row("batch-rate", "Requests from 64 clients to an MLP of 3.5M parameters", _BATCHED,
+        Target("at least", 1.1), batching.throughput, "cpu"),
+    Row("batch-lone", "Latency of a lone request to it", _BATCHED,
+        Target("at most", 0.2), partial(batching.lone, peer="theirs"), "cpu"),
+    Row("batch-extra", "That latency, less an unbatched call's", None,
+        Target("at most", 0.1, "ms"), partial(batching.lone, peer="unbatched"), "cpu"),
+    Row("batch-cost", "Host cost of a request in full batches", _BATCHED,
+        Target("at most", 0.5), batching.host_cost, "cpu"),
+    Row("batch-urgent", "p99 of high-priority requests behind 10,000 low ones", None,
+        Target("at most", 4, "batches"), batching.urgent, "cpu"),
+    Row("batch-torch", "Requests from 128 clients, with three equal stages", _BATCHED,
+        Target("at least", 2.5), batching.overlapped),
     Row("urgent", "A high-priority request of 200 us behind 100 kernels of 50 ms", "one of those",
         Target("under", 0.1), stream_choice.urgent_request, "simulator"),
     Row("mirror-cholesky", "Bytes moved by a Cholesky of four times memory_limit", "Belady's rule",

@@ -1,6 +1,7 @@
 """The example server, on uvicorn and a loopback socket."""
 
 import contextlib
+import functools
 import gc
 import json
 import logging
@@ -11,18 +12,44 @@ import numpy as np
 import pytest
 
 import streamsched as ss
-from streamsched.testing import CostModel, Simulator
+from streamsched.testing import Simulator
 from tests.rig import until
-from tests.support import require_module
+from tests.support import require, require_module
 
 from .support import load
 
 pytestmark = pytest.mark.anyio
 torch, uvicorn = require_module("torch"), require_module("uvicorn")
 psutil = require_module("psutil")
+transformers = require_module("transformers")
 server = load("server", "fastapi")
 
-WEIGHTS = [parameter.detach().double().numpy() for parameter in server.Classifier().parameters()]
+WORDS = ["the", "cat", "sat", "on", "a", "mat", "while", "rain", "fell", "outside"]
+
+
+@pytest.fixture(scope="module")
+def small_model(tmp_path_factory):
+    """One of the real model's kind, which needs no download."""
+    folder, tokens = tmp_path_factory.mktemp("model"), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *WORDS]
+    (folder / "vocab.txt").write_text("\n".join(tokens))
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=len(tokens) + 1, num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    (folder / "tokenizer_config.json").write_text('{"model_max_length": 512}')
+    return str(folder)
+
+
+@functools.cache
+def alone(name):
+    """Return a function that embeds one text, with no batch and no scheduler."""
+    model, tokenizer = (
+        server.Embedder(name).eval(),
+        transformers.AutoTokenizer.from_pretrained(name),
+    )
+    return functools.cache(
+        lambda text: model(tokenizer(text, truncation=True, return_tensors="pt"))[0]
+    )
 
 
 @pytest.fixture
@@ -33,7 +60,8 @@ def anyio_backend():
 class Service:
     """A client that is plain enough to hang up at any point."""
 
-    def __init__(self, port, sched):
+    def __init__(self, port, sched, name):
+        self.alone = alone(name)
         self.port = port
         self.sched = sched
 
@@ -52,13 +80,10 @@ class Service:
                 reply = b"".join([piece async for piece in connection])
         return int(reply.split()[1]), json.loads(reply.partition(b"\r\n\r\n")[2])
 
-    async def check_prediction(self, rows):
-        status, reply = await self.ask("POST /predict", rows.tobytes())
+    async def check(self, text):
+        status, reply = await self.ask("POST /embed", text.encode())
         assert status == 200, reply
-        scores = reply["scores"]
-        assert reply["labels"] == np.argmax(scores, axis=1).tolist()
-        w1, b1, w2, b2 = WEIGHTS
-        np.testing.assert_allclose(scores, np.maximum(rows @ w1.T + b1, 0) @ w2.T + b2, atol=1e-4)
+        np.testing.assert_allclose(reply["embedding"], self.alone(text), atol=1e-4)
 
     async def settle(self):
         """Wait until no request holds any device memory."""
@@ -70,25 +95,25 @@ class Service:
 
 
 @pytest.fixture
-def serve(caplog):
+def serve(caplog, small_model):
     @contextlib.asynccontextmanager
-    async def serve(device, timeout=60):
-        app = server.create_app(device, timeout)
+    async def serve(device, timeout=60, name=small_model):
+        app = server.create_app(name, device, timeout)
         web = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
         with socket.create_server(("127.0.0.1", 0)) as listener:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(web.serve, [listener])
                 await until(lambda: web.started)
-                yield Service(listener.getsockname()[1], app.state.sched)
+                yield Service(listener.getsockname()[1], app.state.sched, name)
                 web.should_exit = True
         assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []
 
     return serve
 
 
-def features(seed):
-    rng = np.random.default_rng(seed)
-    return rng.standard_normal((rng.integers(1, 20), server.FEATURES), "float32")
+def sentence(seed):
+    rng = np.random.default_rng(seed % 100)
+    return " ".join(rng.choice(WORDS, rng.integers(2, 80)))
 
 
 async def crowd(service, first, each):
@@ -97,16 +122,16 @@ async def crowd(service, first, each):
     async def client(seeds):
         for seed in seeds:
             if seed % 10 < 8:
-                await service.check_prediction(features(seed))
+                await service.check(sentence(seed))
                 continue
-            cut = 100 if seed % 10 == 8 else None
-            async with service.sending("POST /predict", features(seed).tobytes(), cut):
+            cut = 2 if seed % 10 == 8 else None
+            async with service.sending("POST /embed", sentence(seed).encode(), cut):
                 pass
 
     async with anyio.create_task_group() as clients:
         for start in range(first, first + 50 * each, each):
             clients.start_soon(client, range(start, start + each))
-    await service.check_prediction(features(0))
+    await service.check(sentence(0))
     await service.settle()
     gc.collect()
     statistics = service.sched.memory_statistics()
@@ -117,26 +142,37 @@ async def test_a_crowd_gets_right_answers_and_memory_returns_to_its_level(serve)
     async with serve("cpu") as service:
         *pools, resident = await crowd(service, 0, 10)
         *pools_after, resident_after = await crowd(service, 500, 40)
-        assert service.sched.statistics().completed >= 3 * 2000
+        assert 2000 < service.sched.statistics().completed < 4 * 2000  # So many shared a batch.
         assert pools_after == pools
         assert resident_after - resident < 16 << 20
         health = await service.ask("GET /health")
         assert health == (200, {"device": "cpu:0", "pending": 0})
 
 
+async def test_the_real_model_gives_each_of_a_crowd_what_it_gives_that_text_alone(serve):
+    try:
+        embed = alone(server.MODEL)
+    except OSError as error:
+        require(False, f"{server.MODEL} could not be downloaded: {error}")
+    async with serve("cpu", name=server.MODEL) as service:
+        await crowd(service, 0, 1)
+    cat, kitten, tax = map(embed, ["A cat sleeps.", "The kitten is napping.", "File your taxes."])
+    assert cat @ kitten > 0.4 > cat @ tax
+
+
 async def test_after_a_fault_health_fails_and_no_request_hangs(serve):
     sim, statuses = Simulator(), []
 
     async def request(seed):
-        statuses.append((await service.ask("POST /predict", features(seed).tobytes()))[0])
+        statuses.append((await service.ask("POST /embed", sentence(seed).encode()))[0])
 
     async with serve(sim) as service:
-        await service.check_prediction(features(0))
+        await service.check(sentence(0))
         with sim.hold():
             async with anyio.create_task_group() as clients:
                 for seed in range(50):
                     clients.start_soon(request, seed)
-                await until(lambda: service.sched.statistics().pending == 3 * 50)
+                await until(lambda: service.sched.statistics().pending >= 50 + 4)
                 sim.fail()
         await request(0)
         assert statuses == [503] * 51
@@ -150,16 +186,17 @@ async def test_health_fails_after_a_kernel_traps(serve):
             await service.sched.launch(trap, grid=1, block=1)
         status, reply = await service.ask("GET /health")
         assert (status, "trap" in reply["detail"]) == (503, True)
-        assert (await service.ask("POST /predict", features(0).tobytes()))[0] == 503
+        assert (await service.ask("POST /embed", b"the cat"))[0] == 503
 
 
-async def test_a_request_that_times_out_withdraws_its_work(serve):
+async def test_a_request_that_times_out_while_it_waits_is_left_out(serve):
     sim = Simulator()
-    async with serve(sim, timeout=0.5) as service:
+    async with serve(sim, timeout=0.3) as service:
         with sim.hold():
-            assert (await service.ask("POST /predict", features(0).tobytes()))[0] == 504
+            for _ in range(3):  # The last finds two batches in flight.
+                assert (await service.ask("POST /embed", b"the cat"))[0] == 504
         await service.settle()
-        assert service.sched.statistics().cancelled == 2
+        assert service.sched.statistics().cancelled == 1
 
 
 async def test_a_full_scheduler_is_given_no_more_work(serve):
@@ -168,7 +205,7 @@ async def test_a_full_scheduler_is_given_no_more_work(serve):
         with sim.hold():
             for _ in range(1024):
                 service.sched.zeros(1, "int8")
-            assert (await service.ask("POST /predict", features(0).tobytes()))[0] == 504
+            assert (await service.ask("POST /embed", b"the cat"))[0] == 504
             assert service.sched.statistics().submitted == 1024
 
 
@@ -176,28 +213,29 @@ async def test_bad_bodies_are_refused_and_the_server_goes_on(serve):
     async with serve("cpu") as service:
         for body, status in [
             (b"", 422),
-            (bytes(255), 422),
-            (np.full(server.FEATURES, np.nan, "float32").tobytes(), 422),
+            (b"\xff", 422),
             (bytes(server.MAX_BYTES + 1), 413),
         ]:
-            assert (await service.ask("POST /predict", body))[0] == status
-        await service.check_prediction(np.ones((4096, server.FEATURES), "float32"))
+            assert (await service.ask("POST /embed", body))[0] == status
+        assert (await service.ask("POST /jobs", b"a\n" * (server.MAX_LINES + 1)))[0] == 413
+        await service.check("the cat " * 2000)
 
 
-async def test_a_prediction_passes_a_job_that_was_there_first(serve):
-    sim = Simulator(cost=CostModel(upload_bandwidth=1e6))
-    rows = np.random.default_rng(0).standard_normal((4096, server.FEATURES), "float32")
+async def test_a_text_passes_a_job_that_was_there_first(serve):
+    sim, lines = Simulator(), list(map(sentence, range(server.MAX_LINES)))
+    body = "\r\n".join(lines).encode("utf-8-sig")
     async with serve(sim) as service, anyio.create_task_group() as clients:
         service.sched.trace.start()
         with sim.hold():
-            assert await service.ask("POST /jobs", rows.tobytes()) == (200, {"job": 1})
-            assert await service.ask("GET /jobs/1") == (200, {"labels": None})
-            before = service.sched.statistics().submitted
-            clients.start_soon(service.check_prediction, features(0))
-            await until(lambda: service.sched.statistics().submitted == before + 3)
+            assert await service.ask("POST /jobs", body) == (200, {"job": 1})
+            assert await service.ask("GET /jobs/1") == (200, {"embeddings": None})
+            clients.start_soon(service.check, "the cat")
+            await until(
+                lambda: [task.name for task in service.sched.pending()].count("request") == 257
+            )
         await service.settle()
-        uploads = [span.priority for span in service.sched.trace.spans if span.name == "to_device"]
-        assert (len(uploads), uploads.index("high") <= 2) == (65, True)
-        expected = (await service.ask("POST /predict", rows.tobytes()))[1]["labels"]
-        assert await service.ask("GET /jobs/1") == (200, {"labels": expected})
+        batches = [span.priority for span in service.sched.trace.spans if "batch of" in span.name]
+        assert len(batches) >= 9 and batches.index("high") <= 3
+        found = (await service.ask("GET /jobs/1"))[1]["embeddings"]
+        np.testing.assert_allclose(found, torch.stack(list(map(service.alone, lines))), atol=1e-4)
         assert (await service.ask("GET /jobs/1"))[0] == 404

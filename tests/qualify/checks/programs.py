@@ -5,7 +5,7 @@ import pytest
 
 from tests.examples import test_server
 from tests.examples.support import load
-from tests.examples.test_server import anyio_backend, serve  # noqa: F401  (fixtures)
+from tests.examples.test_server import anyio_backend, serve, small_model  # noqa: F401  (fixtures)
 from tests.qualify import ROOT
 from tests.test_docs import program
 
@@ -43,5 +43,5 @@ def test_training_reaches_the_cpus_losses(torch, record_property):
 async def test_the_server_gives_a_crowd_right_answers(backend, serve):  # noqa: F811
     device = backend.split(",")[0]
     async with serve(device) as service:
-        await test_server.crowd(service, 0, 10)
+        await test_server.crowd(service, 0, 4)
         assert await service.ask("GET /health") == (200, {"device": device, "pending": 0})

@@ -165,7 +165,7 @@ def test_without_wait_stream_a_step_overtakes_its_upload(control, batches, missi
 
 @pytest.mark.parametrize("device", [0, 1])
 def test_our_prefetcher_needs_neither(control, batches, device):
-    feed = ss.prefetch(batches, f"cuda:{device}")
+    feed = iter(ss.prefetch(batches, f"cuda:{device}"))
     maxima = [next(feed).max()]  # Opening pins memory, which waits for the device.
     with control.held(control.LEGACY, device):
         maxima += [next(feed).max() for _ in batches[1:]]
