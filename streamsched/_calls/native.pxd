@@ -17,3 +17,4 @@ cpdef Future submit_call(
     Planner planner, tuple arguments, Scope scope, str name, tuple after
 )
 cpdef str name_of(name, str default)
+cpdef bytes bytes_of(Scope scope, str call, label, array)

@@ -122,7 +122,7 @@ cdef object _upload(Scope scope, host, bint borrow):
     return result
 
 
-def bytes_of(Scope scope not None, str call, label, array):
+cpdef bytes bytes_of(Scope scope, str call, label, array):
     """Return a host array's elements as they are now, if no task has yet to write them."""
     cdef View view = copyable(scope.state.runtime, call, label, array, reads)
     if not _is_settled(scope.state.runtime, view):

@@ -120,6 +120,7 @@ public:
     static Job job_of(Node& node);
     /// For a job that enqueues, with its device bound, before `end_job`. This can block.
     void record_job(const Job& job);
+    /// The caller takes the notices next.
     void end_job(const Job& job, bool raised);
     /// Sleeps until there is something to do. False if the thread should end.
     bool rest(Worker& worker);
@@ -191,6 +192,8 @@ private:
     std::set<int> staffed_;
     /// Whether a worker has been called to take the notices.
     bool delivery_wanted_ = false;
+    /// Whether the lock's holder is about to take them, so that none need be.
+    bool is_delivering_ = false;
 
     std::map<int, Watcher> watchers_;
     std::condition_variable_any monitor_;

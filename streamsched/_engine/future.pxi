@@ -151,11 +151,6 @@ cdef class Future:
         return self.at_fault != 0
 
     @property
-    def _is_given_up(self):
-        """Whether a wait for it was cancelled, and no other is under way."""
-        return self.abandoned and not self.claims
-
-    @property
     def _device(self):
         return self.device
 

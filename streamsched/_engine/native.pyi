@@ -59,7 +59,6 @@ class Future:
     _finished: bool
     _counted: bool
     _at_fault: bool
-    _is_given_up: bool
     _device: int
     _number: int
     _elapsed: float | None

@@ -50,6 +50,7 @@ void Engine::dispatch() {
 }
 
 void Engine::request_delivery() {
+    if (is_delivering_) return;
     delivery_wanted_ = true;
     if (host_pool_.has_spare()) host_pool_.call();
 }
@@ -178,7 +179,10 @@ void Engine::record_job(const Job& job) {
 }
 
 void Engine::end_job(const Job& job, bool raised) {
-    transact([&] { machine_.end_job(*job.node, raised, job.started); });
+    const Guard guard(lock_);
+    is_delivering_ = true;
+    apply([&] { machine_.end_job(*job.node, raised, job.started); });
+    is_delivering_ = false;
 }
 
 bool Engine::rest(Worker& worker) {

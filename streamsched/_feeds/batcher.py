@@ -11,8 +11,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .._calls import Submitter, is_downloaded, values
-from .._containers import leaves, transform
+from .._calls import Submitter, is_downloaded
+from .._containers import transform
 from .._engine import Failure, Future, clear_frames, host_step
 from .._errors import Error
 from .._runtime import (
@@ -26,10 +26,10 @@ from .._runtime import (
     wait_for_all,
 )
 from . import rows
-from .waiting import Request, Waiting
+from .native import Intake, Request, request_of
 
 
-class Batcher:
+class Batcher(Intake):
     """Call it with a request, from any thread or loop. The task resolves to the request's rows.
 
     The GIL guards it, and one thread at a time starts batches.
@@ -47,68 +47,29 @@ class Batcher:
         size: Callable[[Any], int] | None,
         isolate: bool,
     ) -> None:
+        super().__init__(runtime, max_size, key, size, collate is None)
         self._sched, self._runtime, self._step = sched, runtime, step
-        self._max_size, self._depth, self._isolate = max_size, depth, isolate
-        self._collate, self._key, self._size = collate, key, size
+        self._depth, self._collate, self._isolate = depth, collate, isolate
         self._scope, self._context = runtime.scope.bare(), context_for_thread()
-        self._waiting = Waiting(max_size)
         #: The halves of failed batches.
         self._retries: deque[list[Request]] = deque()
         #: Each batch in flight, by its identity.
         self._flights: dict[int, list[Request]] = {}
         self._starting = threading.Lock()
-        #: The loop, or else ourselves for a worker, that has been asked to start batches.
+        #: The loop that has been asked to start batches, until it does.
         self._asked: object = None
+        #: A worker's job that does, and whether that has yet to begin.
+        self._job: Future | None = None
+        self._is_due = False
         runtime.batchers.add(self)
-
-    def __call__(self, request: Any) -> Task[Any]:
-        runtime = self._runtime
-        scope, row = runtime.admit("a request").off_stream(), runtime.row("request")
-        parts: list[Any] = []
-        failure = None
-        try:
-            size = 1 if self._size is None else self._checked_size(request)
-            key = None if self._key is None else self._key(request)
-            if self._collate is None:
-                kind = rows.read(scope, request, parts), key
-            else:
-                kind, parts = (None, key), [rows.copied(request)]
-            hash(kind)
-            nbytes = rows.nbytes_of(parts if self._collate is None else leaves(parts) or parts)
-        except Exception as error:
-            clear_frames(error)
-            kind, size, nbytes, failure = (None, None), 0, 0, Failure("request", error)
-        row.add_promise(waiter := Request(kind, parts, size, scope.priority, self._explain), nbytes)
-        try:
-            task = waiter.task = runtime.submit(row, scope)
-            if failure is not None:
-                runtime.engine.settle([task], [None], failure)
-                return task
-            self._waiting.arrivals.append(waiter)
-            if len(self._flights) < self._depth:
-                self._ask(None if self._collate else running_loop())
-        except BaseException:  # After an interrupt nothing might ever end it.
-            self._asked = None
-            runtime.engine.cancel(
-                one for one in runtime.engine.unfinished() if _request_of(one) is waiter
-            )
-            raise
-        return task
 
     def finish(self) -> None:
         """For closing: return once each request has ended."""
         engine = self._runtime.engine
         self._start_all()
-        requests = filter(None, map(_request_of, engine.unfinished()))
-        ours = [one.task for one in requests if one.explainer == self._explain and one.task]
+        requests = filter(None, map(request_of, engine.unfinished()))
+        ours = [one.task for one in requests if one.intake is self and one.task]
         run_blocking(wait_for_all(engine, ours))
-
-    def _checked_size(self, request: Any) -> int:
-        assert self._size is not None
-        size = values.count("size(request)", self._size(request), 0)
-        if size > self._max_size:
-            raise ValueError(f"the request's size is {size:,}, past max_size={self._max_size:,}")
-        return size
 
     def _explain(self, request: Request) -> str:
         if request.batch is None:
@@ -122,38 +83,46 @@ class Batcher:
 
     # Starting batches
 
-    def _ask(self, loop: Any) -> None:
-        """Have batches started at the end of a loop's turn, or else on a worker."""
-        if self._asked is (loop or self):
+    def _ask(self, off_loop: bool) -> None:
+        """Have batches started at the end of this loop's turn, or else on a worker."""
+        loop = None if off_loop else running_loop()
+        if loop is not None and self._asked is loop:
             return
-        self._asked, runtime = loop or self, self._runtime
+        runtime = self._runtime
         if loop is not None:
             (getattr(loop, "run_sync_soon", None) or loop.call_soon)(self._start_all)
-        elif runtime.engine.fault is None:
+            self._asked = loop
+        elif runtime.engine.fault is None and not (self._job and self._is_due):
             with suppress(Error):  # The scheduler has ended, and its requests with it.
-                runtime.engine.submit("batching", [host_step(self._start_all, runtime.overseers)])
+                self._is_due, self._job = True, None
+                self._job = runtime.engine.submit(
+                    "batching", [host_step(self._start_all, runtime.overseers)]
+                )
 
     def _start_all(self) -> None:
-        self._asked = None
+        self._asked, self._is_due = None, False
         while self._can_start() and self._starting.acquire(blocking=False):
             try:
-                unwanted: list[Future] = []
                 if self._can_start():
-                    batch = (
-                        self._retries.popleft() if self._retries else self._waiting.take(unwanted)
+                    batch, unwanted = (
+                        (self._retries.popleft(), []) if self._retries else self._take()
                     )
-                    self._runtime.engine.cancel(unwanted)
+                    if unwanted:
+                        self._runtime.engine.cancel(unwanted)
                     if batch:
                         self._context.run(self._runtime.as_admitted, partial(self._start, batch))
             finally:
                 self._starting.release()
 
     def _can_start(self) -> bool:
-        return len(self._flights) < self._depth and bool(self._retries or self._waiting)
+        return len(self._flights) < self._depth and bool(self._retries or self._has_waiting())
 
     def _start(self, batch: list[Request]) -> None:
         runtime, name = self._runtime, f"batch of {len(batch)}"
         self._flights[id(batch)] = batch
+        self._has_room = False
+        if len(self._flights) < self._depth:  # In this order, since another may land meanwhile.
+            self._has_room = True
         scope = self._scope.at_priority(max([one.priority for one in batch]))
         tasks: list[Future] = []
         for request in batch:
@@ -224,14 +193,10 @@ class Batcher:
             failure = None if error is None else Failure("a batch", error)
             engine.settle(tasks, parts or itertools.repeat(None), failure)
         self._flights.pop(id(batch), None)
+        self._has_room = True
         if self._can_start():
-            self._ask(None)
+            self._ask(off_loop=True)
 
 
 def _result_of(leaf: Any, _: object) -> Any:
     return leaf.result() if isinstance(leaf, Task) else leaf
-
-
-def _request_of(task: Future) -> Request | None:
-    owner = task._payload and task._payload.call
-    return owner if type(owner) is Request else None

@@ -1,58 +1,46 @@
-"""Stacks requests into a batch, and takes its result apart."""
+"""Stacks requests into a batch, and takes its result apart.
+
+A request's layout is an array's shape and dtype; a container's type, keys and items' layouts; or
+`None` for what is only listed, such as text.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import is_some_array
-from .._calls import COPY, Mover, bytes_of, copyable, uploads, values
+from .._calls import COPY, Mover, copyable, uploads, values
 from .._containers import is_container, items_of, leaves, transform
 from .._engine import READ
 from .._runtime import Scope
 from .._torch import tensors
 
 _CALL: Final = "batched"
-_MAX_DEPTH: Final = 64
 #: Up to so many bytes are stacked at once. More are gathered by a worker, row by row.
 _SMALL: Final = 512 << 10
 
 
-class _Dense(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+def size_of(given: object, most: int) -> int:
+    if (size := values.count("size(request)", given, 0)) > most:
+        raise ValueError(f"the request's size is {size:,}, past max_size={most:,}")
+    return size
 
 
-class _Branch(NamedTuple):
-    kind: type
-    keys: tuple[Any, ...]
-    #: The layout of each item. `None` is for what is only listed, such as text.
-    items: tuple[Any, ...]
-
-
-def read(scope: Scope, value: Any, parts: list[Any], depth: int = 0) -> Any:
-    """Add a request's leaves to `parts`, arrays as their bytes, and return its layout."""
-    kind = type(value)
-    if kind is not np.ndarray and kind is not dict:
-        value = _as_array(value)
-    if isinstance(value, np.ndarray) and uploads.is_data(value):
-        parts.append(bytes_of(scope, _CALL, "an array of the request", value))
-        return tuple.__new__(_Dense, (value.shape, value.dtype))
-    if not is_container(value):
-        parts.append(value)
-        return None
-    if depth == _MAX_DEPTH:
-        raise ValueError(f"{_CALL}: the request is nested past the limit of {_MAX_DEPTH} levels")
-    items = value if kind is dict else dict(items_of(value))
-    layouts = tuple([read(scope, item, parts, depth + 1) for item in items.values()])
-    return tuple.__new__(_Branch, (kind, tuple(items), layouts))
+def as_array(value: Any) -> tuple[Any, bool]:
+    """Return a request's leaf, and whether that is now an array to stack."""
+    array = _as_array(value)
+    return (
+        (array, True)
+        if isinstance(array, np.ndarray) and uploads.is_data(array)
+        else (value, False)
+    )
 
 
 def _as_array(value: Any) -> Any:
-    """Numbers, lists of them and tensors are stacked too."""
     if tensors.is_on_host(value):
         return tensors.array_over(tensors.resolved(value))
     if isinstance(value, np.ndarray):
@@ -62,35 +50,29 @@ def _as_array(value: Any) -> Any:
             f"{_CALL}: only host arrays are stacked, not this {type(value).__name__}; pass collate="
         )
     if isinstance(value, int | float | complex | np.number | np.bool_):
-        array = np.asarray(value)
-    elif isinstance(value, list) and not uploads.is_batch(value):
-        values.refuse_endless(value)
-        try:
-            array = np.asarray(value)
-        except ValueError:
-            raise ValueError(
-                f"{_CALL}: the request holds ragged lists; pad them, or pass collate="
-            ) from None
-    else:
+        return np.asarray(value)
+    if not isinstance(value, list) or uploads.is_batch(value):
         return value
-    return array if uploads.is_data(array) else value
+    values.refuse_endless(value)
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise ValueError(
+            f"{_CALL}: the request has ragged lists; pad them, or pass collate="
+        ) from None
 
 
-def copied(request: Any) -> Any:
-    """Return a request as it is now, for a user's `collate`."""
+def copied(request: Any) -> tuple[Any, int]:
+    """Return a request as it is now, for a user's `collate`, and about how many bytes it has."""
+    sizes = [len(request) if isinstance(request, str | bytes) else 0]
 
     def copy(leaf: Any, _: object) -> Any:
+        sizes.append(leaf.nbytes if isinstance(leaf, np.ndarray) or tensors.is_dense(leaf) else 0)
         if tensors.is_tensor(leaf):
             return leaf.clone()
         return leaf.copy() if isinstance(leaf, np.ndarray | bytearray) else leaf
 
-    return transform(request, copy, "the request", fresh=True)
-
-
-def nbytes_of(parts: Sequence[Any]) -> int:
-    return sum(
-        [len(one) if type(one) in (bytes, str) else getattr(one, "nbytes", 0) for one in parts]
-    )
+    return transform(request, copy, "the request", fresh=True), sum(sizes)
 
 
 class Stacker(Mover):
@@ -103,18 +85,16 @@ class Stacker(Mover):
 
     def stack(self, layout: Any, columns: Iterator[Sequence[Any]]) -> Any:
         """`columns` has, for each leaf in turn, what each request has there."""
-        if type(layout) is _Branch:
-            return _like(
-                layout.kind, layout.keys, [self.stack(one, columns) for one in layout.items]
-            )
+        if layout is not None and len(layout) == 3:
+            return _like(layout[0], layout[1], [self.stack(one, columns) for one in layout[2]])
         column = next(columns)
         if layout is None:
             return list(column)
-        shape, dtype = (len(column), *layout.shape), layout.dtype
+        shape, dtype = (len(column), *layout[0]), layout[1]
         if len(column) * len(column[0]) <= _SMALL:
             return self.upload(None, np.ndarray(shape, dtype, b"".join(column)), "the batch")
         runtime = self.scope.state.runtime
-        rows = [np.ndarray(layout.shape, dtype, one) for one in column]
+        rows = [np.ndarray(layout[0], dtype, one) for one in column]
         array = self.place(
             copyable(runtime, _CALL, "the batch", np.broadcast_to(rows[0], shape), READ),
             "the batch",
@@ -149,7 +129,7 @@ def split(result: Any, count: int, path: str = "the result") -> list[Any]:
         if (is_array and not result.ndim) or len(result) != count:
             found = "is one value" if is_array and not result.ndim else f"has {len(result)} rows"
             raise ValueError(f"{_CALL}: {path} {found}, for a batch of {count} requests")
-        return [row.copy() for row in result] if is_array and result.ndim > 1 else list(result)
+        return list(map(np.ndarray.copy, result)) if is_array and result.ndim > 1 else list(result)
     items = dict(items_of(result))
     columns = [split(item, count, f"{path}[{key!r}]") for key, item in items.items()]
     kind, keys = type(result), tuple(items)

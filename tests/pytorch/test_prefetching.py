@@ -8,7 +8,6 @@ import threading
 import time
 import types
 
-import anyio
 import numpy as np
 import pytest
 from tqdm import tqdm
@@ -16,6 +15,7 @@ from tqdm import tqdm
 import streamsched as ss
 from streamsched._feeds.sources import is_alone
 from streamsched.interop import torch_device
+from tests.rig import until
 from tests.support import require_module
 
 from .support import MARKS, keep_busy, side_stream, torch
@@ -26,6 +26,10 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:This (DataLoader will create|process .* is multi-threaded)"),
 ]
 DataLoader = torch.utils.data.DataLoader
+
+
+def our_threads():
+    return {one for one in threading.enumerate() if one.name.startswith("streamsched")}
 
 
 @pytest.fixture
@@ -244,10 +248,10 @@ def test_an_error_that_is_kept_keeps_no_thread_and_an_interrupt_loses_no_batch(w
             raise KeyboardInterrupt
         return at
 
-    batches = wrap(map(load, range(5)))
+    batches, before = wrap(map(load, range(5))), our_threads()
     with pytest.raises(KeyboardInterrupt) as kept:
         next(batches)
-    assert not [one for one in threading.enumerate() if one.name.startswith("streamsched")]
+    assert our_threads() <= before
     assert list(batches) == [0, 1, 3, 4] and kept.traceback
 
 
@@ -257,11 +261,10 @@ async def test_async_for_pulls_off_the_loop_and_makes_a_new_pass(device):
         def __iter__(self):
             return (threading.get_ident() for _ in range(2))
 
-    wrapped = ss.prefetch(Threads(), device)
+    wrapped, before = ss.prefetch(Threads(), device), our_threads()
     seen = [one for _ in range(2) async for one in wrapped]
     assert len(seen) == 4 and threading.get_ident() not in seen
-    while any(one.name.startswith("streamsched") for one in threading.enumerate()):
-        await anyio.sleep(0.002)
+    await until(lambda: our_threads() <= before)
 
 
 def test_a_batch_counts_as_the_sources_own_if_anything_else_holds_any_of_it():
