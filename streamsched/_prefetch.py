@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import weakref
 from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any, Generic, TypeVar, overload
@@ -58,11 +57,7 @@ def prefetch(
     depth = values.count("depth", depth)
     if background is not None and not isinstance(background, bool):
         raise TypeError(f"background is True, False or None, not {type(background).__name__}")
-    # A process that has put its model on a GPU wants its batches there too.
-    is_free = isinstance(device, str) and device == "auto" and not os.getenv("STREAMSCHED_DEVICE")
-    if is_free and devices.has_gpu():
-        device = devices.load().device("cuda")
-    chosen = resolve(devices.ours(device))[0]
+    chosen = resolve(devices.preferred(device))[0]
     return Prefetcher(
         Settings(batches, lambda: Scheduler(chosen, streams=1)._open(), chosen, depth, background)
     )

@@ -1,4 +1,4 @@
-"""Run PyTorch and CuPy code as tasks, through `Scheduler.run_on_stream`."""
+"""Run PyTorch and CuPy code as tasks, and models that are larger than the device."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from ._arrays import CUPY, TORCH
 from ._backends import Device
 from ._calls import adapt
+from ._offload import offload
 from ._torch import devices
 
-__all__ = ["torch_device", "with_cupy", "with_torch"]
+__all__ = ["offload", "torch_device", "with_cupy", "with_torch"]
 
 _T = TypeVar("_T")
 

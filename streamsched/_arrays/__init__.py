@@ -7,7 +7,7 @@ from .export import outlive_closing
 from .fields import leaves_of
 from .libraries import CUPY, TORCH, Library, library_of
 from .memory import MemoryStatistics, array_in
-from .native import view_of, view_of_host
+from .native import make_capsule, view_of, view_of_host
 from .operand import Operand, Running, inside
 from .placeholder import Placeholder
 from .refusals import is_some_array, not_an_array
@@ -38,6 +38,7 @@ __all__ = [
     "leaves_of",
     "library_of",
     "located",
+    "make_capsule",
     "memory",
     "not_an_array",
     "outlive_closing",

@@ -175,6 +175,7 @@ cdef class Threads:
 cdef class Tracing:
     cdef Engine _engine
     cdef double _origin
+    cdef readonly bint is_active
 
 
 cdef class Completions:

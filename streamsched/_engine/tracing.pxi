@@ -24,12 +24,15 @@ cdef class Tracing:
         _annotate = annotate or _annotate
         if not engine._detached:
             engine.native.get().trace(True, NULL)
+            self.is_active = True
             if annotate is not None:
                 engine.native.get().trace(True, _call_annotator)
+                self.is_active = True
 
     def stop(self):
         if not self._engine._detached:
             self._engine.native.get().trace(False, NULL)
+            self.is_active = False
 
     def spans(self):
         """Return each one's number, name, stream, start, end, whom it waited for, and priority."""

@@ -25,8 +25,9 @@ from .._runtime import (
     running_loop,
     wait_for_all,
 )
-from . import rows
 from .native import Intake, Request, request_of
+from .splitting import split
+from .stacking import Stacker
 
 
 class Batcher(Intake):
@@ -129,7 +130,7 @@ class Batcher(Intake):
             request.batch = tasks
         try:
             with entered(runtime, scope), collecting(runtime) as members:
-                stacker = rows.Stacker(runtime.scope, name)
+                stacker = Stacker(runtime.scope, name)
                 if self._collate is None:
                     given = stacker.stack(
                         batch[0].kind[0], zip(*[one.parts for one in batch], strict=True)
@@ -172,7 +173,7 @@ class Batcher(Intake):
         if errors:
             return self._land(batch, error=errors[0])
         try:
-            parts = rows.split(transform(result, _result_of), len(batch))
+            parts = split(transform(result, _result_of), len(batch))
         except Exception as error:
             self._land(batch, error=error)
         else:

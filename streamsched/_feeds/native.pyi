@@ -1,6 +1,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, final
 
+from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
 from .._engine import Future
@@ -32,3 +33,4 @@ class Intake:
     def _take(self) -> tuple[list[Request], list[Future]]: ...
 
 def request_of(task: Future) -> Request | None: ...
+def copied_rows(array: NDArray[Any]) -> list[NDArray[Any]]: ...

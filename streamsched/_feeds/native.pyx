@@ -3,6 +3,7 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.string cimport memcpy
 
 from streamsched._calls.native cimport bytes_of
 from streamsched._engine.native cimport Future, Row
@@ -10,9 +11,11 @@ from streamsched._runtime.native cimport RuntimeBase, Scope
 
 from collections import OrderedDict, deque
 
+import numpy as np
+
 from .._containers import is_container, items_of
 from .._engine import Failure, clear_frames
-from . import rows
+from . import stacking
 
 cnp.import_array()
 
@@ -24,7 +27,7 @@ cdef int _MAX_DEPTH = 64
 @cython.final
 cdef class Request:
     cdef readonly Intake intake
-    #: Its layout, as rows.py describes that, and the user's key. A batch has only one kind.
+    #: Its layout, as stacking.py describes that, and the user's key. A batch has only one kind.
     cdef readonly tuple kind
     cdef readonly list parts
     cdef readonly Future task
@@ -82,13 +85,13 @@ cdef class Intake:
         return request.task
 
     cdef int _read(self, Request request, Scope scope, given) except -1:
-        request.size = 1 if self.size is None else rows.size_of(self.size(given), self.max_size)
+        request.size = 1 if self.size is None else stacking.size_of(self.size(given), self.max_size)
         key = None if self.key is None else self.key(given)
         hash(key)
         if self.is_stacked:
             request.kind = _layout(request, scope, given, 0), key
         else:
-            given, request.nbytes = rows.copied(given)
+            given, request.nbytes = stacking.copied(given)
             request.kind, request.parts = (None, key), [given]
         return 0
 
@@ -137,7 +140,7 @@ def request_of(Future task not None):
 cdef object _layout(Request request, Scope scope, value, int depth):
     """Add a value's leaves to a request's parts, arrays as their bytes."""
     if type(value) is not dict and not (type(value) is cnp.ndarray and cnp.PyArray_ISNUMBER(value)):
-        value, is_array = rows.as_array(value)
+        value, is_array = stacking.as_array(value)
     else:
         is_array = type(value) is not dict
     if is_array:
@@ -152,3 +155,16 @@ cdef object _layout(Request request, Scope scope, value, int depth):
     cdef dict items = value if type(value) is dict else dict(items_of(value))
     layouts = [_layout(request, scope, item, depth + 1) for item in items.values()]
     return type(value), tuple(items), tuple(layouts)
+
+
+def copied_rows(cnp.ndarray array not None):
+    """NumPy would give up the GIL for each, and getting that back costs more than the copy."""
+    if not (cnp.PyArray_IS_C_CONTIGUOUS(array) and cnp.PyArray_ISNUMBER(array)) or not array.size:
+        return [row.copy() for row in array]
+    cdef Py_ssize_t count = len(array), size = array.nbytes // count, at
+    cdef list found = []
+    shape, dtype = (<object>array).shape[1:], array.descr
+    for at in range(count):
+        found.append(row := np.empty(shape, dtype))
+        memcpy(cnp.PyArray_DATA(row), <char*>cnp.PyArray_DATA(array) + at * size, size)
+    return found

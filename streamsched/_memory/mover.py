@@ -88,7 +88,7 @@ class Mover:
                 self._copy_in_chunks(dst, src, buffers, errand)
 
     def _copy_in_chunks(self, dst: View, src: View, buffers: list[View], errand: Errand) -> None:
-        """Pass a copy through two buffers in turn, so that one fills while the other empties."""
+        """Pass a copy through the buffers in turn, so that one fills while others empty."""
         dst, src = in_device_order(dst, src)
         if dst.dtype.itemsize > CHUNK:
             dst, src = _as_bytes(dst), _as_bytes(src)

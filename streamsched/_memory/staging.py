@@ -13,11 +13,13 @@ from .._engine import Tracker
 from .allocator import CachingAllocator
 from .native import Export, Slots, View
 
-#: Copies without a slot wait for their dependencies and then move in chunks, two at a time.
-CHUNK: Final = 2 << 20
+#: Copies without a slot wait for their dependencies and then move in chunks.
+CHUNK: Final = 8 << 20
 
 _SLOT_BYTES: Final = 16 << 20
 _MOVERS: Final = 4
+#: The chunks of one mover. With fewer, the bus would idle whenever that is woken late.
+_RING: Final = 4
 
 
 class Staging:
@@ -30,11 +32,11 @@ class Staging:
     def __init__(self, pinned: CachingAllocator) -> None:
         #: Host jobs under this limiter may call `chunks`.
         self.movers = pinned.engine.threads.add_limiter(_MOVERS)
-        self._allocation = pinned.allocate(_SLOT_BYTES + _MOVERS * 2 * CHUNK)
+        self._allocation = pinned.allocate(_SLOT_BYTES + _MOVERS * _RING * CHUNK)
         self._tracker = Tracker()
         start = self._allocation.address
         self.slots = Slots(start, _SLOT_BYTES)
-        self._pairs = [start + _SLOT_BYTES + mover * 2 * CHUNK for mover in range(_MOVERS)]
+        self._rings = [start + _SLOT_BYTES + mover * _RING * CHUNK for mover in range(_MOVERS)]
 
     def close(self) -> None:
         self.slots.close(Export(self._allocation))
@@ -46,11 +48,10 @@ class Staging:
 
     @contextmanager
     def chunks(self) -> Iterator[list[View]]:
-        start = self._pairs.pop()
+        start = self._rings.pop()
         try:
             byte = np.dtype(np.uint8)
-            yield [
-                View(at, (CHUNK,), None, byte, HOST, self._tracker) for at in (start, start + CHUNK)
-            ]
+            places = range(start, start + _RING * CHUNK, CHUNK)
+            yield [View(at, (CHUNK,), None, byte, HOST, self._tracker) for at in places]
         finally:
-            self._pairs.append(start)
+            self._rings.append(start)

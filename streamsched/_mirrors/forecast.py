@@ -71,7 +71,7 @@ class Forecast:
         age, room = self._now - history.last, len(self._resident)
         if age > (1.2 * history.gap + room / 4 if history.gap else 6 * room):
             return 3, age  # Overdue, so probably done with.
-        if age < _RECENT:
+        if age < min(_RECENT, room // 2):  # With little room, all would be recent.
             return 0, age
         return (1, abs(history.gap - age)) if history.gap else (2, -age)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import traceback
+import weakref
 from collections.abc import Collection
-from typing import Final
+from typing import Any, Final
 
 from .._arrays import GUARD, Array
 from .._errors import OutOfMemoryError
@@ -27,6 +28,8 @@ class Residence:
         self.forecasts = [Forecast() for _ in runtime.states]
         #: Those of the task that is being submitted, which nothing may evict.
         self.held: dict[Piece | None, None] = {}
+        #: Each has `pieces` that nothing may evict either, for as long as it is here.
+        self.leases: weakref.WeakSet[Any] = weakref.WeakSet()
         self._padding = GUARD if runtime.check else 0
 
     def lodge(self, windows: Collection[Window], state: DeviceState) -> None:
@@ -46,7 +49,8 @@ class Residence:
 
     def evict(self, device: int) -> bool:
         """Give up one piece, if any can be spared."""
-        victim = self.forecasts[device].victim(self.held)
+        leased = [piece for lease in self.leases for piece in lease.pieces]
+        victim = self.forecasts[device].victim({*self.held, *leased})
         if victim is not None:
             self.drop(victim, "evict")
         return victim is not None

@@ -174,6 +174,12 @@ class Stage:
                 residence.drop_empty()
             return self._runtime.submit_past_mirrors(row, scope)
 
+    def keep(self, lease: Any, mirrors: list[Mirror]) -> list[Piece]:
+        """Right after a call with these mirrors: evict none of them while `lease` lives."""
+        with self._lock:
+            self._residence.leases.add(lease)
+            return [piece for one in mirrors for piece in one._handle.backing.pieces]
+
     def settle(self, access: Access, priority: int) -> None:
         if self._runtime.mirrored.has(access):
             with self._unheld_lock():

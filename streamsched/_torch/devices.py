@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from typing import Any
 
@@ -36,6 +37,12 @@ def ours(wanted: Any) -> Any:
     if index is None:
         index = torch.cuda.current_device() if has_gpu() else 0
     return f"{'hip' if torch.version.hip else 'cuda'}:{index}"
+
+
+def preferred(wanted: Any) -> Any:
+    """Like `ours`. A process that has put a tensor on a GPU means that one by "auto"."""
+    is_free = isinstance(wanted, str) and wanted == "auto" and not os.getenv("STREAMSCHED_DEVICE")
+    return ours(load().device("cuda") if is_free and has_gpu() else wanted)
 
 
 def theirs(device: Device, call: str) -> Any:

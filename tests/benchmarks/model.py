@@ -65,13 +65,13 @@ async def model_request(bench: Bench, on_gpu: bool = False) -> Figures:
 
 
 @contextmanager
-def slow_bus(bench: Bench, nbytes: int) -> Iterator[None]:
-    """Make a copy of so many bytes take `SECONDS`, so that the host's own copies hardly count."""
+def slow_bus(bench: Bench, nbytes: int, seconds: float = SECONDS) -> Iterator[None]:
+    """Make a copy of so many bytes take that long, so that the host's own copies hardly count."""
     framework(bench, "torch")
     if bench.standin is None:
         raise Skip("it sets a stand-in's bandwidth, and this is none")
     bench.switch(standin.TIMED)
-    bench.standin.set("bandwidth", nbytes / SECONDS)
+    bench.standin.set("bandwidth", nbytes / seconds)
     try:
         yield
     finally:

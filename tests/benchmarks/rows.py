@@ -14,6 +14,7 @@ from . import (
     loader,
     mirrors,
     model,
+    offloading,
     scaling,
     stencil,
     stream_choice,
@@ -29,6 +30,8 @@ _MODEL = "Host cost of a request through a PyTorch model that does nothing"
 _EXECUTOR = "run_in_executor, .to() and .cpu()"
 _BATCHED = "the batched package"
 _LOOP = "A DataLoader under prefetch, with equal load, upload and step times"
+_PASS = "A pass through 12 offloaded layers, with room for "
+_GROUPS = "diffusers' group offload with streams"
 _SERIAL = "the three in turn"
 _SIDE = "a side stream over DataLoader(pin_memory=True)"
 _BESIDE_FRAMEWORKS = (
@@ -105,6 +108,14 @@ ROWS = (
         Target("at most", 4, "batches"), batching.urgent, "cpu"),
     Row("batch-torch", "Requests from 128 clients, with three equal stages", _BATCHED,
         Target("at least", 2.5), batching.overlapped),
+    Row("room-2-torch", _PASS + "two", _GROUPS,
+        Target("at most", 1.0), partial(offloading.passes, room=2, peer="diffusers")),
+    Row("room-6-torch", _PASS + "six", _GROUPS,
+        Target("at most", 0.9), partial(offloading.passes, room=6, peer="diffusers")),
+    Row("accelerate-torch", _PASS + "six", "accelerate.cpu_offload",
+        Target("at most", 0.55), partial(offloading.passes, room=6, peer="accelerate")),
+    Row("room-12-torch", _PASS + "all", "the model on the device",
+        Target("at most", 1.05), partial(offloading.passes, room=12, peer="resident")),
     Row("urgent", "A high-priority request of 200 us behind 100 kernels of 50 ms", "one of those",
         Target("under", 0.1), stream_choice.urgent_request, "simulator"),
     Row("mirror-cholesky", "Bytes moved by a Cholesky of four times memory_limit", "Belady's rule",

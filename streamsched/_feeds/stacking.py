@@ -1,4 +1,4 @@
-"""Stacks requests into a batch, and takes its result apart.
+"""Stacks requests into a batch.
 
 A request's layout is an array's shape and dtype; a container's type, keys and items' layouts; or
 `None` for what is only listed, such as text.
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .._arrays import is_some_array
 from .._calls import COPY, Mover, copyable, uploads, values
-from .._containers import is_container, items_of, leaves, transform
+from .._containers import transform
 from .._engine import READ
 from .._runtime import Scope
 from .._torch import tensors
@@ -86,7 +86,7 @@ class Stacker(Mover):
     def stack(self, layout: Any, columns: Iterator[Sequence[Any]]) -> Any:
         """`columns` has, for each leaf in turn, what each request has there."""
         if layout is not None and len(layout) == 3:
-            return _like(layout[0], layout[1], [self.stack(one, columns) for one in layout[2]])
+            return like(layout[0], layout[1], [self.stack(one, columns) for one in layout[2]])
         column = next(columns)
         if layout is None:
             return list(column)
@@ -118,27 +118,7 @@ class Stacker(Mover):
             self.scope.state.runtime.submit(self._row, self.scope)
 
 
-def split(result: Any, count: int, path: str = "the result") -> list[Any]:
-    """Return each request's part. It is a copy, since a view would keep and show the others'."""
-    is_array = isinstance(result, np.ndarray)
-    if not is_array and not is_container(result):
-        if is_some_array(result):
-            raise TypeError(f"{_CALL}: {path} is a {type(result).__name__} that has no rows")
-        return [result] * count
-    if is_array or (isinstance(result, list) and not any(map(is_some_array, leaves([result])))):
-        if (is_array and not result.ndim) or len(result) != count:
-            found = "is one value" if is_array and not result.ndim else f"has {len(result)} rows"
-            raise ValueError(f"{_CALL}: {path} {found}, for a batch of {count} requests")
-        return list(map(np.ndarray.copy, result)) if is_array and result.ndim > 1 else list(result)
-    items = dict(items_of(result))
-    columns = [split(item, count, f"{path}[{key!r}]") for key, item in items.items()]
-    kind, keys = type(result), tuple(items)
-    return [
-        _like(kind, keys, row) for row in (zip(*columns, strict=True) if keys else [()] * count)
-    ]
-
-
-def _like(kind: Any, keys: tuple[Any, ...], items: Sequence[Any]) -> Any:
+def like(kind: Any, keys: tuple[Any, ...], items: Sequence[Any]) -> Any:
     if kind is dict:
         return dict(zip(keys, items, strict=True))
     if issubclass(kind, list | tuple):
