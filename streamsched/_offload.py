@@ -24,6 +24,8 @@ _Uses = tuple[tuple[weights.Block, bool], ...]
 
 #: What the allocator may add to a block.
 _PADDING: Final = 512
+#: A weight past this size takes several chunks to upload.
+_LARGE: Final = 4 << 20
 #: The operators that may be fetched ahead.
 _MOST_AHEAD: Final = 16
 
@@ -72,10 +74,14 @@ class _Lender:
         self._mirrors = {block: sched.mirror(block.array()) for block in blocks}
         # In one segment, weights of any sizes can take each other's room.
         self._scope.state.allocator.stock(limit // _PADDING * _PADDING, 1)
+        if max(block.nbytes for block in blocks) > _LARGE:
+            self._runtime.copier.staging.widen()
         #: What came after each operator, and since a weight may be used twice after each pair.
         self._next: dict[tuple[_Uses | None, _Uses], _Uses] = {}
         self._last: tuple[_Uses | None, _Uses] = None, ()
         self._ahead: deque[tuple[_Uses, Lease]] = deque()
+        #: Those for which the weights in use have once left no gap. They wait for their turn.
+        self._refused: set[_Uses] = set()
         self._largest = 0
         weakref.finalize(self, self._runtime.end, "dropped").atexit = False
 
@@ -86,7 +92,10 @@ class _Lender:
         with self._lock:
             try:
                 lease = self._take(now)
-                self._fetch_ahead(_room_for(uses))
+                if not self._fetch_ahead(_room_for(uses)):
+                    self._drop_ahead()
+                    lease.end(None)
+                    lease = self._lease(now)
                 try:
                     self._follow(lease.arrival)
                     return self._call(name, partial(body, list(map(_capsule, lease.arrays))))
@@ -118,24 +127,28 @@ class _Lender:
             names = ", ".join(block.name for block, _ in now)
             raise OutOfMemoryError(f"offload: {names} do not fit together: {error}") from None
 
-    def _fetch_ahead(self, held: int) -> None:
-        """Two of the largest keep the bus busy. More would only push out what could have stayed."""
+    def _fetch_ahead(self, held: int) -> bool:
+        """Return whether the leases still hold, which they do not after one has been refused."""
         self._largest = max(self._largest, held)
+        # Two of the largest keep the bus busy. More would only push out what could have stayed.
         room = min(2 * self._largest, self._limit - held)
         chain = [*self._last, *[uses for uses, _ in self._ahead]]
         taken = {block for uses in chain[2:] for block, _ in uses or ()}
         while len(self._ahead) < _MOST_AHEAD:
             last = chain[-1] or ()
-            if (uses := self._next.get((chain[-2], last), self._next.get((None, last)))) is None:
-                return
+            uses = self._next.get((chain[-2], last), self._next.get((None, last)))
+            if uses is None or uses in self._refused:
+                break
             taken.update(block for block, _ in uses)
             if _room_for(taken) > room:
-                return
+                break
             try:
                 self._ahead.append((uses, self._lease(uses)))
-            except OutOfMemoryError:  # What is held has split the room.
-                return
+            except OutOfMemoryError:
+                self._refused.add(uses)
+                return False
             chain.append(uses)
+        return True
 
     def _drop_ahead(self) -> None:
         while self._ahead:

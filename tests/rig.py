@@ -38,7 +38,8 @@ FUNCTION_CALLS = (
 
 
 def lacks(backend):
-    return _LACKS.get(backend.partition(":")[0], set())
+    is_alone = ":" in backend and "," not in backend
+    return _LACKS.get(backend.partition(":")[0], set()) | ({"two_devices"} if is_alone else set())
 
 
 class Rig:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -93,6 +93,8 @@ class Backend(ABC):
     lends_streams: bool = True
     #: DLPack's `DLDeviceType` for device memory: 1 for the CPU, 2 for CUDA, 10 for ROCm.
     dlpack_type: int | None = None
+    #: Surrounds a call that may wait for the device, given what says that someone waits for that.
+    lull: Callable[[Callable[[], bool]], AbstractContextManager[object]] = nullcontext
 
     @cached_property
     def native(self) -> Driver:

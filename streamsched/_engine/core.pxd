@@ -175,6 +175,8 @@ cdef extern from "_engine/engine.h" namespace "streamsched" nogil:
         int borrow(int) except +
         void give_back(int) except +
         cbool is_lane_busy(int) except +
+        void hold(cbool) except +
+        cbool are_streams_idle(cbool) except +
         cbool watch(Ticket&, shared_ptr[Waker]) except +
         void unwatch(Ticket&, const Waker*) except +
         void signal(Ticket&) except +

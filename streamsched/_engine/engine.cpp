@@ -146,6 +146,19 @@ bool Engine::is_lane_busy(int device) {
     return machine_.is_lane_busy(device);
 }
 
+void Engine::hold(bool on) {
+    transact([&] { machine_.hold(on); });
+}
+
+bool Engine::are_streams_idle(bool with_functions) {
+    const Guard guard(lock_);
+    apply([&] { machine_.poll(); });
+    const std::vector<StreamState*>& busy = machine_.issuer.busy;
+    const auto is_external = [](const StreamState* one) { return one->role == Role::external; };
+    return dead_ || (std::all_of(busy.begin(), busy.end(), is_external) &&
+                     (!with_functions || outbox_.working == 0));
+}
+
 bool Engine::watch(Ticket& ticket, std::shared_ptr<Waker> waker) {
     const Guard guard(lock_);
     if (ticket.finished) return false;

@@ -97,6 +97,11 @@ public:
     void give_back(int stream);
     bool is_lane_busy(int device);
 
+    /// While any hold is on, steps for our own streams stay on the host.
+    void hold(bool on);
+    /// Whether nothing is on our own streams, and if asked, that no function is running either.
+    bool are_streams_idle(bool with_functions);
+
     // Waiting
 
     /// Wakes when a ticket finishes; a null waker calls a worker. False if it already has finished.

@@ -264,6 +264,7 @@ bool Machine::await_completion(Node& node) {
 }
 
 void Machine::issue(Node& node, StreamState& stream) {
+    if (holds_ > 0 && stream.role != Role::external) return held_.push(node);
     node.ticket->on_device = true;
     lengths_.begin(node, stream);
     if (node.step.work == Work::enqueue) {
@@ -322,6 +323,11 @@ int Machine::borrow(int device) {
 void Machine::give_back(StreamState& stream) {
     --stream.reserved;
     eased_.push_back(&stream);
+}
+
+void Machine::hold(bool on) {
+    holds_ += on ? 1 : -1;
+    while (holds_ == 0 && !held_.empty()) unblocked_.push_back(&held_.pop());
 }
 
 Handles Machine::events_of(const Handles& nodes) {

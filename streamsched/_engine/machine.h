@@ -47,6 +47,8 @@ public:
     /// Keeps steps off the best stream for a bridge, until `give_back`.
     int borrow(int device);
     void give_back(StreamState& stream);
+    /// Holds nest. Once the last is lifted, what they kept back is placed again.
+    void hold(bool on);
     /// Has a ticket without steps finish when any other does.
     void finish_with_next(Ticket& ticket) { next_waiters_.push_back(&ticket); }
 
@@ -131,6 +133,8 @@ private:
     std::vector<StreamState*> unused_external_;
     std::vector<Ticket*> next_waiters_;
     Queue promises_;
+    Queue held_;
+    int holds_ = 0;
 
     /// The work lists: nodes that nothing blocks, and streams that have gained room.
     std::deque<Node*> unblocked_;

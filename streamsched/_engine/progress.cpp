@@ -11,9 +11,10 @@ using Seconds = std::chrono::duration<double>;
 /// Between polls while nothing waits, and while watchers do the waking.
 constexpr Seconds lazy{0.01};
 constexpr Seconds watched{0.05};
-/// Otherwise a poll comes after a tenth of the time waited so far, within these bounds.
+/// Otherwise a poll comes after this share of the time waited so far, within these bounds.
+constexpr double share = 1.0 / 32;
 constexpr Seconds eager{30e-6};
-constexpr Seconds slowest{8e-3};
+constexpr Seconds slowest{2e-3};
 
 }  // namespace
 
@@ -141,7 +142,7 @@ void Engine::tick() {
     });
     if (dead_ || machine_.issuer.busy.empty() || !machine_.is_urgent()) return;
     if (!driver_->can_block() && !driver_->reports()) {
-        delay_ = std::clamp<Seconds>((now - since_) / 10, eager, slowest);
+        delay_ = std::clamp<Seconds>((now - since_) * share, eager, slowest);
     } else if (outbox_.empty()) {
         delay_ = watched;
     }

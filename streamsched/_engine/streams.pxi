@@ -56,3 +56,11 @@ cdef class Streams:
 
     def is_lane_busy(self, int device):
         return self._native.is_lane_busy(device)
+
+    def hold(self, bint on):
+        """Keep steps off them, until as many holds have been lifted."""
+        if self._engine.fault is None:
+            self._native.hold(on)
+
+    def are_idle(self, bint with_functions):
+        return self._engine.fault is not None or self._native.are_streams_idle(with_functions)

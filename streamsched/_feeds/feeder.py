@@ -12,7 +12,7 @@ from typing import Any, Final
 import anyio
 
 from .._runtime import call_unblocked
-from .sources import not_the_end, refills
+from .sources import cut_loose, not_the_end, refills
 from .turns import turns_in
 
 END: Final[Any] = object()
@@ -93,6 +93,8 @@ class Puller:
     #: What is to be raised at once, and not in its place.
     urgent: tuple[type[BaseException], ...] = ()
     notes_state: bool = False
+    #: Whether an error may be kept for as long as the source is, so that it must not hold that.
+    outlasts_caller: bool = False
 
     def start(self) -> None:
         if self.iterator is None:
@@ -112,6 +114,8 @@ class Puller:
             raise
         except BaseException as error:
             pulled.error = not_the_end(error, "the source")
+        if pulled.error is not None and self.outlasts_caller:
+            cut_loose(pulled.error)
         pulled.state = self.state()
         try:
             return pulled

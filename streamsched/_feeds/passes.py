@@ -6,7 +6,6 @@ import asyncio
 import os
 import sys
 import threading
-import traceback
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
@@ -104,7 +103,9 @@ class Pass(Generic[T]):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         notes_state = callable(getattr(settings.batches, "state_dict", None))
-        self._source = Puller(settings.batches, settings.is_async, notes_state=notes_state)
+        self._source = Puller(
+            settings.batches, settings.is_async, notes_state=notes_state, outlasts_caller=True
+        )
         self._feeder: _Shared | None = None
         self._run: _Run | None = None
         self._takers = Turns()
@@ -264,9 +265,6 @@ class _Run:
         self.finalizer.detach()
         self._feeder.turns.tell()
         self._end_if_idle()
-        for pulled in self._feeder.ready.copy():
-            if pulled.error is not None:
-                traceback.clear_frames(pulled.error.__traceback__)  # They hold the iterator.
         thread, is_exiting = self._thread, not threading.main_thread().is_alive()
         if not running_loop() and thread is not threading.current_thread():
             if thread is not None:

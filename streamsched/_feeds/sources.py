@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+import traceback
 import weakref
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Iterable, Iterator
+from types import FunctionType, TracebackType
 from typing import Any, Final
 
 import numpy as np
@@ -70,3 +72,28 @@ def not_the_end(error: BaseException, culprit: str) -> BaseException:
     wrapper = RuntimeError(f"{culprit} raised {type(error).__name__}")
     wrapper.__cause__ = error
     return wrapper
+
+
+def cut_loose(error: BaseException) -> None:
+    """Give an error, and those behind it, a traceback with the same lines but no variables.
+
+    Since Python 3.12 its own frames hold all their callers, and so the loop and its source.
+    """
+    errors, seen = [error], {id(sys.exception())}
+    while errors:
+        if id(one := errors.pop()) not in seen:
+            seen.add(id(one))
+            entries, one.__traceback__ = list(traceback.walk_tb(one.__traceback__)), None
+            for frame, line in reversed(entries):
+                file, name = frame.f_code.co_filename, frame.f_code.co_name
+                code = _never_started.__code__.replace(
+                    co_filename=file, co_name=name, co_firstlineno=line or 0
+                )
+                blank = FunctionType(code, {})().gi_frame
+                one.__traceback__ = TracebackType(one.__traceback__, blank, 0, line or 0)
+            errors += filter(None, [one.__cause__, one.__context__])
+            errors += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
+
+
+def _never_started() -> Iterator[None]:
+    yield

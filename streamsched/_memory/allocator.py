@@ -47,6 +47,8 @@ class CachingAllocator(BlockCache):
         #: Set once the newest of the segments that were shed has reached the driver.
         self._shed = threading.Event()
         self._shed.set()
+        #: Whether an allocation needs the room that those segments take.
+        self._is_short = False
         #: What threads are getting from the driver just now, by their identities.
         self._growth: dict[int, int] = {}
 
@@ -108,10 +110,19 @@ class CachingAllocator(BlockCache):
             if not self._grow(size):
                 raise self.exhausted(nbytes)
 
-    def free(self) -> None:
+    def free(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
         """Give what was shed to the driver, which may wait for the device. Goes on past errors."""
-        backend = self.engine.backend
-        errors = []
+        if self.unfreed:
+            with self.engine.backend.lull(is_wanted):
+                self._free_all()
+
+    def release_unexported(self, is_wanted: Callable[[], bool]) -> None:
+        """After closing: free each segment that no export is in."""
+        self.close(set(self.exported.copy().values()))
+        self.free(is_wanted)
+
+    def _free_all(self) -> None:
+        backend, errors, self._is_short = self.engine.backend, [], False
         while True:
             try:
                 address = self.unfreed.pop()
@@ -127,11 +138,6 @@ class CachingAllocator(BlockCache):
                 errors.append(error)
         if errors:
             raise errors[0]
-
-    def release_unexported(self) -> None:
-        """After closing: free each segment that no export is in."""
-        self.close(set(self.exported.copy().values()))
-        self.free()
 
     def _find(self, nbytes: int, size: int) -> Allocation | None:
         take = partial(self.take, nbytes, size)
@@ -198,10 +204,13 @@ class CachingAllocator(BlockCache):
             self.grow(address, size)  # Before unbinding, which can fail.
 
     def _shed_in_background(self, *below: int) -> threading.Event | None:
-        if not self.shed(*below):
+        is_any = self.shed(*below)
+        if self.unfreed and (not below or self.limit is not None):
+            self._is_short = True
+        if not is_any:
             return None
         freed = threading.Event()
-        self._janitor.put(self.free)
+        self._janitor.put(partial(self.free, lambda: self._is_short))
         self._janitor.put(freed.set)
         self._shed = freed
         return freed

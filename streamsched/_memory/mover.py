@@ -16,7 +16,7 @@ from .errand import Errand
 from .host import copy_on_host
 from .layout import Layout, chunks, in_memory_order
 from .native import View, host_view
-from .staging import CHUNK, Staging
+from .staging import Staging
 
 #: Copy engines move shorter rows so slowly that the host had better gather them.
 _NARROW: Final = 64
@@ -90,7 +90,8 @@ class Mover:
     def _copy_in_chunks(self, dst: View, src: View, buffers: list[View], errand: Errand) -> None:
         """Pass a copy through the buffers in turn, so that one fills while others empty."""
         dst, src = in_device_order(dst, src)
-        if dst.dtype.itemsize > CHUNK:
+        size = buffers[0].nbytes
+        if dst.dtype.itemsize > size:
             dst, src = _as_bytes(dst), _as_bytes(src)
 
         def start(dst: View, src: View) -> Future | None:
@@ -108,7 +109,7 @@ class Mover:
             errand.wait(arrival)
             emptying.append(start(part, buffer))
 
-        for turn, key in enumerate(chunks(dst.shape, CHUNK // dst.dtype.itemsize)):
+        for turn, key in enumerate(chunks(dst.shape, size // dst.dtype.itemsize)):
             if turn >= len(buffers):
                 errand.wait(emptying.popleft())
             part = dst.index(key)

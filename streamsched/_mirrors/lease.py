@@ -14,7 +14,7 @@ from .mirror import Mirror
 
 
 class Lease(Planner):
-    """Its mirrors stay where they are until it ends or is dropped.
+    """Its mirrors stay where they are until it ends, or a call with any mirror raises.
 
     Only its maker may use their scheduler meanwhile, from one thread at a time.
     """
@@ -28,6 +28,7 @@ class Lease(Planner):
         #: It is issued once they are on their way, and ends once they are there.
         self.arrival = submit_call(self, tuple(mirrors), scope, name, ())
         self.pieces = mirrors[0]._handle.stage.keep(self, list(mirrors))
+        self._blocks = [piece.allocation for piece in self.pieces]
 
     def plan(self, row: Row, scope: Scope, arguments: tuple[Any, ...]) -> None:
         self.arrays = list(arguments)
@@ -39,4 +40,4 @@ class Lease(Planner):
         if work is not None:
             for array in self.arrays:
                 self._engine.fence(array._view.access(FENCE), [work])
-        self.pieces, self.arrays = [], []
+        self.pieces, self.arrays, self._blocks = [], [], []

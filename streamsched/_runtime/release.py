@@ -50,7 +50,7 @@ def release(runtime: Runtime, monitor: threading.Thread | None, released: Future
     process.running[engine] = None
     for pool in runtime.pools:
         pool.export_ended = rest.free_soon
-    rest.free()
+    rest.free(is_wanted=True)
 
 
 class _Rest:
@@ -58,21 +58,22 @@ class _Rest:
 
     def __init__(self, engine: Engine, pools: Sequence[CachingAllocator], released: Future) -> None:
         self._engine, self._pools, self._released = engine, pools, released
-        self._freeing = threading.Lock()
+        # An export may end so late in the exit that this module's globals have gone.
+        self._freeing, self._running = threading.Lock(), process.running
         #: Held while a thread is at it, and whether that has more to do.
         self._staffed, self._wanted = threading.Lock(), False
 
     def free_soon(self) -> None:
         """Finalizers may call this."""
         self._wanted = True
-        is_alive = self._engine in process.running and not sys.is_finalizing()
+        is_alive = self._engine in self._running and not sys.is_finalizing()
         if is_alive and self._staffed.acquire(blocking=False):
             try:
                 start_thread_soon("reaper", self._reap, self._note_start)
             except RuntimeError as error:
                 self._note_start(error)
 
-    def free(self) -> None:
+    def free(self, is_wanted: bool) -> None:
         with self._freeing:
             if self._engine not in process.running:
                 return
@@ -80,7 +81,7 @@ class _Rest:
                 self._engine.backend.adopt_thread()
             for pool in self._pools:
                 with self.reporting():
-                    pool.release_unexported()
+                    pool.release_unexported(lambda: is_wanted)
             if not any(pool.reserved for pool in self._pools):
                 process.running.pop(self._engine, None)
                 with self.reporting():
@@ -104,7 +105,7 @@ class _Rest:
     def _reap(self) -> None:
         while self._wanted and self._engine in process.running:
             self._wanted = False
-            self.free()
+            self.free(is_wanted=False)
             time.sleep(_LINGER)
         self._staffed.release()
         if self._wanted:

@@ -18,6 +18,7 @@ from .diagnosis import StallWatch
 from .ending import Ending
 from .external import External
 from .lane import Lane
+from .lull import lull
 from .native import DeviceState, RuntimeBase, Scope, wait
 from .stages import Checks
 from .stream import Stream, device_index_of, handle_of
@@ -60,6 +61,8 @@ class Runtime(RuntimeBase):
     def __init__(self, backend: Backend, options: Options, add_checks: Checks) -> None:
         engine = Engine(backend)
         self.backend, self.options, self.add_checks = backend, options, add_checks
+        if backend.devices[0].backend in GPU_BACKENDS:
+            backend.lull = partial(lull, backend.devices)
         #: For clean-ups that may wait for the device.
         self.janitor = SerialWorker(partial(engine.failures.report, "a clean-up"))
         self.stalls = StallWatch(engine, options.stall_warning)

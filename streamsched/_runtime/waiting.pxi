@@ -48,8 +48,8 @@ cdef double _SPIN = 80e-6
 #: each costs next to nothing, so a few waiters do that.
 cdef double _SLOW_TURN = 500e-6
 cdef int _MAX_SPINNERS = 4
-#: A blocked thread polls for this long. To be woken by the thread that sleeps on the event takes
-#: a second wake-up, which from then on is about 1% of the wait.
+#: A blocked thread polls for this long. From then on, being woken by the monitor adds only
+#: a few percent to the wait.
 cdef double _DOZE = 5e-3
 #: After that it looks for Ctrl-C this often. It never sleeps in the driver, where it could not.
 cdef double _SLEEP = 0.05

@@ -231,14 +231,6 @@ def test_timed_events_measure_seconds(control, rig):
     assert 0.019 < elapsed < 19
 
 
-def test_cuda_sleeps_on_an_event_and_hip_never_does(vendor, rig):
-    assert rig.backend.can_block == (vendor == "cuda")
-    if rig.backend.can_block:
-        event = rig.backend.record(rig.stream)
-        rig.backend.block_on(event)
-        assert rig.backend.query(event)
-
-
 def test_foreign_streams_and_addresses_are_traced_to_their_device(platform, rig):
     handle, address = rig.backend.stream_handle(rig.new_stream(1)), rig.allocate(256, 1)
     assert rig.backend.device_of_stream(handle) == platform.device_of_stream(handle).index == 1

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import time
+from contextlib import nullcontext
 from typing import Any
 
 from streamsched._bench.bench import Bench
 from streamsched._bench.measure import Figures, expect, medians
 from streamsched.interop import offload, torch_device
 
-from .frameworks import load
+from .frameworks import framework, load
 from .model import slow_bus
 
 _LAYERS, _UPLOAD_SECONDS, _RUN_SECONDS = 12, 11e-3, 10e-3
@@ -19,7 +20,9 @@ _LAYERS, _UPLOAD_SECONDS, _RUN_SECONDS = 12, 11e-3, 10e-3
 @functools.cache
 def _layer(torch: Any) -> Any:
     # One operator, so that the weight is in use for as long as the layer runs.
-    @torch.library.custom_op("benchmark::layer", mutates_args=(), schema="(Tensor x, Tensor w) -> Tensor")
+    @torch.library.custom_op(
+        "benchmark::layer", mutates_args=(), schema="(Tensor x, Tensor w) -> Tensor"
+    )
     def run(x: Any, w: Any) -> Any:
         torch.cuda._sleep(round(_RUN_SECONDS * 1e9))
         return x + w[-1:]
@@ -37,7 +40,8 @@ def _layer(torch: Any) -> Any:
 
 async def passes(bench: Bench, room: int, peer: str) -> Figures:
     nbytes = bench.size(64 << 20, 1 << 16)
-    with slow_bus(bench, nbytes, _UPLOAD_SECONDS):
+    framework(bench, "torch")
+    with slow_bus(bench, nbytes, _UPLOAD_SECONDS) if bench.standin else nullcontext():
         torch, place = load("torch", bench.device), torch_device(bench.device)
         weights = [torch.full((nbytes // 4,), at + 1.0) for at in range(_LAYERS)]
 

@@ -2,6 +2,8 @@
 
 import itertools
 import threading
+import traceback
+import weakref
 
 import anyio
 import numpy as np
@@ -116,3 +118,27 @@ def test_what_was_read_ahead_for_one_device_is_not_given_out_for_another(rig):
     with pytest.raises(ValueError, match="read ahead for cpu:0"):
         next(ss.prefetch(source, "cpu:1"))
     assert values(rig, ss.prefetch(source, "cpu:0")) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_an_error_that_was_read_ahead_keeps_its_lines_but_not_the_loop(rig, background):
+    def batches():
+        yield 1
+        try:
+            {}["absent"]
+        except KeyError as error:
+            raise OSError("second") from error
+
+    def take_one():
+        source = batches()
+        taken = iter(ss.prefetch(source, rig.devices[0], background=background))
+        next(taken)
+        return weakref.ref(source)
+
+    before = threads()
+    assert take_one()() is None
+    assert not {one for one in threads() - before if "reaper" not in one.name}
+    with pytest.raises(OSError, match="second") as raised:
+        list(ss.prefetch(batches(), rig.devices[0], background=background))
+    text = "".join(traceback.format_exception(raised.value))
+    assert text.index('{}["absent"]') < text.index('raise OSError("second") from error')

@@ -46,8 +46,6 @@ async def test_so_do_those_whose_copies_are_staged_in_chunks(lab):
 
 @pytest.mark.needs("two_devices")
 async def test_so_do_those_on_two_devices(rig):
-    if len(rig.devices) < 2:
-        pytest.skip("needs two devices")
     async with rig.open(devices=2) as lab:
         await run(lab, range(40, 46))
         await run(lab, [46], MEDIUM)

@@ -5,6 +5,7 @@ python -m tests.standin cuda --mode=unkind -m tests.pytorch.test_offload 100
 
 import copy
 import gc
+import itertools
 import random
 import sys
 import threading
@@ -71,7 +72,14 @@ def branches():
     return Branches(), call, 0.4
 
 
-MODELS = encoder, decoder, convolutions, branches
+def lopsided():
+    """Its largest weight takes most of the limit, so what is held may leave no gap for it."""
+    widths = [16, *torch.randint(16, 48, (12,)).tolist(), 16, 1024]
+    model = nn.Sequential(*[nn.Linear(*pair) for pair in itertools.pairwise(widths)])
+    return model, lambda model, place: model(torch.randn(2, 16).to(place)), 0.7
+
+
+MODELS = encoder, decoder, convolutions, branches, lopsided
 
 
 def nbytes_of(model):

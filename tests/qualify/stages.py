@@ -37,7 +37,7 @@ STAGES = (
     Stage("facts", "What the stand-in drivers assume, measured", 150, _checks("facts/compare")),
     _beside("torch", "PyTorch"),
     Stage("models", "Stateful models, downloads and the mover", 150, ("tests/pytorch",)),
-    Stage("programs", "The README's code, train.py and server.py", 120, _checks("programs")),
+    Stage("programs", "The README's code, and PyTorch's examples", 120, _checks("programs")),
     _beside("cupy", "CuPy"),
     _beside("triton", "Triton"),
     _beside("bare", "Code on the bare driver"),

@@ -30,7 +30,7 @@ def test_it_computes_what_the_cpu_does_and_races_as_a_gpu_does():
     assert "skipped" not in rehearse("pytest", *options, "tests/standin/pytorch/checks.py")
 
 
-@pytest.mark.parametrize(("stage", "least"), [("torch", 34), ("models", 95), ("programs", 3)])
+@pytest.mark.parametrize(("stage", "least"), [("torch", 34), ("models", 95), ("programs", 4)])
 def test_a_stage_of_the_qualification_passes(stage, least, tmp_path):
     rehearse("tests.qualify", "--out", tmp_path, "--stages", stage, "--deadline", "280")
     report = json.loads((tmp_path / "report.json").read_text())

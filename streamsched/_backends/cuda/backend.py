@@ -62,7 +62,6 @@ class CudaGraph(Graph):
 class CudaBackend(GpuBackend):
     """Works in each device's primary context, which it shares with other libraries."""
 
-    can_block = True
     dlpack_type = 2
 
     _graph_type = CudaGraph

@@ -70,8 +70,6 @@ class CudaDriver final : public GpuDriver {
 public:
     using GpuDriver::GpuDriver;
 
-    bool can_block() const override { return true; }
-
     // Two calls in all. Reading the current context, setting ours and restoring it takes three.
     Status bind(int device, int& /*previous*/) override {
         return call(table().push_context, context(device));

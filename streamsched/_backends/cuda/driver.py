@@ -36,7 +36,6 @@ _ENTRY_POINTS = {
     "event_create": "cuEventCreate",
     "event_record": "cuEventRecord",
     "event_query": "cuEventQuery",
-    "event_synchronize": "cuEventSynchronize",
     "event_elapsed_time": "cuEventElapsedTime",
     "stream_wait_event": "cuStreamWaitEvent",
 }

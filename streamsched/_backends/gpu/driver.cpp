@@ -8,7 +8,6 @@ namespace {
 // These have the same values in both drivers.
 constexpr int not_ready = 600;
 constexpr int relaxed_capture_mode = 2;
-constexpr unsigned event_blocking_sync = 1;
 constexpr unsigned event_disable_timing = 2;
 
 /// The vendor for which this thread is in relaxed capture mode for good.
@@ -40,7 +39,6 @@ Table::Entry* Table::find(const std::string& role) {
         {"event_create", &event_create},
         {"event_record", &event_record},
         {"event_query", &event_query},
-        {"event_synchronize", &event_synchronize},
         {"event_elapsed_time", &event_elapsed_time},
         {"stream_wait_event", &stream_wait_event},
     };
@@ -75,8 +73,9 @@ Status GpuDriver::adopt_thread() {
 }
 
 Status GpuDriver::create(Pool& pool, bool timed) {
-    const unsigned flags =
-        (can_block() ? event_blocking_sync : 0U) | (timed ? 0U : event_disable_timing);
+    // None that a thread could sleep on: to record one costs CUDA more than a launch does, and
+    // blocks the caller once 56 are queued.
+    const unsigned flags = timed ? 0U : event_disable_timing;
     return relaxed([&] {
         void* handle = nullptr;
         const Status status = call(table_.event_create, &handle, flags);
@@ -183,11 +182,6 @@ Status GpuDriver::elapsed(void* start, void* end, double& seconds) {
 void GpuDriver::recycle(void* event) {
     const std::scoped_lock lock(latch_);
     static_cast<Event*>(event)->pool->idle.push_back(static_cast<Event*>(event));
-}
-
-Status GpuDriver::block_on(void* event) {
-    void* handle = static_cast<Event*>(event)->handle;
-    return relaxed([&] { return call(table_.event_synchronize, handle); });
 }
 
 }  // namespace streamsched

@@ -23,7 +23,7 @@ struct Table {
     Entry exchange_capture_mode, launch_kernel, graph_launch, memset8, memset16, memset32;
     Entry launch_together;
     Entry copy, copy_rows, copy_peer, copy_peer_rows;
-    Entry event_create, event_record, event_query, event_synchronize, event_elapsed_time;
+    Entry event_create, event_record, event_query, event_elapsed_time;
     Entry stream_wait_event;
     /// The statuses that end a device.
     std::vector<int> fatal;
@@ -50,7 +50,6 @@ public:
     Status query(void* event, bool& complete) override;
     Status elapsed(void* start, void* end, double& seconds) override;
     void recycle(void* event) override;
-    Status block_on(void* event) override;
 
 protected:
     template <class... Arguments>

@@ -97,7 +97,7 @@ class GpuLibrary(Library):
         # HIP may go on reading the image for as long as the module lives.
         self._image = image
         self.hides_globals = image.opaque
-        with rollback() as undo, self._active():
+        with backend.lull(lambda: True), rollback() as undo, self._active():
             self._module = self._load(image)
             undo.append(self.unload)
             self.functions = self._find_functions(entries)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.examples import test_server
+from tests import standin
+from tests.examples import test_offload, test_server
 from tests.examples.support import load
 from tests.examples.test_server import anyio_backend, serve, small_model  # noqa: F401  (fixtures)
 from tests.qualify import ROOT
@@ -38,6 +39,26 @@ def test_training_reaches_the_cpus_losses(torch, record_property):
     record_property("furthest from the CPU's", float(abs(found - expected).max()))
     np.testing.assert_allclose(found, expected, atol=1e-3)
     assert found[-5:].sum() < 0.7 * found[:5].sum()
+
+
+def test_an_offloaded_model_generates_and_uploads_behind_compute(
+    backend, tmp_path, capsys, record_property
+):
+    test_offload.save_model(tmp_path, *((32, 3) if standin.rehearsed() else (1536, 8)))
+    peak, nbytes, events = test_offload.check(tmp_path, backend.split(",")[0], capsys)
+    fetches, products = (
+        [
+            (one["ts"], one["ts"] + one["dur"])
+            for one in events
+            if one["name"] == name and "dur" in one
+        ]
+        for name in ("fetch", "mm")
+    )
+    behind = [any(a < stop and start < b for a, b in fetches) for start, stop in products]
+    record_property("weights", nbytes)
+    record_property("peak", peak)
+    record_property("products beside an upload", f"{sum(behind)} of {len(behind)}")
+    assert any(behind) or standin.rehearsed()
 
 
 async def test_the_server_gives_a_crowd_right_answers(backend, serve):  # noqa: F811

@@ -24,9 +24,11 @@ async def test_a_raw_kernel_of_cupy_is_compiled_from_its_source(lab, sched):
 
 
 @pytest.mark.on("gpu")
-async def test_a_kernel_of_numba_runs_on_the_tasks_stream(lab, sched):
+async def test_a_kernel_of_numba_runs_on_the_tasks_stream(lab, sched, monkeypatch):
     if sched.current_device.backend != "cuda":
         pytest.skip("Numba is for CUDA")
+    # NumPy 2.5 has dropped a name that numba-cuda 0.30 still imports.
+    monkeypatch.setattr(np, "row_stack", np.vstack, raising=False)
     cuda = pytest.importorskip("numba.cuda")
 
     @cuda.jit

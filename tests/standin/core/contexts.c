@@ -33,7 +33,7 @@ Status release_context(int index) {
 size_t stack_limit(void) { return devices[current].stack ? devices[current].stack : 1024; }
 
 Status set_stack_limit(size_t size) {
-    TRY(hidden_wait(current));
+    TRY(hidden_wait(current, true));
     devices[current].stack = size;
     return OK;
 }

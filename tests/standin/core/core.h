@@ -169,7 +169,7 @@ extern long live[KINDS];
 // contexts.c
 
 typedef struct {
-    int retains;
+    int retains, stalls;
     unsigned epoch;  // counts the resets of its primary context
     bool touched, reaches_peer;
     size_t used, stack;  // `stack` is 0 until it has been changed

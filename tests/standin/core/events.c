@@ -29,6 +29,20 @@ static Status unrecorded(void) {
     return breach(OK, "unrecorded", "an event that was never recorded counts as complete");
 }
 
+static int count_sleepers(const Stream* stream) {
+    int count = 0;
+    for (const Op* op = stream->head; op; op = op->next) count += op->type == MARK && op->sleeps;
+    return count;
+}
+
+// A stream takes far fewer records of blocking events than commands.
+static Status make_room_for_sleeper(const Stream* stream) {
+    enum { MOST = 56 };
+    if (count_sleepers(stream) == MOST) breach(OK, "queue", "blocked behind blocking events");
+    while (count_sleepers(stream) == MOST && !sticky) sleep_until(&progress, 0);
+    return sticky;
+}
+
 Status record_event(void* handle, void* stream_handle) {
     Event* event = handle;
     Stream* stream;
@@ -38,8 +52,9 @@ Status record_event(void* handle, void* stream_handle) {
         return breach(INVALID_HANDLE, "context", "an event of device %d on a stream of device %d",
                       event->handle.device, stream->handle.device);
     if ((event->capture = stream->capture)) return OK;
+    if (event->sleeps && !vendor.hip) TRY(make_room_for_sleeper(stream));
     if (threaded())
-        push(stream, (Op){.type = MARK, .event = event});
+        push(stream, (Op){.type = MARK, .event = event, .sleeps = event->sleeps});
     else if (event->timed)
         event->time = MAX(stream->busy_until, now());
     event->point = tail_of(stream);
@@ -59,6 +74,7 @@ Status wait_event(void* stream_handle, void* handle) {
 
 Status query_event(void* handle) {
     Event* event = handle;
+    await_stalls();
     TRY(claim(event));
     TRY(refuse_captured_event(event));
     if (!event->point.stream) return unrecorded();

@@ -105,7 +105,7 @@ static char* find_room(size_t span) {
 Status allocate(void* out, size_t size, Kind kind, bool portable) {
     if (!size) return breach(INVALID_VALUE, "memory", "an allocation of zero bytes");
     if (!out) return INVALID_VALUE;
-    if (kind == HOST_MEMORY) TRY(hidden_wait(current));
+    if (kind == HOST_MEMORY) TRY(hidden_wait(current, false));
     Device* device = &devices[current];
     if (size > ARENA_SIZE / 4) return OUT_OF_MEMORY;
     if (kind == DEVICE_MEMORY && device->used + size > settings.memory_size) return OUT_OF_MEMORY;
@@ -126,7 +126,7 @@ Status allocate(void* out, size_t size, Kind kind, bool portable) {
 Status register_host(void* base, size_t size, bool portable) {
     if (!base || !size || region_at(base) || region_at((char*)base + size - 1))
         return INVALID_VALUE;
-    TRY(hidden_wait(current));
+    TRY(hidden_wait(current, false));
     add_region(base, size, HOST_MEMORY, current, portable);
     return OK;
 }
@@ -134,7 +134,7 @@ Status register_host(void* base, size_t size, bool portable) {
 Status release(void* address, Kind kind) {
     if (!address) return OK;
     Region* region = region_at(address);
-    Status waited = region ? hidden_wait(vendor.hip ? ANY : region->handle.device) : OK;
+    Status waited = region ? hidden_wait(vendor.hip ? ANY : region->handle.device, true) : OK;
     if (waited && !sticky) return waited;
     region = region_at(address);  // another thread may have freed it meanwhile
     if (!region || region->base != address || region->handle.kind != kind ||

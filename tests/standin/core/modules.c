@@ -108,7 +108,7 @@ Status load_module(void* out, const void* image, int device) {
 Status unload_module(void* handle) {
     Module* module = handle;
     TRY(check_handle(module, MODULE));
-    Status waited = hidden_wait(module->handle.device);
+    Status waited = hidden_wait(module->handle.device, false);
     if (waited && !sticky) return waited;
     TRY(check_handle(module, MODULE));
     discard(module);
@@ -119,7 +119,7 @@ Status unload_module(void* handle) {
 Status load_function(void* handle) {
     Function* function = handle;
     TRY(check_handle(function, FUNCTION));
-    if (!function->loaded) TRY(hidden_wait(current == HOST ? function->handle.device : current));
+    if (!function->loaded) TRY(hidden_wait(current == HOST ? function->handle.device : current, true));
     function->loaded = true;
     return OK;
 }

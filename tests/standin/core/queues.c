@@ -177,9 +177,17 @@ Status await_device(int device, int64_t deadline) {
     return sticky;
 }
 
-Status hidden_wait(int device) {
+void await_stalls(void) {
+    while (current != HOST && devices[current].stalls && !sticky) sleep_until(&progress, 0);
+}
+
+Status hidden_wait(int device, bool stalls) {
     if (!settings.hidden_waits) return sticky;
+    int* count = &devices[MAX(device == ANY ? current : device, 0)].stalls;
+    *count += stalls;
     Status status = await_device(device, now() + settings.patience * 1e9);
+    *count -= stalls;
+    pthread_cond_broadcast(&progress);
     if (status != NOT_READY) return status;
     return breach(UNKNOWN, "hidden wait", "still waiting for the device after %g s",
                   settings.patience);

@@ -81,6 +81,7 @@ void order_after(Stream* stream, Point point) {
 }
 
 Status stream_for_work(Stream** out, void* handle) {
+    await_stalls();
     TRY(find_stream(out, handle));
     Stream* stream = *out;
     int device = stream->handle.device;

@@ -139,6 +139,7 @@ typedef struct Op {
     Command command;
     struct Graph* graph;
     struct Event* event;
+    bool sleeps;
     Point point;
 } Op;
 
@@ -186,7 +187,9 @@ bool reached(Point point);
 Status await_point(Point point);
 // Waits for what is now queued on a device, or on ANY. A `deadline` of 0 means none.
 Status await_device(int device, int64_t deadline);
-Status hidden_wait(int device);
+// While one that `stalls` waits, so do other threads' commands, records and queries.
+Status hidden_wait(int device, bool stalls);
+void await_stalls(void);
 void abandon_work(void);
 void fault(Status status);
 

@@ -68,7 +68,7 @@ def test_fact(backend, driver, fact, record_property):
 )
 def test_cost(driver, what, flags, record_property):
     """The host's time includes ctypes, so only the differences between rows are the driver's."""
-    stream, count, host, device = driver.streams[0], 200, [], []
+    stream, count, host, device = driver.streams[0], 50, [], []
     events = [None if flags is None else driver.event(flags) for _ in range(count)]
     for _ in range(9):
         with driver.held(stream):

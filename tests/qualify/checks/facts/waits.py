@@ -111,7 +111,7 @@ def _(driver):
     return lambda *_: driver.memory(64 * MIB)
 
 
-@hidden_wait("freeing device memory", WAITS)
+@hidden_wait("freeing device memory", STALLS)
 def _(driver):
     memory = driver.memory(64 * MIB)
     return lambda *_: driver.do("free", memory)
@@ -122,13 +122,13 @@ def _(driver):
     return lambda *_: driver.make("allocate_host", 64 * MIB, PORTABLE)
 
 
-@hidden_wait("freeing pinned memory", WAITS)
+@hidden_wait("freeing pinned memory", STALLS)
 def _(driver):
     host = driver.pinned(64 * MIB)
     return lambda *_: driver.do("free_host", host)
 
 
-@hidden_wait("loading a module and finding its kernel", WAITS)
+@hidden_wait("loading a module and finding its kernel", STALLS)
 def _(driver):
     image, symbol = fresh_image(driver)
     if standin.rehearsed():
@@ -151,7 +151,7 @@ def _(driver):
     return lambda _, idle: driver.launch(idle, kernel, driver.scratch)
 
 
-@hidden_wait("the first launch of a kernel with a large stack", WAITS, only="cuda")
+@hidden_wait("the first launch of a kernel with a large stack", STALLS, only="cuda")
 def _(driver):
     body = "volatile int a[4096]; for (int i = 0; i < 4096; i++) a[i] = i; x[1] = a[x[2] & 4095];"
     image, symbol = fresh_image(driver, body)
@@ -161,7 +161,7 @@ def _(driver):
 
 @hidden_wait("making 2,000 events", RETURNS)
 def _(driver):
-    return lambda *_: [driver.event(SLEEPS | UNTIMED) for _ in range(2000)]
+    return lambda *_: [driver.event(UNTIMED) for _ in range(2000)]
 
 
 @hidden_wait("making and destroying a stream", RETURNS)
@@ -179,7 +179,43 @@ def _(driver):
     return use
 
 
-def queue_depth(text, *, weight=1, safe=WINDOW + MAX_WEIGHT):
+def graph_of_copies(driver, stream, count):
+    """Return one with `count` rounds of each kind of copy, a fill and a kernel."""
+    host, a, b = driver.pinned(MIB), driver.memory(MIB), driver.memory(MIB)
+
+    def enqueue():
+        for _ in range(count):
+            driver.do("upload", a, host, 64, stream)
+            driver.do("copy", b, a, 64, stream)
+            driver.do("fill", b, 1, 16, stream)
+            driver.tick(stream)
+            assert driver.copy_2d(stream, a, b, 512, 100, 100) == 0
+            driver.do("download", host, b, 64, stream)
+
+    return lambda: driver.graph(stream, enqueue)
+
+
+for _count in (1, 20):
+
+    @hidden_wait(f"building a graph of {6 * _count} copies, fills and kernels", RETURNS)
+    def _(driver, count=_count):
+        build = graph_of_copies(driver, driver.streams[1], count)
+        return lambda *_: build()
+
+    @hidden_wait(f"the first launch of such a graph of {6 * _count} behind it", RETURNS)
+    def _(driver, count=_count):
+        graph = graph_of_copies(driver, driver.streams[1], count)()
+        return lambda held, _: driver.do("graph_launch", graph, held)
+
+    @hidden_wait(f"destroying such a graph of {6 * _count}", RETURNS)
+    def _(driver, count=_count):
+        graph = graph_of_copies(driver, idle := driver.streams[1], count)()
+        driver.do("graph_launch", graph, idle)
+        driver.drain(idle)
+        return lambda *_: driver.do("graph_exec_destroy", graph)
+
+
+def queue_depth(text, *, weight=1, safe=WINDOW + MAX_WEIGHT, assumed=999, only=None):
     """Register a function that returns what enqueues one task, which the engine gives `weight`."""
 
     def register(prepare):
@@ -208,13 +244,15 @@ def queue_depth(text, *, weight=1, safe=WINDOW + MAX_WEIGHT):
         def harmless(found):
             return found * weight >= safe
 
-        fact(f"A stalled stream takes this many {text}", 999, harmless=harmless)(measure)
+        fact(f"A stalled stream takes this many {text}", assumed, harmless=harmless, only=only)(
+            measure
+        )
 
     return register
 
 
-def recorded(driver, stream, enqueue):
-    event = driver.event(SLEEPS | UNTIMED)
+def recorded(driver, stream, enqueue, flags=UNTIMED):
+    event = driver.event(flags)
     return lambda: (enqueue(), driver.do("record", event, stream))
 
 
@@ -226,6 +264,11 @@ def _(driver, stream):
 @queue_depth("launches, each with a record", weight=2)
 def _(driver, stream):
     return recorded(driver, stream, lambda: driver.tick(stream))
+
+
+@queue_depth("launches, each with a blocking event's record", safe=0, assumed=56, only="cuda")
+def _(driver, stream):
+    return recorded(driver, stream, lambda: driver.tick(stream), SLEEPS | UNTIMED)
 
 
 @queue_depth("launches of 4 KB of arguments, each with a record", weight=2)
@@ -279,6 +322,29 @@ for _size in (1, 100, 1000):
     def _(driver, stream, size=_size):
         graph = driver.graph(stream, lambda: [driver.tick(stream) for _ in range(size)])
         return recorded(driver, stream, lambda: driver.do("graph_launch", graph, stream))
+
+
+for _count in (1, 20):
+
+    @queue_depth(
+        f"launches of a graph of {6 * _count} copies, fills and kernels", weight=6 * _count
+    )
+    def _(driver, stream, count=_count):
+        graph = graph_of_copies(driver, stream, count)()
+        return recorded(driver, stream, lambda: driver.do("graph_launch", graph, stream))
+
+
+@queue_depth("launches, each with a wait for another stream and a record", weight=3)
+def _(driver, stream):
+    other, event = driver.streams[1], driver.event(UNTIMED)
+
+    def enqueue():
+        driver.tick(other)
+        driver.do("record", event, other)
+        driver.do("wait", stream, event, 0)
+        driver.tick(stream)
+
+    return recorded(driver, stream, enqueue)
 
 
 def count_queues(names):
