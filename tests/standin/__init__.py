@@ -38,7 +38,7 @@ Settings, for `set(key=value)` and `reset`
     hardware_queues   If not 0, new streams share this many queues, and block each other (0).
     kernel_slots      If not 0, the async modes run so many kernels at once, by priority (0).
     hidden_waits      Whether frees, pinned allocations and module loading wait for the device (1).
-                      Frees and loads then stall other threads' work as well.
+                      Frees and loads then stall other threads' work as well, except beside PyTorch.
     patience          Seconds before such a wait gives up and records a breach (30).
     move_bytes        Instant and timed: whether copies and fills are carried out (1).
     run_kernels       Instant and timed: whether kernels are (0).

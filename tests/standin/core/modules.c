@@ -119,7 +119,8 @@ Status unload_module(void* handle) {
 Status load_function(void* handle) {
     Function* function = handle;
     TRY(check_handle(function, FUNCTION));
-    if (!function->loaded) TRY(hidden_wait(current == HOST ? function->handle.device : current, true));
+    if (!function->loaded)
+        TRY(hidden_wait(current == HOST ? function->handle.device : current, true));
     function->loaded = true;
     return OK;
 }

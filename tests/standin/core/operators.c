@@ -13,6 +13,8 @@ EXPORT void standin_set_performer(Performer* python) {
     pthread_mutex_unlock(&lock);
 }
 
+bool has_operators(void) { return performer; }
+
 EXPORT Status standin_operator(void* stream, const Operator* given) {
     ENTRY(WORK, submit(stream, &(Command){OPERATOR, .operator_ = *given}));
 }

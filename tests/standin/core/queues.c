@@ -183,6 +183,7 @@ void await_stalls(void) {
 
 Status hidden_wait(int device, bool stalls) {
     if (!settings.hidden_waits) return sticky;
+    stalls &= !has_operators();  // They need the GIL, which a stalled thread may hold.
     int* count = &devices[MAX(device == ANY ? current : device, 0)].stalls;
     *count += stalls;
     Status status = await_device(device, now() + settings.patience * 1e9);

@@ -195,6 +195,7 @@ void fault(Status status);
 
 // operators.c
 
+bool has_operators(void);
 Status check_operator(const Operator* given);
 Status perform(const Operator* given);
 // Records a breach if an op that is about to run overtakes one that touches the same bytes.
