@@ -65,7 +65,7 @@ def test_links_lead_somewhere(page):
         ("pipeline", "three equal stages"),
         ("launch-2us", "tracked launch"),
         ("workers-torch", "loop with `prefetch`"),
-        ("model", "on the CPU device, against"),
+        ("model", "request to a model"),
         ("model-torch", "with CUDA PyTorch"),
         ("overlap-torch", "Unbatched requests"),
         ("batch-rate", "from 64 clients"),
