@@ -7,6 +7,7 @@ import contextlib
 import gc
 import os
 import sys
+import time
 import zlib
 from collections import Counter
 
@@ -14,7 +15,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import streamsched as ss
-from streamsched._backends import resolve
+from streamsched._backends import GPU_BACKENDS, resolve
+from streamsched._runtime import lone_wait, process
 from tests import standin
 from tests.rig import BACKENDS, CAPABILITIES, Rig, lacks
 from tests.support import MISSING, require_module
@@ -167,11 +169,29 @@ def _own_options():
 
 
 _modules_frozen = 0
+_kept_for_good = set()
+
+
+def _closed_with_exports():
+    unowned = {engine for engine, owner in process.running.copy().items() if owner is None}
+    closed = unowned.difference(lone_wait._engines.values(), _kept_for_good)
+    return {engine for engine in closed if engine.backend.devices[0].backend in GPU_BACKENDS}
+
+
+def _free_earlier_exports():
+    """Left to the collector, a free would wait for what a later test holds, and block its calls."""
+    deadline = time.monotonic() + 2  # A fault's traceback can keep an export for good.
+    while closed := _closed_with_exports():
+        gc.collect()
+        time.sleep(0.002)
+        if time.monotonic() > deadline:
+            _kept_for_good.update(closed)
 
 
 def pytest_runtest_setup():
-    """Many tests collect garbage, which is slow if it walks all of pytest and PyTorch each time."""
     global _modules_frozen
+    _free_earlier_exports()
+    # Many tests collect garbage, which is slow if it walks all of pytest and PyTorch each time.
     if len(sys.modules) > _modules_frozen + 50:
         _modules_frozen = len(sys.modules)
         gc.collect()
