@@ -27,7 +27,6 @@ cdef class Tracing:
             self.is_active = True
             if annotate is not None:
                 engine.native.get().trace(True, _call_annotator)
-                self.is_active = True
 
     def stop(self):
         if not self._engine._detached:

@@ -100,6 +100,10 @@ class Puller:
         if self.iterator is None:
             self.iterator = aiter(self.batches) if self.is_async else iter(self.batches)
 
+    def drop(self) -> None:
+        """A loader's workers end when its iterator goes."""
+        self.iterator = self.batches = None
+
     async def next(self) -> Pulled:
         pulled = Pulled()
         urgent = (anyio.get_cancelled_exc_class(),) if self.is_async else self.urgent

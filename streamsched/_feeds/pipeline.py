@@ -308,11 +308,8 @@ class _Results:
             if self._thread is not None:
                 await self._thread.close()
             else:
-                iterator, self._source.iterator, self._source.batches = (
-                    self._source.iterator,
-                    None,
-                    None,
-                )
+                iterator = self._source.iterator
+                self._source.drop()
                 if inspect.isasyncgen(iterator):
                     await iterator.aclose()
         if patient:

@@ -18,10 +18,9 @@ from .._containers import transform
 from .._engine import READ
 from .._runtime import Scope
 from .._torch import tensors
+from .uploads import SMALL
 
 _CALL: Final = "batched"
-#: Up to so many bytes are stacked at once. More are gathered by a worker, row by row.
-_SMALL: Final = 512 << 10
 
 
 def size_of(given: object, most: int) -> int:
@@ -91,7 +90,7 @@ class Stacker(Mover):
         if layout is None:
             return list(column)
         shape, dtype = (len(column), *layout[0]), layout[1]
-        if len(column) * len(column[0]) <= _SMALL:
+        if len(column) * len(column[0]) <= SMALL:
             return self.upload(None, np.ndarray(shape, dtype, b"".join(column)), "the batch")
         runtime = self.scope.state.runtime
         rows = [np.ndarray(layout[0], dtype, one) for one in column]

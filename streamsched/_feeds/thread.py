@@ -44,8 +44,6 @@ class SourceThread:
         except BaseException as error:
             self._errors.append(error)
         finally:
-            source.iterator = source.batches = (
-                None  # A loader's workers end when its iterator goes.
-            )
+            source.drop()
             self._feeder.ready.clear()
             self._ended.set()

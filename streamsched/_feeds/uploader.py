@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Final
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -17,10 +17,7 @@ from .._runtime import Runtime, Scope, collecting, raise_first, wait_for_all
 from .._torch import moving, prefetching
 from .feeder import Pulled
 from .sources import not_the_end
-from .uploads import upload_lent
-
-#: Staging so much here takes less time than handing it to a worker.
-_SMALL: Final = 512 << 10
+from .uploads import SMALL, upload_lent
 
 
 class Upload(Mover):
@@ -59,7 +56,7 @@ class Upload(Mover):
         runtime, small = self._runtime, None
         for target, host in self._pairs:
             source = view_of_host(runtime, host)
-            if source.nbytes <= _SMALL:
+            if source.nbytes <= SMALL:
                 self.snapshot(small := small or runtime.row("upload"), target, source)
             elif self._is_lent:
                 self._readers += upload_lent(scope, target, source)

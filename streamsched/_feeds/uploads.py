@@ -9,6 +9,8 @@ from .._engine import READ, Future
 from .._memory import MAX_SLOT, View, paced
 from .._runtime import Scope
 
+#: Staging so much on the spot takes less time than handing it to a worker.
+SMALL: Final = 512 << 10
 #: The share of a large pinned array that is staged, in two slots.
 _TAIL: Final = 0.3
 

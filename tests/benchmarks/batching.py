@@ -19,7 +19,7 @@ from streamsched._bench.measure import Figures, cpu_microseconds_since, expect, 
 from streamsched.interop import torch_device, with_torch
 
 from .frameworks import load
-from .model import SECONDS, slow_bus
+from .model import SECONDS, crowd_rate, slow_bus
 
 _Predict = Callable[[Any], Awaitable[Any]]
 _WIDTH, _SIZE = 1024, 32
@@ -75,21 +75,9 @@ async def _serving(bench: Bench, kind: str, depth: int = 2) -> AsyncIterator[_Se
             task.cancel()
 
 
-async def _crowd(predict: _Predict, request: Any, clients: int, rounds: int) -> None:
-    async def client() -> None:
-        for _ in range(rounds):
-            await predict(request)
-
-    await asyncio.gather(*[client() for _ in range(clients)])
-
-
 async def _rates(bench: Bench, service: _Service, clients: int, rounds: int) -> Figures:
-    async def rate(predict: _Predict) -> float:
-        start = time.perf_counter()
-        await _crowd(predict, service.request, clients, rounds)
-        return clients * rounds / (time.perf_counter() - start)
-
-    contenders = partial(rate, service.ours), partial(rate, service.theirs)
+    rate = partial(crowd_rate, clients, rounds)
+    contenders = [partial(rate, one, service.request) for one in (service.ours, service.theirs)]
     return Figures("requests/s", *await medians(bench.size(7, 1), *contenders))
 
 
@@ -125,7 +113,7 @@ async def host_cost(bench: Bench) -> Figures:
 
         async def cost(predict: _Predict) -> float:
             rounds, start = bench.size(30, 1), time.process_time()
-            await _crowd(predict, service.request, 128, rounds)
+            await crowd_rate(128, rounds, predict, service.request)
             return cpu_microseconds_since(start) / (128 * rounds)
 
         contenders = partial(cost, service.ours), partial(cost, service.theirs)

@@ -78,6 +78,20 @@ def slow_bus(bench: Bench, nbytes: int, seconds: float = SECONDS) -> Iterator[No
         bench.standin.set("bandwidth", 12e9)
 
 
+async def crowd_rate(
+    clients: int, rounds: int, send: Callable[..., Awaitable[Any]], *args: Any
+) -> float:
+    """Return requests a second, from clients that each wait for one answer before the next."""
+
+    async def client() -> None:
+        for _ in range(rounds):
+            await send(*args)
+
+    start = time.perf_counter()
+    await asyncio.gather(*[client() for _ in range(clients)])
+    return clients * rounds / (time.perf_counter() - start)
+
+
 async def overlapped_requests(bench: Bench) -> Figures:
     with slow_bus(bench, 4 << 17):
         return await _eight_clients(bench)
@@ -98,15 +112,7 @@ async def _eight_clients(bench: Bench) -> Figures:
         outputs = model({key: one.to(target) for key, one in request.items()})
         return {key: one.cpu().numpy() for key, one in outputs.items()}
 
-    async def rate(send: Callable[[], Awaitable[Any]]) -> float:
-        async def client() -> None:
-            for _ in range(rounds):
-                await send()
-
-        start = time.perf_counter()
-        await asyncio.gather(*[client() for _ in range(8)])
-        return 8 * rounds / (time.perf_counter() - start)
-
+    rate = partial(crowd_rate, 8, rounds)
     async with Scheduler(bench.device) as sched:
         forward = with_torch(model)
 
