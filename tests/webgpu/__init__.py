@@ -4,6 +4,7 @@ It is the real one, except that `tests.kernels.SOURCE` compiles to its WGSL twin
 stalls the queue's thread, since no WGSL kernel can watch the host.
 """
 
+import contextlib
 import ctypes
 import dataclasses
 import functools
@@ -34,6 +35,8 @@ def device():
 
 @functools.cache
 def _search():
+    with contextlib.suppress(ImportError):
+        import triton  # noqa: F401  (It crashes if lavapipe is loaded first.)
     try:
         return platform("webgpu").devices()[0]
     except ss.DeviceUnavailableError as error:
