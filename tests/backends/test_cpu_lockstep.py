@@ -1,5 +1,7 @@
 """The lanes of a warp keep in step through volatile memory, however that is spelt."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -125,3 +127,18 @@ def test_kernels_in_and_out_of_lockstep_see_the_same_globals_as_the_host(library
         run(library.functions[name])
     counts = [view(library.symbol(f"{name}_count")[0], 1)[0] for name in ("slow", "shared", "fast")]
     assert counts == [1, 110, 1000]
+
+
+@pytest.mark.parametrize("compiler", ["system", "ziglang"])
+def test_a_block_inherits_nothing_from_one_that_ended_on_a_volatile_access(compiler):
+    source = r"""
+    extern __shared__ int raw[];  // Clang then runs watched code on each read of threadIdx.
+    __global__ void last(volatile int* x) { int t = threadIdx.x; raw[t] = t; x[t] = raw[t]; }
+    """
+    library = load_with(compiler, source, "last")
+    with ThreadPoolExecutor(1) as thread:  # A new one, so that each block needs more stacks.
+        for n in (8, 300, 1000):
+            x = np.zeros(n, "int32")
+            thread.submit(run, library.functions["last"], x, block=n, shared=4 * n).result()
+            np.testing.assert_array_equal(x, np.arange(n))
+    library.unload()

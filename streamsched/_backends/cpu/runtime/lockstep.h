@@ -119,6 +119,8 @@ void streamsched_enter_lockstep(streamsched_block* block, unsigned thread, unsig
         start_fibers(worker, thread);
         worker.thread_index = index;
         for (Warp& warp : worker.warps) warp = {};
+        // A thread may be watched before it gets here, and must not act on an earlier block's lane.
+        for (unsigned lane = 0; lane < worker.job->threads; ++lane) worker.lanes[lane] = {};
     }
     worker.lanes[thread] = {frame};
 }
