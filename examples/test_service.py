@@ -19,6 +19,13 @@ __global__ void add(float* total, const float* x, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) total[i] += x[i];
 }
+
+// This one has a bug: it lacks a __syncthreads() between its two lines.
+__global__ void reverse(float* x) {
+    __shared__ float tile[64];
+    tile[threadIdx.x] = x[threadIdx.x];
+    x[threadIdx.x] = tile[63 - threadIdx.x];
+}
 """
 
 
@@ -65,3 +72,12 @@ async def test_a_device_fault_reaches_the_caller(totals: Totals, simulator: Simu
     simulator.fail()
     with pytest.raises(ss.DeviceLostError):
         await totals.add([1, 1, 1])
+
+
+@pytest.mark.usefixtures("simulator")
+async def test_a_missing_barrier_is_named(sched: ss.Scheduler) -> None:
+    reverse = await sched.compile(SOURCE, "reverse")
+    with pytest.raises(
+        ss.HazardError, match=r"<source>:10: .* wrote .* read it at <source>:11: a race"
+    ):
+        await sched.launch(reverse, sched.zeros(64, "float32"), grid=1, block=64)

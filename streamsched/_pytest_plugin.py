@@ -29,6 +29,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=int,
         help="the simulator's seed (default: a new one for each test)",
     )
+    group.addoption(
+        "--streamsched-no-check",
+        action="store_true",
+        help="open the sched fixture without check=True",
+    )
 
 
 @pytest.fixture
@@ -62,7 +67,8 @@ async def sched(
 
     from . import Scheduler
 
-    async with Scheduler(_streamsched_device) as scheduler:
+    check = not request.config.getoption("--streamsched-no-check")
+    async with Scheduler(_streamsched_device, check=check) as scheduler:
         yield scheduler
         # No exception reaches a fixture, and a plain close would wait for ever for what the test
         # was still holding. A cancelled one withdraws what it can, and heeds `close_timeout`.

@@ -15,11 +15,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from streamsched._backends.cpu import HostLibrary, build
+from streamsched._backends.cpu import HostLibrary, read_host_image
 from streamsched._compile import Program
 from streamsched._compile.cuda.compiler import Nvrtc
+from streamsched._compile.hip.scan import Declaration, Tokens, declarations
 from streamsched._compile.includes import code_of
-from streamsched._compile.scan import Declaration, Tokens, declarations
 from streamsched._compile.source import decode
 from streamsched._errors import CompileError
 
@@ -111,7 +111,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 kept.write_text(text, "utf-8")
             compiler = "CPU"
-            HostLibrary(build(Program(text, ()))).unload()
+            image, _ = read_host_image(Program(text, (), (f"-arch={options.arch}",)))
+            library = HostLibrary(image, None)
+            library.unload()
+            if library.refusals:
+                raise CompileError(*list(library.refusals.values())[:1])
             counts[compiler] += 1
         except CompileError as error:
             print(f"{path}: {compiler}: {first_error(error)}", flush=True)

@@ -16,7 +16,7 @@ PUBLIC_MODULES = ("streamsched", "streamsched.testing", "streamsched.interop", "
 
 #: A package imports only those before it, and the features import none of each other.
 LAYERS = (
-    "_plan", "_compile", "_backends", "_engine", "_memory", "_torch", "_runtime", "_arrays",
+    "_plan", "_ptx", "_compile", "_backends", "_engine", "_memory", "_torch", "_runtime", "_arrays",
     "_containers", "_kernels", "_calls", "_mirrors",
 )  # fmt: skip
 FEATURES = ("_feeds", "_graphs", "_trace", "_triton")

@@ -82,11 +82,16 @@ def test_doctor_checks_every_device(vendor):
 
 
 def test_doctor_names_the_missing_packages_and_passes_without_a_gpu():
-    done = command("doctor", before="import sys; sys.modules.update(cuda=None, rocm=None)")
+    done = command("doctor", before="import sys; sys.modules.update(rocm=None)")
     assert done.returncode == 0
-    assert "pip install 'streamsched[cuda]'" in done.stdout
     assert "pip install 'streamsched[hip]'" in done.stdout
     assert "pip install 'streamsched[webgpu]'" in done.stdout
+
+
+def test_doctor_fails_and_names_the_fix_without_nvrtc():
+    done = command("doctor", before="import sys; sys.modules.update(cuda=None)")
+    assert verdicts(done.stdout, "cpu:0") == dict.fromkeys(CHECKS, "FAILED") | {"copies": "ok"}
+    assert "needs NVRTC" in done.stdout and "pip install 'streamsched[cuda]'" in done.stdout
 
 
 def test_doctor_fails_and_names_the_fix_without_a_compiler(tmp_path):

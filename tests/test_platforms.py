@@ -1,4 +1,4 @@
-"""What differs on Windows and on AArch64, as far as this machine can play them."""
+"""What differs on Windows, as far as this machine can play it."""
 
 import pytest
 
@@ -32,20 +32,3 @@ for open_one in (lambda: ss.Scheduler("cpu"), streamsched.testing.Simulator, ss.
 def test_on_windows_the_gpus_are_listed_and_the_cpu_device_names_wsl(rig):
     lines = run_python(AS_ON_WINDOWS.format(library=str(rig.driver.path))).splitlines()
     assert lines == ["['cuda:0', 'cuda:1']", "True", "True", "<Scheduler on cuda:0>"]
-
-
-TRAP = """
-import streamsched as ss, streamsched.testing
-source = 'extern "C" __device__ int raise(int); __global__ void k() { raise(5); }'
-for device in ("cpu", streamsched.testing.Simulator()):
-    with ss.Scheduler(device) as sched:
-        try:
-            ss.block(sched.launch(ss.block(sched.compile(source, "k")), grid=1, block=1))
-        except ss.DeviceLostError as error:
-            print("illegal instruction" in str(error))
-"""
-
-
-def test_a_trap_that_arrives_as_sigtrap_loses_the_device_and_not_the_process():
-    # In a process of its own: LLVM's handler, in PoCL or Triton, swallows a signal that is raised.
-    assert run_python(TRAP).split() == ["True", "True"]

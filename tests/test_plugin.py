@@ -66,3 +66,13 @@ def test_a_test_cut_short_ends_though_its_work_never_does_and_loses_no_failure(r
     assert "2 failed, 2 passed, 2 skipped, 4 errors" in output  # Each runs on asyncio and on trio.
     assert "divide failed, unseen" in output
     assert "KeyError: 'unseen'" in output
+
+
+def test_it_checks_kernels_unless_told_not_to(run):
+    source = """
+    async def test_it(sched):
+        kernel = await sched.compile("__global__ void k(int* x) { *x += 1; }", "k")
+        await sched.launch(kernel, sched.zeros(1, "int32"), grid=1, block=2)
+    """
+    assert "a race" in run(source).stdout
+    assert run(source, "--streamsched-no-check").returncode == 0

@@ -4,7 +4,7 @@ from .base import DEFAULT_STREAMS, Backend, Platform
 from .commands import HOST, Command, Copy, Fill, GraphNode, Launch, Replay
 from .device import Clocks, Device, Limits
 from .discovery import BACKENDS, GPU_BACKENDS, devices, platform, resolve
-from .program import CacheConfig, Function, Global, Library
+from .program import CacheConfig, Function, Global, Inspection, Library, Span
 
 __all__ = [
     "BACKENDS",
@@ -21,11 +21,13 @@ __all__ = [
     "Function",
     "Global",
     "GraphNode",
+    "Inspection",
     "Launch",
     "Library",
     "Limits",
     "Platform",
     "Replay",
+    "Span",
     "devices",
     "platform",
     "resolve",

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -23,7 +23,7 @@ from .._errors import DeviceError
 from .commands import Command, Copy, Fill, GraphNode, Launch
 from .device import Clocks, Device
 from .native import CallbackDriver, Driver
-from .program import Library
+from .program import Inspection, Library, Span
 
 #: The default, legacy and per-thread streams, which belong to whichever device is bound.
 DEFAULT_STREAMS = (0, 1, 2)
@@ -87,6 +87,8 @@ class Backend(ABC):
     updates_graphs: bool = True
     #: Whether `Launch.touches` is wanted.
     audits: bool = False
+    #: Set on opening, under `check=True`.
+    is_checked: bool = False
     #: Whether work advances only inside `step`.
     stepped: bool = False
     #: Whether `run_on_stream` works: a function can enqueue work, or do it on the host.
@@ -294,6 +296,10 @@ class Backend(ABC):
         return False
 
     # Kernels
+
+    def inspect(self, spans: Iterable[Span]) -> Inspection | None:
+        """If it `is_checked` and can see inside kernels, return what holds a launch to these."""
+        return None
 
     @abstractmethod
     def compile(self, device: int, program: Program) -> Library:

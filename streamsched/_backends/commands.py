@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from .program import Dim3, Function
+from .program import Dim3, Function, Inspection
 
 #: In place of a device number: host memory.
 HOST: Final = -1
@@ -28,6 +28,8 @@ class Launch:
     cluster: Dim3 | None = None
     #: For each argument, its bytes if it is an `Array` in device memory, or 0.
     lengths: tuple[int, ...] = ()
+    #: From `Backend.inspect`. Whoever submits the launch keeps it alive.
+    inspection: Inspection | None = None
 
     @property
     def fits_graph(self) -> bool:

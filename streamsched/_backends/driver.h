@@ -33,6 +33,8 @@ struct Launch {
     std::array<std::uint8_t, 3> cluster{};
     /// All blocks must run at once, so that they can meet at a barrier.
     bool cooperative = false;
+    /// For the CPU device: a `streamsched_inspection`, if it is checked.
+    void* inspection = nullptr;
     Bytes parameters;
 };
 

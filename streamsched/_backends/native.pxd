@@ -30,6 +30,7 @@ cdef extern from "_backends/driver.h" namespace "streamsched" nogil:
         unsigned shared_memory
         Cluster cluster
         cbool cooperative
+        void* inspection
         Bytes parameters
 
     struct CCopy "streamsched::Copy":

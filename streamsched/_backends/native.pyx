@@ -133,6 +133,8 @@ cdef class Driver:
             for axis, blocks in enumerate(command.cluster or ()):
                 launch.cluster[axis] = blocks
             launch.shared_memory, launch.cooperative = command.shared_memory, command.cooperative
+            if command.inspection is not None:
+                launch.inspection = <void*><uintptr_t>command.inspection.address
             launch.parameters.resize(kernel.size)
             memcpy(launch.parameters.begin(), <const char*>parameters, kernel.size)
         return 0

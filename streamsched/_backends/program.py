@@ -24,6 +24,26 @@ class Global(NamedTuple):
     constant: bool
 
 
+class Span(NamedTuple):
+    """Memory that a launch may touch."""
+
+    start: int
+    stop: int
+    label: str
+    writable: bool
+
+
+class Inspection(ABC):
+    """Watches what one launch does, on a device that can."""
+
+    #: Of what the native driver is given.
+    address: int
+
+    @abstractmethod
+    def judge(self, name: str) -> None:
+        """Once the launch has ended, raise `HazardError` for what it did wrong."""
+
+
 class Function(ABC):
     """A kernel that is fully loaded on one device, so that launching it never waits."""
 
@@ -37,6 +57,8 @@ class Function(ABC):
     native: Any = None
     #: The symbols of the globals that its code names, where the compiler tells.
     reach: frozenset[str] | None = None
+    #: For inspections: the memory of its module's own.
+    statics: Sequence[Span] = ()
     #: Whether its device takes `Launch.cooperative`, on a stream and in a graph of the driver's.
     cooperative: bool = False
     cooperative_in_graphs: bool = False
@@ -68,6 +90,8 @@ class Library(ABC):
 
     #: By the names that the user asked for; for an image, by every kernel in it.
     functions: Mapping[str, Function]
+    #: Why each further kernel of an image cannot run here.
+    refusals: Mapping[str, str] = {}
     globals: Sequence[Global] = ()
     #: Whether it may have others, which only `symbol` can find.
     hides_globals: bool = False

@@ -2,9 +2,7 @@
 
 // Nanoseconds, except where a HIP device's constant clock is not 100 MHz: the host calibrates.
 __device__ long long now() {
-#if defined(__STREAMSCHED_CPU__)
-    return clock64();
-#elif defined(__HIPCC_RTC__)
+#if defined(__HIPCC_RTC__)
     return 10 * wall_clock64();
 #else
     long long time;  // Unlike clock64, this does not follow the GPU's changing frequency.

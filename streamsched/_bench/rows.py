@@ -78,7 +78,7 @@ ROWS: Final = (
     Row("pipeline-by-hand", "The same pipeline", "cuda.core: three streams",
         Target("at least", 0.97), overlap.against_three_streams),
     Row("saxpy", "saxpy on the CPU device", "NumPy",
-        Target("at most", 1.0), cpu_kernels.saxpy, "cpu"),
+        Target("at most", 0.7), cpu_kernels.saxpy, "cpu"),
     Row("wake-busy", "Wake-up while the loop runs CPU-bound Python", _THREAD,
         None, waking.wake_while_busy),
     Row("pipeline-busy", "The pipeline while the loop runs CPU-bound Python", "an idle loop",

@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from .._arrays import GUARD, Operand
-from .._backends import HOST, Command, Fill
+from .._backends import HOST, Command, Fill, Inspection
 from .._engine import (
     ANY_STREAM,
     FENCE,
@@ -58,6 +58,8 @@ def add_checks(row: Row, scope: Scope) -> None:
             step.stream = scope.stream
         check = _Check(runtime, name, step, [one for one in operands if one.view.nbytes])
         *steps, verdict = check.on_device() or [check.on_host(), verdict]
+    elif inspections := [one for step in steps for one in step.inspections]:
+        verdict = host_step(partial(_hear, inspections, name), runtime.overseers)
     if steps[0].work == Work.HOST and not steps[0].harmless:
         # It waits for completion anyway, so it need not run on what a verdict will condemn.
         # A provisional read is left to the verdict, which knows what the task writes first.
@@ -72,6 +74,11 @@ def add_checks(row: Row, scope: Scope) -> None:
             steps[0].accesses += (order.whole(FENCE),)
     verdict.accesses, verdict.verdict, verdict.harmless = shadows, True, True
     row.replace([*row.guards, *steps, verdict])
+
+
+def _hear(inspections: Sequence[Inspection], name: str) -> None:
+    for inspection in inspections:
+        inspection.judge(name)
 
 
 class _Check:
@@ -148,6 +155,7 @@ class _Check:
         return [before, step, after, verdict]
 
     def _judge(self, copies: list[View]) -> None:
+        _hear(self._step.inspections, self._name)
         taken = iter(copies)
         for watch, lent in self._borrowed:
             self._expect(watch, lent, next(taken))
@@ -174,6 +182,7 @@ class _Check:
             self._run(runtime.copier.plan_fill([(padding, _PATTERN)], "check", 0))
         before = [self._read(watch.view) for watch in self._watches]
         value = self._run(step, self._name)
+        _hear(step.inspections, self._name)
         for watch, snapshot in zip(self._watches, before, strict=True):
             self._expect(watch, snapshot, watch.view)
         return value

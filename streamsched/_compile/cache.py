@@ -21,7 +21,7 @@ from .source import Source
 #: Past this many bytes, the entries that have gone longest without use are deleted.
 MAX_BYTES = 1 << 30
 
-_FORMAT = "streamsched cache 3"
+_FORMAT = "streamsched cache 4"
 _SUFFIX = ".kernel"
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 

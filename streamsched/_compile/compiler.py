@@ -14,11 +14,9 @@ from .._errors import CompileError
 from . import signature
 from .cache import cached
 from .image import Entry, Image
-from .includes import code_with_headers
 from .mangling import demangle
 from .prelude import make_way
-from .program import Program
-from .scan import constants
+from .program import Parameter, Program
 from .source import Source, check_name, read_linked, read_source
 
 # hiprtc appends the name expressions, and their errors must not look like the user's.
@@ -42,6 +40,19 @@ class Output(NamedTuple):
     log: str
     #: The same code in a form that tells what each kernel uses, if the compiler has one.
     listing: bytes = b""
+    #: Whether that covers all the parts that were linked.
+    whole: bool = True
+
+
+class Facts(NamedTuple):
+    """What an image does not show. Kernels and globals go by their symbols."""
+
+    #: The globals that no kernel writes.
+    constants: list[str]
+    #: The globals that a kernel's code names, where that is known.
+    reach: dict[str, list[str]]
+    #: The parameters that a kernel may write through, and those through whose entries it may.
+    written: dict[str, tuple[list[int], list[int]]]
 
 
 class Compiler(ABC):
@@ -69,6 +80,11 @@ class Compiler(ABC):
     @abstractmethod
     def _read(self, code: bytes) -> Image: ...
 
+    @abstractmethod
+    def _study(
+        self, code: bytes, output: Output, sources: Sequence[Source], options: Sequence[str]
+    ) -> Facts: ...
+
     def compile(self, program: Program) -> Compiled:
         """Compile through the disk cache, or raise `CompileError`."""
         names = [check_name(name) for name in dict.fromkeys(program.names)]
@@ -81,35 +97,26 @@ class Compiler(ABC):
 
         def build() -> bytes:
             code, output = self._build_kernels(source, names, program.options, linked)
-            facts = self._facts_of_globals(code, output.listing, sources, program.options)
+            facts = self._study(code, output, sources, program.options)
             return json.dumps([output.lowered_names, *facts]).encode() + b"\n" + code
 
         images = [item for item in linked if isinstance(item, bytes)]
         fixed = [self._identity, self._prelude, signature.PROBE, *self._headers.values()]
         built = cached(build, sources, program.options, [*fixed, *names, *images])
         header, _, code = built.partition(b"\n")
-        lowered, constant, reach = json.loads(header)
-        reach = {kernel: frozenset(globals) for kernel, globals in reach.items()}
-        image = self._read(code)
-        image = replace(image, constants=image.constants.union(constant), reach=reach)
+        lowered, *rest = json.loads(header)
+        facts, image = Facts(*rest), self._read(code)
+        reach = {kernel: frozenset(globals) for kernel, globals in facts.reach.items()}
+        image = replace(image, constants=image.constants.union(facts.constants), reach=reach)
         entries = {}
         for name, symbol, probe in zip(names, lowered[::2], lowered[1::2], strict=True):
             if symbol not in image.kernels:
                 raise _no_kernel(source, [name], image)
-            entries[name] = Entry(symbol, signature.read_signature(probe, name))
+            parameters = signature.read_signature(probe, name)
+            entries[name] = Entry(
+                symbol, _as_used(parameters, *facts.written.get(symbol, ((), ())))
+            )
         return Compiled(image, entries)
-
-    def _facts_of_globals(
-        self, code: bytes, listing: bytes, sources: Sequence[Source], options: Sequence[str]
-    ) -> tuple[list[str], dict[str, list[str]]]:
-        """Return what an image does not show: its constant globals, and each kernel's reach."""
-        globals = self._read(code).globals
-        if not globals:
-            return [], {}
-        declared = constants(code_with_headers(sources, options))
-        reach = self._read(listing).reach if listing else {}
-        constant = [symbol for symbol in globals if demangle(symbol) in declared]
-        return constant, {kernel: sorted(symbols) for kernel, symbols in reach.items()}
 
     def _build_kernels(
         self,
@@ -211,6 +218,18 @@ class Compiler(ABC):
 
 def failure(source: Source, output: Output) -> CompileError:
     return CompileError(f"{source.name} did not compile:\n{output.log}")
+
+
+def _as_used(
+    parameters: Sequence[Parameter], direct: Sequence[int], indirect: Sequence[int]
+) -> tuple[Parameter, ...]:
+    """Take `const` back wherever the code belies it."""
+    found = list(parameters)
+    for place, one in enumerate(parameters):
+        if place in indirect and one.entry is not None:
+            one = replace(one, entry=replace(one.entry, const=False))
+        found[place] = replace(one, const=one.const and place not in direct)
+    return tuple(found)
 
 
 def _no_kernel(source: Source, names: Sequence[str], image: Image) -> CompileError:

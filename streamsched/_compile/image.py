@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._errors import CompileError
+from .mangling import demangle
 from .program import Parameter
 
 # Variables that the compilers make, and the constants in the toolkit's own namespaces.
 _FOREIGN_VARIABLE = re.compile(
-    r"__(?!nv_static_)|[$.]|_Z[LN]\d+__"
+    r"__(?!nv_static_)|[$.]|_Z[LN]\d+__|_ZN18streamsched_traits"
     r"|_ZN(\d+_INTERNAL_\w+?)?(St|3std|4cuda|3cub|6thrust|18cooperative_groups)"
 )
 
@@ -53,6 +55,14 @@ def untyped(symbol: str, layout: Iterable[tuple[int, int]]) -> Entry:
     """Describe a kernel of which only each parameter's offset and size is known."""
     parameters = (Parameter("untyped", f"{size} bytes", offset, size) for offset, size in layout)
     return Entry(symbol, tuple(parameters))
+
+
+def by_name(symbols: Iterable[str]) -> dict[str, str]:
+    """Map C++ names, where overloads do not share them, and the symbols themselves, to symbols."""
+    readable = {symbol: demangle(symbol) for symbol in symbols}
+    uses = Counter(readable.values())
+    names = {name: symbol for symbol, name in readable.items() if uses[name] == 1}
+    return names | {symbol: symbol for symbol in readable}
 
 
 def damaged(cause: str) -> CompileError:

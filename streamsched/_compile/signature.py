@@ -1,9 +1,8 @@
 """A kernel's parameter types, as its own compiler sees them.
 
-Put `PROBE` ahead of the user's source, and have the compiler mangle `signature_type(name)`. A host
-compiler does that with `typeid(...).name()`; NVRTC and hiprtc do it with `probe_expression(name)`
-as a name expression. `read_signature` reads either. If `blames_members` holds for the compiler's
-errors, try again without `look`.
+Put `PROBE` ahead of the user's source, and give the compiler `probe_expression(name)` as a name
+expression. `read_signature` reads what that is lowered to. If `blames_members` holds for the
+compiler's errors, try again without `look`.
 """
 
 from __future__ import annotations
@@ -56,14 +55,10 @@ class _Facts(NamedTuple):
         return all(sizes) and self.const <= 1
 
 
-def signature_type(name: str, look: bool = True) -> str:
-    """Return the C++ type that describes the kernel `name`. `look` adds its structs' members."""
-    return f"streamsched_traits::Describe<decltype(&{check_name(name)}), {int(look)}>::type"
-
-
 def probe_expression(name: str, look: bool = True) -> str:
-    """Return a name expression whose lowered name describes the kernel `name`."""
-    return f"streamsched_probe<{signature_type(name, look)}>"
+    """Return a name expression that describes a kernel. `look` adds its structs' members."""
+    described = f"streamsched_traits::Describe<decltype(&{check_name(name)}), {int(look)}>::type"
+    return f"streamsched_probe<{described}>"
 
 
 def blames_members(errors: str) -> bool:

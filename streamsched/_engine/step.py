@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Final
 
-from .._backends import Command
+from .._backends import Command, Inspection
 
 if TYPE_CHECKING:
     from .native import Access, Program
@@ -70,6 +70,8 @@ class Step:
     unordered: bool = False
     gives_back: bool = False
     verdict: bool = False
+    #: For its verdict, under `check=True`: those of the kernels that it launches.
+    inspections: Sequence[Inspection] = ()
     irrevocable: bool = False
     #: Anything that must outlive the work.
     keep: object = None

@@ -108,7 +108,13 @@ class Replayer:
             accesses = footprint(touched, self._hidden)
         kept = list(rows.values())
         after += tuple(future for row in rows.values() for future in row.after)
-        return self._runtime.submit_steps(scope, name, self._as_one(steps, accesses, kept), after)
+        steps = self._as_one(steps, accesses, kept)
+        if self._runtime.check:
+            own = (plans.get(at, [task.step]) for at, task in enumerate(self._tasks))
+            steps[-1].inspections = [
+                one for each in own for step in each for one in step.inspections
+            ]
+        return self._runtime.submit_steps(scope, name, steps, after)
 
     def _can_store(self, task: Captured) -> bool:
         if task.calls or not task.placeholders:

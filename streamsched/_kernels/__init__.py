@@ -1,6 +1,7 @@
 """Compiled modules, their kernels, and turning a launch's arguments into a step."""
 
 from . import sizes
+from .drafts import spans_of
 from .globals import Uses
 from .kernel import Kernel, KernelAttributes, Module, compile_module, load_module, load_on
 from .native import FIRST_ARGUMENT, Launcher
@@ -18,4 +19,5 @@ __all__ = [
     "load_module",
     "load_on",
     "sizes",
+    "spans_of",
 ]

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
 from .._arrays import Array
-from .._backends import HOST, Launch
+from .._backends import HOST, Launch, Span
 from .._containers import unmarked
-from .._engine import Access, Row, Step
+from .._engine import READ, WRITES, Access, Row, Step
 from . import sizes
 
 if TYPE_CHECKING:
@@ -29,7 +29,26 @@ def completed(
     if launcher.runtime.backend.audits:
         command.touches = tuple(_touches(row.accesses()))
     commands = [command] if all(command.grid) else []
-    return Step(commands=commands, device=device, kind=kind, keep=(launcher.module, launcher))
+    step = Step(commands=commands, device=device, kind=kind, keep=(launcher.module, launcher))
+    if launcher.runtime.check:
+        spans = itertools.chain(spans_of(row), command.function.statics)
+        if inspection := launcher.runtime.backend.inspect(spans):
+            command.inspection, step.inspections = inspection, [inspection]
+            step.keep = step.keep, inspection
+    return step
+
+
+def spans_of(row: Row) -> Iterator[Span]:
+    """Yield all that the open step touches. A strided array counts with its gaps."""
+    operands = row.operands or ()
+    labels = {
+        one.region[0]: str(label) for view, _, label in operands for one in view.accesses(READ)
+    }
+    for access in row.accesses():
+        start, run, axes = access.region
+        stop = start + run + sum(stride * (count - 1) for stride, count in axes)
+        if start:
+            yield Span(start, stop, labels.get(start, "an array"), bool(access.mode & WRITES))
 
 
 def _length(value: object) -> int:

@@ -13,6 +13,7 @@ from .._arrays import Array, DType, checked_dtype
 from .._backends import Backend, CacheConfig, Function, Library
 from .._compile import Program
 from .._engine import Access
+from .._errors import CompileError
 from .._memory import View
 from .._runtime import DeviceState, Runtime
 from .globals import Globals
@@ -108,6 +109,8 @@ class Module:
             self._kernels[name] = Kernel(launcher, functions)
 
     def __getitem__(self, name: str) -> Kernel:
+        if refusal := self._loaded.libraries[0].refusals.get(name):
+            raise CompileError(refusal)
         if name not in self._kernels:
             raise KeyError(f"the module has no kernel {name!r}; it has {sorted(self._kernels)}")
         return self._kernels[name]

@@ -61,6 +61,7 @@ class Runtime(RuntimeBase):
     def __init__(self, backend: Backend, options: Options, add_checks: Checks) -> None:
         engine = Engine(backend)
         self.backend, self.options, self.add_checks = backend, options, add_checks
+        backend.is_checked = options.check
         if backend.devices[0].backend in GPU_BACKENDS:
             backend.lull = partial(lull, backend.devices)
         #: For clean-ups that may wait for the device.

@@ -1,15 +1,13 @@
-"""Triton's compiler. With the interpreter's two files, this has its private names."""
+"""Triton's compiler. This file has its private names."""
 
 from __future__ import annotations
 
 import dataclasses
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import triton
-from triton._C.libtriton import ir
 from triton.backends.amd.compiler import HIPOptions
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDAOptions
@@ -17,8 +15,9 @@ from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITCallable as JITCallable
 
-from .._backends import Device
+from .._backends import GPU_BACKENDS, Device
 from .._errors import CompileError
+from .._ptx import BLOCKWISE
 
 if TYPE_CHECKING:
     from .signature import Signature
@@ -27,13 +26,9 @@ if TYPE_CHECKING:
 OPTIONS: Final = frozenset(
     field.name for kind in (CUDAOptions, HIPOptions) for field in dataclasses.fields(kind)
 )
-#: The interpreter patches `triton.language` for the whole process, so it cannot run beside
-#: the compiler or itself. Only workers take this, and a capture.
-language: Final = threading.Lock()
-
-#: What a kernel is checked against where there is no GPU, with either vendor's 8-bit floats.
-_ANY_GPU: Final = GPUTarget("cuda", 90, 32)
-_ANY_FLOAT8: Final = ("fp8e4nv", "fp8e5", "fp8e4b8", "fp8e5b16")
+#: What the CPU device runs. It has no clusters, and no delay for stages to hide.
+HOST_TARGET: Final = GPUTarget("cuda", 89, 32)
+HOST_OPTIONS: Final = {"num_ctas": 1, "num_stages": 1}
 _TENSOR_MEMORY_COLUMNS: Final = 512
 
 
@@ -51,13 +46,12 @@ class Compiled(NamedTuple):
 
 def jit_function(value: object) -> Any:
     """Return a `@triton.jit` function as the compiler takes it, or `None` for anything else."""
-    if isinstance(value, InterpretedFunction):  # What the decorator makes under TRITON_INTERPRET.
-        return triton.JITFunction(value.fn, **value.kwargs)
+    if isinstance(value, InterpretedFunction):
+        name = value.fn.__name__
+        raise CompileError(
+            f"{name}: Triton compiles nothing while TRITON_INTERPRET is set; unset it"
+        )
     return value if isinstance(value, triton.JITFunction) else None
-
-
-def is_interpreted_only() -> bool:
-    return isinstance(triton.language.sum, InterpretedFunction)
 
 
 def compiled_globals(fn: Any) -> list[tuple[dict[str, Any], str, Any]]:
@@ -68,13 +62,13 @@ def compiled_globals(fn: Any) -> list[tuple[dict[str, Any], str, Any]]:
 def compile_for(device: Device, functions: Sequence[Any], signature: Signature) -> Compiled:
     """Compile the first of the functions, through Triton's own disk cache."""
     fn = functions[0]
-    if is_interpreted_only():
-        raise CompileError(f"{fn.__name__}: Triton compiles nothing while TRITON_INTERPRET is set")
-    arch = int(device.arch[3:]) if device.backend == "cuda" else device.arch.partition(":")[0]
-    target = GPUTarget(device.backend, arch, device.limits.warp_size)
-    with language, _blaming(functions):
+    target, options = HOST_TARGET, _options(fn, signature)
+    if on_gpu := device.backend in GPU_BACKENDS:
+        arch = int(device.arch[3:]) if device.backend == "cuda" else device.arch.partition(":")[0]
+        target = GPUTarget(device.backend, arch, device.limits.warp_size)
+    with _blaming(functions):
         source = _source(fn, signature, make_backend(target))
-        kernel = triton.compile(source, target, _options(fn, signature))
+        kernel = triton.compile(source, target, options if on_gpu else options | HOST_OPTIONS)
     facts = kernel.metadata
     if facts.profile_scratch_size:
         raise CompileError(f"{fn.__name__}: it is instrumented, and needs Triton's own launcher")
@@ -82,23 +76,12 @@ def compile_for(device: Device, functions: Sequence[Any], signature: Signature) 
         raise too_large(fn, "columns of tensor memory", columns, _TENSOR_MEMORY_COLUMNS)
     threads, scratch = facts.num_warps * facts.warp_size, getattr(facts, "global_scratch_size", 0)
     together = facts.num_ctas, scratch or 0, facts.launch_cooperative_grid
-    return Compiled(kernel.kernel, facts.name, threads, facts.shared, *together)
+    image = kernel.kernel if on_gpu else host_image(kernel)
+    return Compiled(image, facts.name, threads, facts.shared, *together)
 
 
-def check(functions: Sequence[Any], signature: Signature) -> None:
-    """Run only the front end, since the interpreter lets much pass that no GPU would run."""
-    if is_interpreted_only():
-        return
-    fn, backend = functions[0], make_backend(_ANY_GPU)
-    with language, _blaming(functions):
-        given = _options(fn, signature) | {"supported_fp8_dtypes": _ANY_FLOAT8}
-        options, context = backend.parse_options(given), ir.context()
-        ir.load_dialects(context)
-        backend.load_dialects(context)
-        source = _source(fn, signature, backend)
-        source.hash()  # This notes the globals.
-        helpers = backend.get_codegen_implementation(options), backend.get_module_map()
-        source.make_ir(_ANY_GPU, options, *helpers, context)
+def host_image(kernel: Any) -> bytes:
+    return f"{kernel.asm['ptx']}\n{BLOCKWISE}\n".encode()
 
 
 def too_large(fn: Any, what: str, needed: int, limit: int) -> CompileError:

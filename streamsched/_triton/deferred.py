@@ -1,4 +1,4 @@
-"""A launch that cannot be a driver's command at the call: it is new, untuned or interpreted.
+"""A launch that cannot be a driver's command at the call: it is new, or untuned.
 
 Its arguments are checked and tracked as usual, through a draft of the kernel. Its step is then a
 function, which runs once the kernel is compiled and the task's turn has come.
@@ -12,17 +12,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._arrays import view_of
-from .._backends import HOST, Launch
+from .._backends import GPU_BACKENDS, HOST, Inspection, Launch, Span
 from .._containers import Arguments, unmarked
-from .._engine import FENCE, READ, WRITES, Access, Row, Step, Work
+from .._engine import FENCE, READ, WRITES, Row, Step, Work
 from .._errors import CompileError, OutOfMemoryError
-from .._kernels import Address, sizes
+from .._kernels import Address, sizes, spans_of
 from .._memory import View, fill_commands, fill_on_host
 from .._runtime import Planner, Runtime, Scope
 from .decorators import Choice
-from .operations import Reach
 from .signature import Path
-from .source import require_unchanged
 from .tuning import Stopwatch, Written
 from .variant import Variant
 
@@ -94,7 +92,7 @@ class Deferred(Planner):
         used = Row(runtime.engine.driver, row.name)
         Arguments(runtime, used, row.name).add_uses(uses)
         zeroed = [one.view for one in written if one.name in self._zeroed]
-        run = _Run(candidates, self._choice, row.accesses(), written, zeroed)
+        run = _Run(candidates, self._choice, list(spans_of(row)), written, zeroed)
         row.add(run.step(may_tune=not any(access.writes for access in used.accesses())))
 
     def _bound(
@@ -115,6 +113,16 @@ class Deferred(Planner):
         return shared, written
 
 
+class _Awaited(Inspection):
+    """Stands for the inspection of a launch that is yet to be made."""
+
+    of_launch: Inspection | None = None
+
+    def judge(self, name: str) -> None:
+        if self.of_launch is not None:
+            self.of_launch.judge(name)
+
+
 class _Run:
     """One such launch. Only its step's worker uses it."""
 
@@ -122,37 +130,30 @@ class _Run:
         self,
         candidates: list[Candidate],
         choice: Choice | None,
-        accesses: list[Access],
+        spans: list[Span],
         written: list[Written],
         zeroed: list[View],
     ) -> None:
         self._candidates, self._choice = candidates, choice
-        self._accesses, self._written, self._zeroed = accesses, written, zeroed
+        self._spans, self._written, self._zeroed = spans, written, zeroed
         self._state = candidates[0].variant.state
+        self._inspection = _Awaited()
         #: Memory of our own, which must outlive the work.
-        self._keep: list[object] = []
+        self._keep: list[object] = [self._inspection]
 
     def step(self, may_tune: bool) -> Step:
-        interprets = self._candidates[0].variant.interpreted is not None
-        tunes = may_tune and len(self._candidates) > 1 and not interprets
+        # The CPU device's times say nothing of a GPU's.
+        on_gpu = self._state.device.backend in GPU_BACKENDS
+        tunes = may_tune and len(self._candidates) > 1 and on_gpu
         gates = [one.variant.start() for one in self._candidates[: None if tunes else 1]]
-        work = self._interpret if interprets else partial(self._launch, tunes)
-        step = Step(Work.ENQUEUE, tuple(gates), function=work, keep=self._keep)
+        step = Step(
+            Work.ENQUEUE, tuple(gates), function=partial(self._launch, tunes), keep=self._keep
+        )
         step.device, step.weight = self._state.number, 1
+        step.inspections = [self._inspection]
         # These keep the stream's thread, which is better not kept waiting for earlier work.
-        step.after_completion = interprets or tunes or bool(self._zeroed)
+        step.after_completion = tunes or bool(self._zeroed)
         return step
-
-    def _interpret(self, number: int) -> None:
-        chosen, engine = self._first(), self._state.runtime.engine
-        assert chosen.variant.interpreted is not None
-        require_unchanged(chosen.variant.source.bindings)
-        fill_on_host((view, bytes(view.dtype.itemsize)) for view in self._zeroed)
-        if command := self._command(chosen):
-            readable = [_span(access) for access in self._accesses]
-            writable = [_span(access) for access in self._accesses if access.mode & WRITES]
-            reach = Reach(readable, writable, lambda: engine.fault is not None)
-            chosen.variant.interpreted.run(command.grid, _arguments(command), reach)
 
     def _launch(self, tunes: bool, number: int) -> None:
         runtime = self._state.runtime
@@ -166,6 +167,9 @@ class _Run:
                 runtime.backend.enqueue(stream, fill)
         chosen = self._tune(stream) if tunes else self._first()
         if command := self._command(chosen):
+            if runtime.check:
+                spans = [*self._spans, *command.function.statics]
+                command.inspection = self._inspection.of_launch = runtime.backend.inspect(spans)
             runtime.backend.enqueue(stream, command)
 
     def _first(self) -> Candidate:
@@ -206,13 +210,9 @@ class _Run:
         if self._state.runtime.engine.blockers(block.tracker.whole(FENCE))[0]:
             raise allocator.exhausted(nbytes)
         self._keep.append(block)
+        self._spans.append(Span(block.address, block.address + nbytes, "its scratch memory", True))
         return Address(block.address)
 
 
 def _arguments(launch: Launch) -> list[bytes]:
     return [launch.parameters[one.offset :][: one.size] for one in launch.function.parameters]
-
-
-def _span(access: Access) -> tuple[int, int]:
-    start, run, axes = access.region
-    return start, start + run + sum(stride * (count - 1) for stride, count in axes)

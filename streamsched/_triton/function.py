@@ -29,7 +29,7 @@ from .signature import Call
 from .source import Source
 from .variant import Variant
 
-_INTERPRETED: Final = ("cpu", "sim")
+_RUN_PTX: Final = ("cpu", "sim")
 _BY_IDENTITY: Final = (tl.dtype, JITCallable)
 _COOPERATIVE: Final = "launch_cooperative_grid"
 
@@ -41,7 +41,7 @@ class TritonFunction(Specialised):
         self._runtime, self._kernel = runtime, kernel
         self._decorators = decorators = Decorators(kernel)
         self._fn = fn = decorators.fn
-        if (device := runtime.states[0].device).backend not in (*GPU_BACKENDS, *_INTERPRETED):
+        if (device := runtime.states[0].device).backend not in (*GPU_BACKENDS, *_RUN_PTX):
             raise TypeError(f"{fn.__name__}: {device} cannot run Triton kernels")
         self._source = Source(fn)
         self._variants: dict[Hashable, Variant] = {}
@@ -128,11 +128,6 @@ class TritonFunction(Specialised):
         key = state, call.signature.key()
         if (variant := self._variants.get(key)) is None:
             variant = self._variants.setdefault(key, Variant(state, self._source, call.signature))
-        if variant.interpreted and call.signature.options.get(_COOPERATIVE):
-            raise ValueError(
-                f"{variant.name}: Triton's interpreter runs one program after another, so this "
-                f"device cannot launch it with cooperative=True"
-            )
         grid = grid(call.meta) if callable(grid) else grid
         grid = grid if _varies(grid) else variant.checked_grid(grid)
         return Candidate(variant, call.values, grid, config)
@@ -165,7 +160,7 @@ class TritonFunction(Specialised):
 def _ready(candidates: list[Candidate], scope: Scope) -> Candidate | None:
     """Return the one to give the driver now, if the launch need not be deferred."""
     first = candidates[0]
-    if first.variant.interpreted or any(_varies(one.grid) for one in candidates):
+    if any(_varies(one.grid) for one in candidates):
         return None
     if scope.capture is not None:
         # A graph is built when its block ends, so there is no later, and no data to tune on.

@@ -9,14 +9,13 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from .._backends import GPU_BACKENDS, CacheConfig, Function
+from .._backends import CacheConfig, Function
 from .._compile import Parameter
 from .._engine import FENCE, OBSERVE, Access, Tracker, host_step
 from .._errors import CompileError
 from .._kernels import Launcher, Uses, load_on, sizes
 from .._runtime import DeviceState
 from . import compiler, writes
-from .interpreter import Interpreted
 from .signature import Signature
 from .source import Source, require_unchanged
 
@@ -51,8 +50,6 @@ class Variant:
         self.fn = source.functions[0]
         self.name: str = self.fn.__name__
         self.written = writes.written(self.fn, signature)
-        on_gpu = state.device.backend in GPU_BACKENDS
-        self.interpreted = None if on_gpu else Interpreted(source, signature)
         self.compiled: compiler.Compiled | None = None
         self.launcher: Launcher | None = None
         self._outline = _Outline(self.name, signature.parameters(self.written))
@@ -92,8 +89,8 @@ class Variant:
         self, values: Sequence[Any], grid: Dim3, uses: Any, allocate: Callable[[int], Any]
     ) -> tuple[Any, ...]:
         """Return what the built launcher plans. `allocate` supplies the scratch memory."""
-        if (compiled := self.compiled) is None:
-            return *sizes.Sizes(grid, 1), uses, *values, None, None
+        compiled = self.compiled
+        assert compiled is not None
         blocks = grid[0] * compiled.blocks, *grid[1:]
         nbytes = math.prod(blocks) * compiled.scratch
         cluster = compiled.blocks if compiled.blocks > 1 else None
@@ -106,13 +103,11 @@ class Variant:
             self.build()
 
     def _build(self) -> Launcher:
-        functions = self.source.functions
-        if self.interpreted:
-            compiler.check(functions, self.signature)
-        else:
-            self.compiled = compiler.compile_for(self.state.device, functions, self.signature)
+        self.compiled = compiler.compile_for(
+            self.state.device, self.source.functions, self.signature
+        )
         require_unchanged(self.source.bindings + compiler.compiled_globals(self.fn))
-        return self.draft(self.written) if self.compiled is None else self._load(self.compiled)
+        return self._load(self.compiled)
 
     def _load(self, compiled: compiler.Compiled) -> Launcher:
         if compiled.shared_memory > (room := self.state.device.limits.max_shared_memory):

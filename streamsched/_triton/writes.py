@@ -175,7 +175,6 @@ class _Flow:
         return _NOTHING
 
     def _is_tritons(self, func: ast.expr) -> bool:
-        # By its module where possible, since the interpreter may have swapped the function.
         if isinstance(func, ast.Attribute):
             home = getattr(lookup(func.value, self._namespace), "__name__", "")
         else:

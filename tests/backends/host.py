@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from streamsched._backends.commands import Launch
-from streamsched._backends.cpu import HostLibrary, abi, build
+from streamsched._backends.cpu import HostLibrary, abi, read_host_image
 from streamsched._compile import Program
 
 from ..support import require_module
 
 
-def load(source, *names, options=(), link=(), warp_size=32):
-    return HostLibrary(build(Program(source, names, options, link), warp_size=warp_size))
+def load(source, *names, options=(), link=()):
+    return HostLibrary(*read_host_image(Program(source, names, options, link)))
 
 
 def load_with(compiler, source, *names):

@@ -1,6 +1,5 @@
 """Building CUDA C++ for the host: inputs, options, errors and the C interface."""
 
-import ctypes
 import importlib.util
 import os
 import re
@@ -11,10 +10,13 @@ import sys
 import numpy as np
 import pytest
 
-from streamsched._backends.cpu import HostLibrary, build
+import streamsched as ss
+from streamsched._backends.cpu import HostLibrary, read_host_image
 from streamsched._backends.cpu.toolchain import Compiler, find_compiler
 from streamsched._compile import Program
+from streamsched._compile.cuda import compiler as nvrtc
 from streamsched._errors import CompileError
+from streamsched.testing import Simulator
 
 from ..support import require_module
 from .host import load, run, view
@@ -34,9 +36,9 @@ def test_a_file_compiles_whatever_its_encoding_line_ends_and_path(tmp_path, enco
     path.parent.mkdir()
     path.write_text(SEVEN, encoding=encoding, newline="\r\n")
     assert result(load(path, "k")) == 7
-    for mistake in ("7 +", 'asm("trap;")'):
+    for mistake in ("7 +", "tex1Dfetch<int>(0, 0)"):
         path.write_text(SEVEN.replace("7", mistake), encoding=encoding, newline="\r\n")
-        with pytest.raises(CompileError, match=re.escape(f"{path}:3:")):
+        with pytest.raises(CompileError, match=re.escape(str(path)) + "[:(]3"):
             load(path, "k")
 
 
@@ -46,17 +48,17 @@ def test_a_changed_header_is_rebuilt_and_an_unchanged_one_is_not(tmp_path, monke
     for value in (1, 2):
         (tmp_path / "value.h").write_text(f"#define VALUE {value}")
         assert result(load(path, "k")) == value
-    monkeypatch.delattr(Compiler, "run")
+    monkeypatch.delattr(Compiler, "build")
     assert result(load(path, "k")) == 2
 
 
-def test_nvrtc_options_are_mapped_and_macros_do_not_reach_the_shim(tmp_path):
+def test_nvrtcs_options_are_taken(tmp_path):
     (tmp_path / "b.h").write_text("#define B 20")
-    source = "#include <b.h>\ntemplate <int N> __global__ void k(T* out) { *out = N + B + x; }"
-    options = ("-DT=int", "--define-macro=x=300", "-D", "A=1", f"-I{tmp_path}", "-std=c++14")
+    source = "#include <b.h>\ntemplate <int N> __global__ void k(T* out) { *out = N + B + C; }"
+    options = ("-DT=int", "--define-macro=C=300", "-DA=1", f"-I{tmp_path}", "-std=c++14")
     options += ("--use_fast_math", "-arch=sm_80", "-lineinfo", "--fmad=false")
     assert result(load(source, "k<A>", options=options), "k<A>") == 321
-    with pytest.raises(CompileError, match="option '--frobnicate'"):
+    with pytest.raises(CompileError, match="--frobnicate"):
         load(SEVEN, "k", options=("--frobnicate",))
 
 
@@ -84,63 +86,44 @@ def test_linked_sources_share_functions_globals_and_thread_indices():
         load(main, "k", link=(b"\x7fELF",))
 
 
-def test_a_source_may_have_its_own_use_for_the_name_of_a_rare_built_in():
-    source = "__device__ int y1 = 7; __global__ void norm(int* out) { *out = y1; }"
-    assert result(load(source, "norm"), "norm") == 7
-
-
 def test_each_load_has_its_own_globals():
-    image = build(Program("__device__ int n; __global__ void k(int* o) { *o = ++n; }", ("k",)))
-    first, second = HostLibrary(image), HostLibrary(image)
+    image = read_host_image(
+        Program("__device__ int n; __global__ void k(int* o) { *o = ++n; }", ("k",))
+    )
+    first, second = HostLibrary(*image), HostLibrary(*image)
     assert [result(first), result(first), result(second)] == [1, 2, 1]
     first.unload()
-    assert view(HostLibrary(image).symbol("n")[0], 1)[0] == 0
+    assert view(HostLibrary(*image).symbol("n")[0], 1)[0] == 0
 
 
-def test_classes_lambdas_and_specialisations_pass_through():
-    source = r"""
-        struct Counter {
-            int a, b;
-            __device__ Counter(int a);
-            __host__ __device__ int operator()() const { return a + b; }
-        };
-        __device__ Counter::Counter(int a) : a{a}, b{1'000} {}
-        __device__ bool operator<(Counter x, Counter y) { return x() < y(); }
-        __device__ constexpr int halve(int n) { while (true) { return n / 2; } }
-        template <class T = int> __global__ void k(T* out);
-        namespace { __device__ const char* text = R"(}"{ __shared__ asm)"; }
-        template <class T> __global__ void k(T* out) { *out = 0; }
-        template <> __global__ void k<int>(int* out) {
-            __shared__ struct { int v[halve(8) << 1]; } tile, other;
-            auto read = [&] { return Counter(text[0] == '}')(); };
-            asm volatile("" ::: "memory");
-            *out = read() + (Counter(1) < Counter(2)) + sizeof tile;
-        }
-        template __global__ void k<float>(float*);"""
-    library = load(source, "k<int>")
-    assert result(library, "k<int>") == 1034
-    assert library.functions["k<int>"].static_shared_memory == 64
+@pytest.mark.parametrize(
+    ("chosen", "seen"), [("", 890), ("sm_80", 800), ("compute_75", 750), ("sm_90a", 890)]
+)
+def test_the_architecture_is_the_one_asked_for_up_to_sm_89(chosen, seen):
+    options = (f"-arch={chosen}",) * bool(chosen)
+    assert result(load(SEVEN.replace("7", "__CUDA_ARCH__"), "k", options=options)) == seen
 
 
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ('__global__ void k() {\n asm volatile("exit;"); }', "<source>:2: .*no inline PTX"),
-        ("__global__ void k(cudaTextureObject_t t) {}", "no textures"),
-        ("#include <mma.h>", "no tensor cores"),
-        ("__global__ void __cluster_dims__(2) k() {}", "no clusters"),
-        ("#include <vector>", "<source>:1.*vector"),
-        ("int f() { return 1; }\n__global__ void k() { f(); }", "f is a host function"),
-        ("int n;\n__global__ void k() { n = 1; }", "n is a host variable"),
-        ("__global__ void k() { __shared__ int n = 0; }", "cannot have an initialiser"),
-        ("__global__ void k() { __shared__ int n[20000]; }", "48 KiB"),
-        ("__global__ void k() { __shared__ int a[9000]; __shared__ int b[9000]; }", "72000 bytes"),
-        ("__global__ void k(int i) { volatile int big[1 << 20]; big[i] = 1; }", "frame"),
-        ("__global__ void k() { throw 1; }", "exception"),
+        (
+            "__global__ void k(cudaTextureObject_t t, int* x) {\n*x = tex1Dfetch<int>(t, 0); }",
+            "<source>:2: .*`tex.*no textures",
+        ),
+        (
+            '__global__ void k() {\n asm volatile("add.odd.s32 _, 1, 2;"); }',
+            "<source>:2: .*`add.odd.s32`",
+        ),
+        ('__global__ void k(int* x) { asm("mov.u32 %0, %%pm0;" : "=r"(*x)); }', "no register %pm0"),
+        (
+            "__global__ void k(int* x) { __shared__ int n[20000]; n[*x] = 1, *x = n[1]; }",
+            "80,000, past the limit of 49,152 bytes of static",
+        ),
+        ("__global__ void k(int i) { volatile int big[1 << 20]; big[i] = 1; }", "bytes of locals"),
         ("__global__ void k(int& n) {}", "is a reference"),
-        ("__device__ void k() {}\n__global__ void j() {}", "named k; its kernels are: j"),
-        ("__global__ void k() {\n if (1) { (\n", r"<source>:\d.*expected"),
-        ("\n__global__ void k() { undeclared(); }", "<source>:2.*undeclared"),
+        ("__device__ void k() {}\n__global__ void j() {}", "'k'.*it has: j"),
+        ("\n__global__ void k() { undeclared(); }", r"<source>\(2\).*undeclared"),
     ],
 )
 def test_what_a_gpu_refuses_or_the_cpu_lacks_is_a_compile_error(source, message):
@@ -148,20 +131,68 @@ def test_what_a_gpu_refuses_or_the_cpu_lacks_is_a_compile_error(source, message)
         load(source, "k")
 
 
-def test_the_c_entry_point_runs_a_twin_with_wide_warps():
+MIXED = """
+__device__ __noinline__ int fetch(cudaTextureObject_t t) { return tex1Dfetch<int>(t, 0); }
+__global__ void textured(cudaTextureObject_t t, int* out) { *out = fetch(t); }
+__global__ void k(int* out, int n) { *out = n; }"""
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("device", [lambda: "cpu", Simulator], ids=["cpu", "sim"])
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")]
+)
+async def test_ptx_loads_without_nvrtc_and_only_a_kernel_that_cannot_run_is_refused(
+    device, encoding, newline, tmp_path, monkeypatch
+):
+    path, text = (
+        tmp_path / "k.ptx",
+        read_host_image(Program(MIXED, ()))[0].data.decode().rstrip("\0"),
+    )
+    path.write_text(f"// caf\xe9\n{text}", encoding=encoding, newline=newline)
+
+    def missing():
+        raise ss.DeviceUnavailableError("no NVRTC")
+
+    monkeypatch.setattr(nvrtc, "_load_nvrtc", missing)
+    async with ss.Scheduler(device()) as sched:
+        module, out = await sched.load_module(path), sched.zeros(1, "int32")
+        sched.launch(module["k"], out, np.int32(5), grid=1, block=1)
+        assert await sched.to_host(out) == 5
+        with pytest.raises(CompileError, match=r"textured: <source>:2: .*no textures"):
+            module["textured"]
+        with pytest.raises(CompileError, match=r"needs NVRTC.*nvcc -ptx"):
+            await sched.compile(SEVEN, "k")
+
+
+def test_calls_recurse_go_through_pointers_and_wait():
     source = """
-        __global__ void k(char add, int* out) {
-            out[threadIdx.x] = add + __shfl_xor(threadIdx.x, 32);
+        struct Shape { virtual __device__ int sides(int) = 0; };
+        struct Square : Shape {
+            __device__ int sides(int t) { return 4 * __syncthreads_count(t % 2); }
+        };
+        __device__ int depth(int n, int* above) {
+            int own[] = {n, above[n & 1]};
+            __syncthreads();
+            return n ? depth(n - 1, own) + own[0] : own[1];
         }
-        template <class T> __global__ void skipped(T) {}"""
-    library, out = load(source, warp_size=64), np.zeros(64, "int32")
-    assert list(library.functions) == ["k"]
-    extent = ctypes.c_uint * 3
-    entry = ctypes.CFUNCTYPE(ctypes.c_int, extent, extent, ctypes.c_uint, *[ctypes.c_void_p] * 2)
-    parameters = np.array([1, out.ctypes.data], "uint64")
-    call = entry(library.functions["k"].entry)
-    assert call(extent(1, 1, 1), extent(64, 1, 1), 0, parameters.ctypes.data, None) == 0
-    np.testing.assert_array_equal(out, 1 + (np.arange(64) ^ 32))
+        __device__ __noinline__ int leave(int t, int*) { if (t == 3) asm("exit;"); return 7; }
+        __device__ int (*table[])(int, int*) = {depth, leave};
+        __global__ void k(int* out, int which) {
+            Shape* volatile shape = new Square;
+            int t = threadIdx.x, given[] = {9, 9};
+            out[t] = 1000 * shape->sides(t) + table[which](which ? t : 20, given);
+            free(shape);
+        }
+        __global__ void endless(int* out, int n) { *out = table[0](n, out); }"""
+    functions, out = (library := load(source, "k", "endless")).functions, np.zeros(6, "int32")
+    run(functions["k"], out, 1, block=6)
+    assert out.tolist() == [12007] * 3 + [0] + [12007] * 2
+    run(functions["k"], out, 0, block=6)
+    assert out.tolist() == [12000 + 210 + 1] * 6
+    with pytest.raises(ss.DeviceLostError, match="overflowed its stack"):
+        run(functions["endless"], out, 1 << 20)
+    library.unload()
 
 
 def test_no_compiler_is_an_error_that_names_the_fix(monkeypatch):

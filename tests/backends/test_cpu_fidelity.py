@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from streamsched._errors import CompileError, DeviceLostError
+from streamsched._errors import DeviceLostError
 
-from .host import load, load_with, run
+from .host import load, run
 
 SOURCE = r"""
 #include <cuda_fp16.h>
@@ -26,11 +26,7 @@ __global__ void addresses(int* out) {
 __global__ void hash(int* x) {
     int h = x[0];
     for (int i = 0; i < x[1]; ++i) h = h * 31 + i;
-    x[2] = x[0] + 1 > x[0];
-    x[3] = x[0] * 2 / 2;
-    int grown = 1 << 30;
-    for (int i = 0; i < 3; ++i) grown += 1 << 30;
-    x[0] = h, x[1] = grown;
+    x[0] = h, x[1] = x[2] / x[3], x[2] = 1 / (x[3] + 1) != 12345;
 }
 
 __global__ void past_the_row(int* x) {
@@ -54,15 +50,6 @@ __device__ int forgetful(int* x) { *x += 1; }
 __global__ void no_return(int* x) {
     for (int i = 0; i < 3; ++i) forgetful(x + i);
     x[3] = 7;
-}
-
-__global__ void restricted(int* __restrict__ x) {
-    int before = x[1];
-    for (int i = 0; i < 2; ++i) {
-        __syncthreads();
-        if (threadIdx.x && !i) x[1] = 5;
-    }
-    if (!threadIdx.x) x[0] = before + x[1];
 }
 
 __global__ void overloads(int* x) {
@@ -89,7 +76,7 @@ __global__ void touch_shared(int index, bool write, int* out) {
 }
 
 template <class T> __global__ void load_at(const char* bytes, int offset, int* out) {
-    *out = reinterpret_cast<const T*>(bytes + offset)->x;
+    *(T*)out = *reinterpret_cast<const T*>(bytes + offset);
 }
 
 __global__ void cast_own(int* out) {
@@ -101,14 +88,14 @@ __global__ void cast_own(int* out) {
 """
 
 NAMES = (
-    *("addresses", "hash", "past_the_row", "no_return", "restricted", "overloads", "toolkit"),
+    *("addresses", "hash", "past_the_row", "no_return", "overloads", "toolkit"),
     *("touch_shared", "load_at<int4>", "load_at<int2>", "load_at<int1>", "cast_own"),
 )
 
 
-@pytest.fixture(scope="module", params=["system", "ziglang"])
-def kernels(request):
-    library = load_with(request.param, SOURCE, *NAMES)
+@pytest.fixture(scope="module")
+def kernels():
+    library = load(SOURCE, *NAMES)
     yield library.functions
     library.unload()
 
@@ -123,11 +110,11 @@ def test_the_address_of_a_dynamic_shared_array_is_that_of_its_memory(kernels):
     assert after(kernels["addresses"], [0] * 4, block=4, shared=16) == [114, 223, 332, 441]
 
 
-def test_signed_arithmetic_wraps(kernels):
+def test_signed_arithmetic_wraps_and_no_division_traps(kernels):
     expected = 2**31 - 1
     for i in range(9):
         expected = (expected * 31 + i + 2**31) % 2**32 - 2**31
-    assert after(kernels["hash"], [2**31 - 1, 9, 9, 9]) == [expected, 0, 0, -1]
+    assert after(kernels["hash"], [2**31 - 1, 9, -(2**31), -1]) == [expected, -(2**31), 1, -1]
 
 
 def test_an_index_may_run_past_its_row_into_the_next(kernels):
@@ -136,10 +123,6 @@ def test_an_index_may_run_past_its_row_into_the_next(kernels):
 
 def test_a_function_may_forget_to_return_a_value(kernels):
     assert after(kernels["no_return"], [0] * 4) == [1, 1, 1, 7]
-
-
-def test_a_restricted_pointer_sees_what_others_wrote_before_a_barrier(kernels):
-    assert after(kernels["restricted"], [0, 1], block=2) == [6, 5]
 
 
 def test_calls_choose_the_overloads_that_they_do_on_a_gpu(kernels):
@@ -163,7 +146,7 @@ def test_dynamic_shared_memory_ends_where_the_launch_says(kernels, shared, index
 
 @pytest.mark.parametrize("lanes", [1, 2, 4])
 def test_a_misaligned_load_faults(kernels, lanes):
-    words, out = np.arange(16, dtype="int32"), np.zeros(1, "int32")
+    words, out = np.arange(16, dtype="int32"), np.zeros(4, "int32")
     start, kernel = -words.ctypes.data % 16, kernels[f"load_at<int{lanes}>"]
     run(kernel, words, start + 4 * lanes, out)
     assert out[0] == start // 4 + lanes
@@ -173,19 +156,3 @@ def test_a_misaligned_load_faults(kernels, lanes):
 
 def test_locals_and_shared_arrays_may_be_cast_to_vectors(kernels):
     assert after(kernels["cast_own"], [0]) == [12]
-
-
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ("int a[x[0]]; a[0] = 1; x[1] = a[0];", "variable.length array"),
-        ("__shared__ int a[warpSize]; x[0] = a[0];", "constant|variable.length array"),
-        ("void* p = x; *(int*)(p + 4) = 1;", "arithmetic"),
-        ("x[0] = ({ int y = 1; y; });", "<source>:1: .*statement expression"),
-        ("x[0] = x[1] ?: 2;", "no middle operand"),
-        ("switch (x[0]) { case 1 ... 3: x[0] = 0; }", "range of cases"),
-    ],
-)
-def test_what_nvrtc_refuses_is_refused(body, message):
-    with pytest.raises(CompileError, match=message):
-        load(f"__global__ void k(int* x) {{ {body} }}", "k")

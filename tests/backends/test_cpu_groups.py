@@ -9,7 +9,7 @@ import streamsched as ss
 from streamsched._backends.cpu import abi
 from streamsched.testing import Simulator
 
-from .host import launch, load_with, run
+from .host import launch, load, run
 
 SOURCE = r"""
 #include <cooperative_groups.h>
@@ -20,7 +20,7 @@ SOURCE = r"""
 #include <cuda/pipeline>
 namespace cg = cooperative_groups;
 
-struct Wide { double a; int b, c; };
+struct Wide { int b, c; };
 
 __device__ int mirror(cg::thread_group group, int* scratch, int value) {
     scratch[group.thread_rank()] = value;
@@ -40,9 +40,11 @@ template <unsigned N> __global__ void tiles(int (*out)[10]) {
     mine[2] = cg::reduce(tile, float(t), cg::greater<float>());
     mine[3] = cg::inclusive_scan(tile, t);
     mine[4] = cg::exclusive_scan(tile, t, [](int a, int b) { return max(a, b); });
-    mine[5] = tile.shfl(Wide{0, 0, t}, 3).c;
+    mine[5] = tile.shfl(Wide{0, t}, 3).c;
     mine[6] = tile.any(t == 70) + 2 * tile.all(t != 70);
-    mine[7] = mirror(tile, scratch + t / N * N, t);
+    scratch[t] = t;
+    tile.sync();
+    mine[7] = scratch[t ^ (N - 1)];
     if constexpr (N <= 32) {
         mine[8] = tile.shfl_up(t, 1) + 1000 * tile.shfl_down(t, 2);
         mine[9] = tile.ballot(t % 4 == 0) + 1000 * tile.shfl_xor(t, 1);
@@ -123,9 +125,9 @@ __global__ void queue_up(int* arrived, int* order) {
 NAMES = "tiles<8>", "tiles<128>", "partitions", "coalesce", "rotate", "stream", "queue_up"
 
 
-@pytest.fixture(scope="module", params=["system", "ziglang"])
-def kernels(request):
-    library = load_with(request.param, SOURCE, *NAMES)
+@pytest.fixture(scope="module")
+def kernels():
+    library = load(SOURCE, *NAMES)
     yield library.functions
     library.unload()
 

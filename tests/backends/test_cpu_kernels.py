@@ -122,7 +122,7 @@ __global__ void meet(int* arrived) {
 __global__ void functions(const float* x, double* out) {
     float v = x[flat()];
     double values[] = {
-        sinf(v), std::exp(v), rsqrtf(v), pow(v, 2), fminf(v, NAN), max(v, 1.5), sqrt(flat()),
+        sinf(v), std::exp(v), rsqrtf(v), pow(v, 2), fminf(v, NAN), max(v, 1.5), sqrt(1. * flat()),
         cospif(v), __saturatef(v), erff(v), __fmul_rn(v, CUDART_PI_F), double(__float2int_rn(v)),
     };
     memcpy(out + 12 * flat(), values, sizeof values);
@@ -321,7 +321,7 @@ def test_structs_pass_by_value_and_globals_can_be_reached(library):
 @pytest.mark.parametrize(
     ("how", "cause"),
     [
-        (0, r"block \(1, 0, 0\): thread \(6, 0, 0\) called __trap"),
+        (0, r"block \(1, 0, 0\): thread \(6, 0, 0\) called __trap\(\), at <source>:\d+"),
         (1, r"<source>:\d+: assert\(how != 1\) failed"),
         (2, "illegal or misaligned address 0x10"),
         (3, "4 threads wait in a warp function"),

@@ -1,11 +1,9 @@
 """The lanes of a warp keep in step through volatile memory, however that is spelt."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 
-from .host import load_with, run, view
+from .host import load, run
 
 SUMS = ("at_file_scope", "by_typedef", "by_cast", "by_auto", "by_pointer", "by_member", "by_call")
 
@@ -23,7 +21,7 @@ SOURCE = r"""
 volatile __shared__ int v[64];
 typedef volatile int* Fresh;
 struct Cell { volatile int n; };
-__device__ int fetch(const volatile int& x) { return x; }
+__device__ __noinline__ int fetch(const volatile int& x) { return x; }
 
 SUM(at_file_scope, , v[t] += v[t + d])
 #define v w
@@ -32,7 +30,7 @@ SUM(by_cast, int* v = s, ((volatile int*)s)[t] += ((volatile int*)s)[t + d])
 SUM(by_auto, auto v = static_cast<volatile int*>(s), v[t] = v[t] + v[t + d])
 SUM(by_pointer, volatile int* v = s; auto p = v + t, *p += p[d])
 SUM(by_member, int* v = s; Cell* c = (Cell*)s, c[t].n += c[t + d].n)
-SUM(by_call, int* v = s, v[t] += fetch(v[t + d]))
+SUM(by_call, volatile int* v = s, v[t] += fetch(v[t + d]))
 
 // Eight lanes to a row. Two of them fetch its bounds, and fewer and fewer add up its parts.
 __global__ void row_sums(const int* starts, const int* values, int* sums, int rows) {
@@ -78,17 +76,12 @@ __global__ void relay(int* out) {
     out[t] = t == 3 ? 0 : out[t + 1] + 1;
     done[t] = 1;
 }
-
-__device__ int slow_count, shared_count, fast_count;
-__global__ void count_slowly() { *(volatile int*)&slow_count += 1, shared_count += 10; }
-__global__ void count_beside() { shared_count += 100; }
-__global__ void count_quickly() { fast_count += 1000; }
 """
 
 
-@pytest.fixture(scope="module", params=["system", "ziglang"])
-def library(request):
-    library = load_with(request.param, SOURCE)
+@pytest.fixture(scope="module")
+def library():
+    library = load(SOURCE, *SUMS, "row_sums", "scans", "relay")
     yield library
     library.unload()
 
@@ -120,25 +113,3 @@ def test_a_lane_that_spins_lets_the_rest_of_its_warp_go_on(library):
     out = np.zeros(6, "int32")
     run(library.functions["relay"], out, block=4)
     assert out[:4].tolist() == [3, 2, 1, 0]
-
-
-def test_kernels_in_and_out_of_lockstep_see_the_same_globals_as_the_host(library):
-    for name in ("count_slowly", "count_beside", "count_quickly"):
-        run(library.functions[name])
-    counts = [view(library.symbol(f"{name}_count")[0], 1)[0] for name in ("slow", "shared", "fast")]
-    assert counts == [1, 110, 1000]
-
-
-@pytest.mark.parametrize("compiler", ["system", "ziglang"])
-def test_a_block_inherits_nothing_from_one_that_ended_on_a_volatile_access(compiler):
-    source = r"""
-    extern __shared__ int raw[];  // Clang then runs watched code on each read of threadIdx.
-    __global__ void last(volatile int* x) { int t = threadIdx.x; raw[t] = t; x[t] = raw[t]; }
-    """
-    library = load_with(compiler, source, "last")
-    with ThreadPoolExecutor(1) as thread:  # A new one, so that each block needs more stacks.
-        for n in (8, 300, 1000):
-            x = np.zeros(n, "int32")
-            thread.submit(run, library.functions["last"], x, block=n, shared=4 * n).result()
-            np.testing.assert_array_equal(x, np.arange(n))
-    library.unload()

@@ -28,11 +28,12 @@ __global__ void hibernate() { for (int i = 0; i < 1000; ++i) __nanosleep(4000000
 __global__ void trap() { __trap(); }
 """
 )
+NAMES = *shared.NAMES, "meet", "hibernate", "trap"
 
 
 @pytest.fixture(scope="module")
 def kernels():
-    return load(SOURCE).functions
+    return load(SOURCE, *NAMES).functions
 
 
 @pytest.fixture
@@ -155,17 +156,19 @@ def test_a_fault_ends_all_work_of_its_back_end_and_of_no_other(cpu, kernels):
     assert x[0] == 5
 
 
-def test_source_compiles_and_an_image_does_not_load(cpu):
+def test_source_compiles_and_machine_code_does_not_load(cpu):
     library = cpu.compile(0, Program(shared.SOURCE, shared.NAMES))
     spellings = [parameter.spelling for parameter in library.functions["saxpy"].parameters]
     assert spellings == ["float", "const float*", "float*", "int"]
     library.unload()
-    with pytest.raises(CompileError, match="cpu:0 cannot run PTX"):
-        cpu.load(0, b".version 8.0")
+    with pytest.raises(CompileError, match="cannot run a cubin"):
+        cpu.load(0, b"\x7fELF")
 
 
 def run_script(body):
-    script = f"from tests.backends.test_cpu_streams import *\nk = load(SOURCE).functions\n{body}"
+    script = (
+        f"from tests.backends.test_cpu_streams import *\nk = load(SOURCE, *NAMES).functions\n{body}"
+    )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
 

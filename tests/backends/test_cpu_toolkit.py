@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ..support import require_module
-from .host import load_with, run
+from .host import load, run
 
 SOURCE = r"""
 #include <cuComplex.h>
@@ -92,9 +92,9 @@ PAIRS = "pairs<half, half2, __half_raw>", "pairs<nv_bfloat16, nv_bfloat162, __nv
 NAMES = "special", "directed", "packed", *PAIRS, "complexes", "standard"
 
 
-@pytest.fixture(scope="module", params=["system", "ziglang"])
-def kernels(request):
-    library = load_with(request.param, SOURCE, *NAMES)
+@pytest.fixture(scope="module")
+def kernels():
+    library = load(SOURCE, *NAMES)
     yield library.functions
     library.unload()
 
@@ -111,7 +111,10 @@ def test_special_functions_match_scipy(kernels):
     far, length = 40 * x - 5, np.sqrt(x * x + 13)
     expected = [s.erfinv(x), s.erfinv(-x), s.erfcinv(x), s.erfcinv(2 - x), s.ndtri(x), s.erfcx(far)]
     expected += [s.i0(far), s.i1(far), s.j0(far), s.y1(x), s.jv(3, far), length, 1 / length]
-    np.testing.assert_allclose(columns(kernels["special"], x, 13, "f8"), expected, rtol=1e-12)
+    found = columns(kernels["special"], x, 13, "f8")
+    # CUDA promises its Bessel functions of the first kind only within 5e-12, past 8.
+    np.testing.assert_allclose(found[[8, 10]], np.take(expected, [8, 10], 0), 0, 5e-12)
+    np.testing.assert_allclose(*(np.delete(one, [8, 10], 0) for one in (found, expected)), 1e-12)
 
 
 def test_directed_rounding_gives_the_neighbours_of_the_exact_result(kernels):

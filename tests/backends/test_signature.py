@@ -1,12 +1,8 @@
-import shutil
-import subprocess
-
 import pytest
 
-from streamsched._compile import Parameter, signature
+from streamsched._compile import Parameter
 from streamsched._compile.mangling import demangle
 from streamsched._errors import CompileError
-from tests.support import require
 
 from .gpu_support import build, cache_folder  # noqa: F401
 
@@ -26,32 +22,10 @@ template <class T> __global__ void scale(T, const T*) {}
 """
 NAMES = ("nothing", "scalars", "pointers", "structs", "scale<unsigned short>")
 
-HOST_PRELUDE = """
-#include <cstdio>
-#include <typeinfo>
-#define __global__
-struct __half { unsigned short bits; };
-struct uint3 { unsigned x, y, z; };
-struct alignas(16) float4 { float x, y, z, w; };
-"""
 
-
-def mangle_on_host(folder, source, names):
-    compiler = shutil.which("c++")
-    require(compiler, "there is no c++ on the PATH; install g++")
-    calls = "".join(f"puts(typeid({signature.signature_type(name)}).name());" for name in names)
-    text = f"{HOST_PRELUDE}{signature.PROBE}{source}int main() {{ {calls} }}"
-    command = [compiler, "-std=c++17", "-Wall", "-Werror", "-xc++", "-", "-o", folder / "probe"]
-    subprocess.run(command, input=text, text=True, check=True)
-    return subprocess.check_output([folder / "probe"], text=True).split()
-
-
-@pytest.fixture(scope="module", params=["host", "sm_80", "gfx90a"])
+@pytest.fixture(scope="module", params=["sm_80", "gfx90a"])
 def parameters(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("probe")
-    if request.param == "host":
-        mangled = mangle_on_host(folder, SOURCE, NAMES)
-        return dict(zip(NAMES, map(signature.read_signature, mangled), strict=True))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STREAMSCHED_CACHE_DIR", str(folder))
         entries = build(request.param, "#include <cuda_fp16.h>" + SOURCE, *NAMES).entries
@@ -102,15 +76,14 @@ def test_template_arguments_reach_the_parameters(parameters):
     assert described == [("unsigned short", "uint16"), ("const unsigned short*", "uint16")]
 
 
-def test_a_reference_parameter_is_refused_by_position(tmp_path):
-    (mangled,) = mangle_on_host(tmp_path, "void k(int, float&) {}", ["k"])
+def test_a_reference_parameter_is_refused_by_position():
     with pytest.raises(CompileError, match=r"k: parameter 2 \(float&\) is a reference"):
-        signature.read_signature(mangled, "k")
+        build("sm_80", "__global__ void k(int, float&) {}", "k")
 
 
-def test_a_type_too_exotic_to_spell_costs_no_facts(tmp_path):
-    source = "struct S; void k(int S::*, const float*) noexcept {}"
-    first, second = signature.read_signature(*mangle_on_host(tmp_path, source, ["k"]))
+def test_a_type_too_exotic_to_spell_costs_no_facts():
+    source = "struct S; __global__ void k(int S::*, const float*) {}"
+    first, second = build("sm_80", source, "k").entries["k"].parameters
     assert (first.kind, first.size) == ("struct", 8)
     assert (second.spelling, second.dtype, second.const) == ("const float32*", "float32", True)
 

@@ -22,6 +22,7 @@ __global__ void nap(unsigned ns) { __nanosleep(ns); }
 __global__ void trap() { __trap(); }
 """
 )
+NAMES = *shared.NAMES, "nap", "trap"
 
 
 def open_all(sim):
@@ -29,7 +30,7 @@ def open_all(sim):
 
 
 def compile_all(backend):
-    return backend.compile(0, Program(SOURCE, ())).functions
+    return backend.compile(0, Program(SOURCE, NAMES)).functions
 
 
 def drain(backend):
@@ -151,7 +152,7 @@ def test_a_kernel_that_waits_for_the_host_stalls_only_its_stream():
 
 def test_a_module_cannot_be_unloaded_under_its_kernel():
     backend = open_all(Simulator())
-    library = backend.compile(0, Program(SOURCE, ()))
+    library = backend.compile(0, Program(SOURCE, NAMES))
     backend.launch(backend.create_stream(0), launch(library.functions["nap"], 1))
     with pytest.raises(HazardError, match="nap"):
         library.unload()

@@ -74,7 +74,7 @@ ROWS = (
     Row("memory", "Memory per pending task", None,
         Target("under", 500, "bytes"), scaling.task_memory),
     Row("stencil", "A shared-memory stencil on the CPU device", "PoCL",
-        Target("at most", 2.0), stencil.stencil, "cpu"),
+        Target("at most", 1.2), stencil.stencil, "cpu"),
     Row("launch-triton", "Host cost of a repeated Triton launch", _PAIR,
         Target("at most", 1.0), partial(triton_launches.launches, ours="triton")),
     Row("launch-tuned", "The same, autotuned and with a function for its grid", _PAIR,

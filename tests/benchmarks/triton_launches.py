@@ -24,7 +24,7 @@ class _Triton(Operations):
 
 async def launches(bench, ours):
     if bench.device.backend not in ("cuda", "hip"):
-        raise Skip(f"Triton's kernels are interpreted on {bench.device}")
+        raise Skip(f"{bench.device} has no driver to compare with")
     if importlib.util.find_spec("triton") is None:
         raise Skip("Triton is not installed; pip install 'streamsched[triton]'")
     return await operation(bench, ours, kind=_Triton)

@@ -10,8 +10,8 @@ from .support import FOLDER, python
 @pytest.mark.parametrize(
     ("option", "summary"),
     [
-        ("--streamsched-seed=7", "6 passed in"),
-        ("--streamsched-device=cpu", "2 passed, 4 skipped in"),
+        ("--streamsched-seed=7", "8 passed in"),
+        ("--streamsched-device=cpu", "2 passed, 6 skipped in"),
     ],
 )
 def test_the_file_passes_with_only_the_plugin(tmp_path, monkeypatch, option, summary):

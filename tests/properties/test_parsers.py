@@ -4,20 +4,24 @@
 """
 
 import ctypes
-import itertools
 import os
 import random
+import re
 from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import streamsched as ss
+from streamsched import _ptx as ptx
 from streamsched._arrays import dlpack
+from streamsched._backends.cpu import read_host_image
 from streamsched._backends.cpu.translate import translate
-from streamsched._compile import scan, signature
+from streamsched._backends.cpu.variables import Variables
+from streamsched._compile import Program, signature
 from streamsched._compile.cuda import images as cuda_images
 from streamsched._compile.hip import images as hip_images
+from streamsched._compile.hip import scan
 from streamsched._compile.includes import code_of
 from streamsched._compile.mangling import demangle
 from streamsched._compile.source import read_source
@@ -94,10 +98,82 @@ def test_code_objects():
     assert outcomes(lambda data: hip_images.read_hip_image(data, "gfx90a"), damaged_images(image))
 
 
-def test_ptx():
-    text = build("sm_80", indirect.STATEFUL, "keep", options=("-arch=compute_80",)).image.data
-    spare = [b"{", b"}", b";", b"(", b"/*", b'"', b".entry", b".func", b".global", b"=", b","]
-    assert outcomes(cuda_images.read_cuda_image, map(b" ".join, mutants(text.split(b" "), spare)))
+def study(data):
+    """Do all that is done with PTX, short of running a compiler."""
+    module = ptx.read_module(cuda_images.ptx_text(data))
+    effects, kernels = ptx.Effects(module), cuda_images.read_ptx(data).kernels
+    effects.written_globals()
+    for kernel in kernels:
+        effects.written_parameters(kernel)
+    list(Variables(module).contents(0))
+    if refusals := translate(module, kernels, checked=False, blockwise=False).refusals:
+        raise ss.CompileError(refusals)
+
+
+PTX_SOURCE = """
+__constant__ float w[2] = {1, 2};
+__device__ int n, *p = &n;
+__device__ int twice(int x) { __syncthreads(); return 2 * x; }
+__device__ int (*f)(int) = twice;
+__global__ void k(volatile int* v, const float4* x) {
+    __shared__ int s[4];
+    while (!v[0]) s[v[1]] = __shfl_sync(1, atomicAdd(p, x->y * w[n]), 0);
+    v[2] = f(s[n]);
+}
+__global__ void plain(float* x, int n) { for (int i = threadIdx.x; i < n; i += 32) x[i] /= i; }
+"""
+
+
+@pytest.mark.parametrize(
+    "cut", [rb"(\s+)", rb"(\W)", rb"(;)"], ids=["words", "tokens", "statements"]
+)
+def test_ptx(cut):
+    text = read_host_image(Program(PTX_SOURCE, ()))[0].data.rstrip(b"\0")
+    text = re.sub(rb"//.*", b"", text)
+    spare = b'{ } ; ( ) [ ] /* " .entry .func .global = , | @ ! - + :'.split()
+    spare += b"0 99999999999 0f0 %r1 _ .loc .v4".split()
+    study(text)
+    assert outcomes(study, map(b"".join, mutants(re.split(cut, text), spare)))
+
+
+def test_ptx_past_its_limits_is_refused(monkeypatch):
+    head = b".version 8.0\n.target sm_80\n.entry k() {\n"
+    with pytest.raises(ss.CompileError, match="limit of 200,000 instructions"):
+        study(head + b"ret;" * 200_001 + b"}")
+    monkeypatch.setattr(cuda_images, "MAX_PTX", 1 << 20)
+    with pytest.raises(ss.CompileError, match="limit of 1 MiB"):
+        study(head + b" " * (1 << 20) + b"}")
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "{",
+        "(",
+        "[",
+        " ",
+        '"',
+        ".loc ",
+        ".pragma ",
+        ".file 1 ",
+        ".global ",
+        ".func ",
+        "a: ",
+        "a,",
+        "mov.b32 ",
+        "1",
+        "\n.version 8",
+    ],
+)
+def test_ptx_that_nests_or_never_closes_takes_linear_time(piece):
+    text = piece * 50_000 + {"{": "}", "(": ")"}.get(piece, "") * 50_000
+    refused = 0
+    for given in (text, f".entry k() {{ {text} }}", f".entry k() {{ add.s32 {text}; }}"):
+        try:
+            study(f".version 8.0\n{given}".encode())
+        except ss.CompileError:
+            refused += 1
+    assert refused
 
 
 def test_mangled_names():
@@ -111,13 +187,12 @@ def test_mangled_names():
 
 
 def test_the_source_scanner():
-    def read(text):
-        translate(f'# 1 "k.cu"\n{text}', itertools.count(), default_device=False)
-        scan.constants(text)
-
     spare = [*"(){}[]<>;,=*\"'#", "\n", "__shared__", "extern", "static", "namespace", "operator"]
     words = scan.Tokens(code_of(SOURCE + kernels.SOURCE)).words
-    assert outcomes(read, map(" ".join, mutants(words, [*spare, "for", "__global__", "asm"])))
+    found = [
+        scan.constants(" ".join(one)) for one in mutants(words, [*spare, "const", "__constant__"])
+    ]
+    assert 0 < found.count(scan.constants(" ".join(words))) < len(found)
 
 
 @pytest.mark.parametrize(
@@ -142,11 +217,6 @@ def test_text_that_nests_or_never_closes_takes_linear_time(piece):
     text = piece * 50_000
     closed = f"__device__ int {text}x{')' * text.count('(')};"
     for given in (text, closed, f"__global__ void k() {{ {text} }}"):
-        with suppress(ss.CompileError):
-            unit = translate(
-                f'# 1 "k.cu"\n{code_of(given)}', itertools.count(), default_device=False
-            )
-            assert unit.requests == []
         assert scan.constants(code_of(given)) == set()
         with suppress(ss.CompileError):
             assert cuda_images.read_cuda_image(f".version 8\n{given}".encode()).kernels == ()

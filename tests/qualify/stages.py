@@ -35,6 +35,12 @@ _CONFORMANCE = (
 STAGES = (
     Stage("basics", "doctor, the quickstart and edges.py", 90, _checks("basics")),
     Stage("facts", "What the stand-in drivers assume, measured", 150, _checks("facts/compare")),
+    Stage(
+        "instructions",
+        "The CPU device against the card, on edge values",
+        90,
+        _checks("instructions"),
+    ),
     _beside("torch", "PyTorch"),
     Stage("models", "Stateful models, downloads and the mover", 150, ("tests/pytorch",)),
     Stage("programs", "The README's code, and PyTorch's examples", 120, _checks("programs")),

@@ -56,9 +56,8 @@ class Loader:
         vendor, arch = self._control.vendor, int(self._control.get("arch"))
         image = images.parse(data)
         images.check_target(image, vendor, arch, int(self._control.get("driver_version")))
-        wavefront = 64 if vendor == "hip" and arch < 0x1000 else 32
         if (compiled := recall_triton(data)) is None:
-            twins = self._twins[module] = Twins(recall(data), image.kernels, wavefront)
+            twins = self._twins[module] = Twins(data if image.kind == "ptx" else recall(data))
         else:
             from .triton_twin import TritonTwin
 

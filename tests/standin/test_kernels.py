@@ -15,11 +15,11 @@ BOUNDED = "__global__ void __launch_bounds__(64) bounded() {}"
 MAX_DYNAMIC_SHARED = 8
 
 
-def test_a_twin_runs_with_the_devices_warp_size(raw):
-    out, kernel = raw.memory(), raw.kernel(SOURCE, "probe", "-DSTREAMSCHED_NATIVE_WAVEFRONT")
-    assert raw.launch(raw.stream(), kernel, out, 0) == 0
+def test_a_twin_runs(raw):
+    out = raw.memory()
+    assert raw.launch(raw.stream(), raw.kernel(SOURCE, "probe"), out, 0) == 0
     raw.control.drain()
-    assert peek(out) == (64 if raw.hip else 32)
+    assert peek(out) == 32
 
 
 def test_a_trap_is_a_sticky_fault(raw):
@@ -111,11 +111,14 @@ def test_ptx_newer_than_the_driver_is_refused(raw_cuda):
     assert raw_cuda.call("load", byref(c_void_p()), PTX) == 222
 
 
-def test_a_kernel_of_unknown_source_cannot_run(raw_cuda):
+def test_ptx_runs_unless_the_cpu_device_lacks_an_instruction(raw_cuda):
     raw_cuda.control.set(driver_version=13000)
     stream = raw_cuda.stream()
-    raw_cuda.launch(stream, raw_cuda.make("get_function", raw_cuda.make("load", PTX), b"plain"))
-    assert raw_cuda.call("stream_sync", stream) == 719
+    for text, status in ((PTX, 0), (PTX.replace(b"ret;", b"griddepcontrol.wait;"), 719)):
+        raw_cuda.launch(
+            stream, raw_cuda.make("get_function", raw_cuda.make("load", text), b"plain")
+        )
+        assert raw_cuda.call("stream_sync", stream) == status
     assert raw_cuda.breaches() == ["no twin"]
 
 

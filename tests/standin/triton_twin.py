@@ -1,4 +1,4 @@
-"""Runs a Triton image's source in the interpreter, on the bytes that the driver was given.
+"""Runs a Triton image's source as the CPU device would, on the bytes that the driver was given.
 
 It goes by what Triton's compiler and the image say, not by what the scheduler believes, and faults
 on a launch that the machine code could not survive.
@@ -13,50 +13,46 @@ from collections.abc import Iterator
 from ctypes import POINTER, c_int, c_uint, c_void_p
 from typing import Any
 
-from streamsched._triton.interpreter import Interpreted
-from streamsched._triton.operations import Reach
-from streamsched._triton.signature import Path, Signature, Slot
-from streamsched._triton.source import Source
+import triton
+
+from streamsched._triton.compiler import HOST_OPTIONS, HOST_TARGET, host_image
+from streamsched._triton.signature import Path, Slot
 
 from .images import Kernel
+from .twins import Twins
 
-_ENTRY = ctypes.CFUNCTYPE(c_int, POINTER(c_uint), POINTER(c_uint), c_uint, c_void_p)
+_ENTRY = ctypes.CFUNCTYPE(c_int, POINTER(c_uint), POINTER(c_uint), c_uint, c_void_p, c_void_p)
 _TRAP = 1
-_ALL_MEMORY = [(4096, 1 << 63)]
 
 
-class TritonTwin:
-    """In place of `Twins`."""
-
+class TritonTwin(Twins):
     def __init__(self, src: Any, metadata: dict[str, Any]) -> None:
         self._metadata, self._attributes = metadata, src.attrs
         self._slots = list(_slots((), tuple(src.signature.values())))
-        signature = Signature(src.signature, src.constants, self._slots)
-        self._interpreted = Interpreted(Source(src.fn), signature)
+        options = {key: metadata[key] for key in ("num_warps", "debug", "enable_fp_fusion")}
+        kernel = triton.compile(src, HOST_TARGET, options | HOST_OPTIONS)
+        self._facts = kernel.metadata
         self._entry = _ENTRY(self._launch)
-        self._spare: list[Any] = []
+        super().__init__(host_image(kernel))
 
     def entry(self, kernel: Kernel) -> tuple[int | None, str]:
         self._layout = kernel.parameters
-        return ctypes.cast(self._entry, c_void_p).value, ""
+        address, why_not = super().entry(kernel)
+        self._twin = address and _ENTRY(address)
+        return address and ctypes.cast(self._entry, c_void_p).value, why_not
 
-    def variable(self, symbol: str, size: int) -> int:
-        self._spare.append(ctypes.create_string_buffer(size))
-        return ctypes.addressof(self._spare[-1])
-
-    def close(self) -> None:
-        pass
-
-    def _launch(self, grid: Any, block: Any, shared: int, parameters: int) -> int:
+    def _launch(self, grid: Any, block: Any, shared: int, parameters: int, control: int) -> int:
         try:
             arguments = [ctypes.string_at(parameters + at, size) for at, size in self._layout]
-            self._run(grid[:3], block[:3], shared, arguments)
+            programs = self._check(grid[:3], block[:3], shared, arguments)
         except BaseException:
             traceback.print_exc()
             return _TRAP
-        return 0
+        extent, facts = c_uint * 3, self._facts
+        shape = extent(programs, *grid[1:3]), extent(32 * facts.num_warps, 1, 1), facts.shared
+        return self._twin(*shape, parameters, control)
 
-    def _run(self, grid: list[int], block: list[int], shared: int, arguments: list[bytes]) -> None:
+    def _check(self, grid: list[int], block: list[int], shared: int, arguments: list[bytes]) -> int:
         facts = self._metadata
         assert block == [facts["num_warps"] * facts["warp_size"], 1, 1]
         assert shared >= facts["shared"]
@@ -71,8 +67,7 @@ class TritonTwin:
             ctypes.memset(scratch, 0xA5, nbytes)
         programs, rest = divmod(grid[0], facts["num_ctas"])
         assert not rest
-        reach = Reach(_ALL_MEMORY, _ALL_MEMORY, lambda: False)
-        self._interpreted.run([programs, *grid[1:]], arguments, reach)
+        return programs
 
 
 def _slots(path: Path, kind: Any) -> Iterator[Slot]:

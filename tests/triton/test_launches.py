@@ -19,10 +19,15 @@ pytestmark = MARKS
 
 @contextlib.contextmanager
 def compiler_held():
-    from streamsched._triton.compiler import language
+    from streamsched._triton import compiler
 
-    with language:
-        yield
+    released, real = threading.Event(), compiler.compile_for
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compiler, "compile_for", lambda *args: released.wait() and real(*args))
+        try:
+            yield
+        finally:
+            released.set()
 
 
 async def test_launches_before_and_after_the_compile_keep_program_order(lab, sched):
@@ -286,7 +291,7 @@ async def test_bad_arguments_are_refused_at_the_call(lab, sched):
 
 @pytest.mark.on("opencl", "webgpu")
 @pytest.mark.not_on()
-async def test_a_device_with_neither_compiler_nor_interpreter_refuses(lab, sched):
+async def test_a_device_with_no_compiler_for_it_refuses(lab, sched):
     with pytest.raises(TypeError, match="cannot run Triton"):
         add(sched, await lab.ints(0, N), await lab.ints(0, N))
 

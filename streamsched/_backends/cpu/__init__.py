@@ -1,10 +1,10 @@
-"""The CPU device: threads for streams, and CUDA C++ built by a host compiler.
+"""The CPU device: threads for streams, and kernels translated from PTX into C.
 
-`build` and `HostLibrary` also work on their own; abi.h has their C interface.
+`HostLibrary` also works on its own; abi.h has its kernels' C interface.
 """
 
 from .backend import CpuPlatform
-from .build import build
-from .library import HostLibrary
+from .inspection import HostInspection
+from .library import HostLibrary, read_host_image
 
-__all__ = ["CpuPlatform", "HostLibrary", "build"]
+__all__ = ["CpuPlatform", "HostInspection", "HostLibrary", "read_host_image"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..._compile import Program
@@ -11,10 +11,10 @@ from ..base import Backend, Platform
 from ..compiled import CompiledBackend
 from ..device import Device, Limits
 from ..native import CpuDriver
-from ..program import Library
-from .build import build
+from ..program import Inspection, Library, Span
 from .host import cores, model
-from .library import HostLibrary, refuse_image
+from .inspection import HostInspection
+from .library import HostLibrary, read_host_image
 from .memory import Heap, total_memory
 
 
@@ -84,11 +84,14 @@ class CpuBackend(CompiledBackend):
         heap = self._heaps[device]
         return heap.capacity - heap.used, heap.capacity
 
+    def inspect(self, spans: Iterable[Span]) -> Inspection | None:
+        return HostInspection(spans) if self.is_checked else None
+
     def compile(self, device: int, program: Program) -> Library:
-        return HostLibrary(build(program))
+        return HostLibrary(*read_host_image(program), self.is_checked)
 
     def load(self, device: int, image: bytes) -> Library:
-        raise refuse_image(self.devices[device])
+        return HostLibrary(*read_host_image(image), self.is_checked)
 
     def quiesce(self) -> None:
         self._driver.fail("the device was stopped")

@@ -169,9 +169,10 @@ void CpuDriver::run(const Command& command) {
     if (const auto* fill = std::get_if<Fill>(&command)) run_fill(*fill);
     if (const auto* launch = std::get_if<Launch>(&command)) {
         const Kernel& kernel = *static_cast<const Kernel*>(launch->kernel);
-        const auto entry = reinterpret_cast<decltype(streamsched_kernel::launch)>(kernel.handle);
+        const auto entry = reinterpret_cast<streamsched_entry*>(kernel.handle);
         streamsched_control control{};
         control.stop = &stop_;
+        control.inspection = static_cast<streamsched_inspection*>(launch->inspection);
         control.cooperative = launch->cooperative ? 1 : 0;
         if (entry(launch->grid.data(), launch->block.data(), launch->shared_memory,
                   launch->parameters.begin(), &control) != STREAMSCHED_OK) {

@@ -1,28 +1,42 @@
-"""An image from `build`, loaded into this process."""
+"""PTX, built for the host and loaded into this process."""
 
 from __future__ import annotations
 
 import _ctypes
 import ctypes
 import math
-import re
+import mmap
 import struct
-from collections.abc import Iterable
+from collections.abc import Mapping
 
-from ..._compile import Parameter, read_signature
-from ..._errors import CompileError, DeviceLostError
+from ..._compile import (
+    Entry,
+    Image,
+    NvrtcForHost,
+    Program,
+    by_name,
+    demangle,
+    is_binary,
+    read_cuda_image,
+    untyped,
+)
+from ..._errors import CompileError, DeviceLostError, OutOfMemoryError
+from ..._ptx import Module, lay_out, read_module
 from ..commands import Launch
 from ..native import Kernel
-from ..program import CacheConfig, Dim3, Function, Global, Library
+from ..program import CacheConfig, Dim3, Function, Global, Library, Span
 from . import abi
+from .build import build
 from .host import cores
-from .loader import load_runtime, open_library, unpack
+from .loader import load_runtime, open_library
+from .translate import Description
+from .variables import Variables
 
-_PROBE = re.compile(rb"_Z17streamsched_probeILi(\d+)E[^\0]*")
-_MAX_STATIC_SHARED = 48 * 1024
-# In a cooperative grid each block takes a host thread, and each of its threads a stack.
+# In a cooperative grid each block takes a host thread.
 _RESIDENT_BLOCKS, _RESIDENT_THREADS = 256, 128 * 1024
 
+#: A kernel may outlive every other reference to its globals, as at exit.
+_loaded: set[HostLibrary] = set()
 _pack_extent = struct.Struct("3I").pack
 
 
@@ -30,27 +44,20 @@ class HostFunction(Function):
     """A kernel built for the host. Immutable."""
 
     cooperative = True
+    registers = 0
 
-    def __init__(self, kernel: abi.Kernel, signature: str) -> None:
-        self.name = kernel.name.decode()
-        self.parameters: tuple[Parameter, ...] = read_signature(signature, self.name)
-        self.registers = 0
-        self.reach = frozenset(kernel.globals.decode().split())
-        self.static_shared_memory = kernel.static_shared_bytes
-        self.max_threads_per_block = kernel.max_threads
+    def __init__(
+        self, name: str, entry: Entry, described: Description, library: ctypes.CDLL
+    ) -> None:
+        self.name, self.parameters = name, entry.parameters
+        self.static_shared_memory = described.static_shared
+        self.max_threads_per_block = described.max_threads
         #: Whether it might wait in a loop for something else to change memory.
-        self.may_wait = bool(kernel.may_wait)
-        #: Its row in the table of its library.
-        self.description = kernel
-        #: The address of its C entry point, `streamsched_kernel.launch` in abi.h.
-        self.entry: int = kernel.launch
-        self.native = Kernel(self.entry, self.name, self.parameters)
-        self._launch = abi.LaunchFunction(kernel.launch)
-        if self.static_shared_memory > _MAX_STATIC_SHARED:
-            raise CompileError(
-                f"{self.name} has {self.static_shared_memory} bytes of static __shared__ memory, "
-                f"and the limit is {_MAX_STATIC_SHARED}; use extern __shared__ for more"
-            )
+        self.may_wait = described.spins
+        self._launch = abi.Entry((described.entry, library))
+        #: The address of its `streamsched_entry`, as in abi.h.
+        self.entry = ctypes.cast(self._launch, ctypes.c_void_p).value or 0
+        self.native = Kernel(self.entry, name, self.parameters)
 
     def resident_blocks(self, block: Dim3, shared_memory: int, cluster: Dim3 | None) -> int:
         return max(cores(), min(_RESIDENT_BLOCKS, _RESIDENT_THREADS // math.prod(block)))
@@ -61,6 +68,7 @@ class HostFunction(Function):
     def run(self, command: Launch, control: abi.Control) -> None:
         """Run a grid to its end, without the GIL. A fault raises `DeviceLostError`."""
         control.cooperative = command.cooperative
+        control.inspection = command.inspection and command.inspection.address
         fault = self._launch(
             _pack_extent(*command.grid),
             _pack_extent(*command.block),
@@ -73,82 +81,93 @@ class HostFunction(Function):
             raise DeviceLostError(f"the kernel {self.name} faulted: {cause}")
 
 
+def read_host_image(given: Program | bytes) -> tuple[Image, Mapping[str, Entry] | None]:
+    """Return what `HostLibrary` takes, for source or for an image."""
+    if isinstance(given, Program):
+        return NvrtcForHost().compile(given)
+    if is_binary(given):
+        raise CompileError(
+            "the CPU device cannot run a cubin, a fatbin or an AMD code object; "
+            "pass PTX, or pass the CUDA C++ source to compile_module"
+        )
+    return read_cuda_image(given), None
+
+
 class HostLibrary(Library):
     """One load of an image. Any thread may read it; `unload` is the last call."""
 
-    def __init__(self, image: bytes) -> None:
+    def __init__(
+        self, image: Image, entries: Mapping[str, Entry] | None, checked: bool = False
+    ) -> None:
+        """Load `entries`, or else every kernel that can run. Only if `checked` do they heed
+        inspections.
+        """
+        text = image.data.decode().rstrip("\0")
+        module = read_module(text)
+        wanted = entries if entries is not None else _untyped(module, image)
+        built = build(
+            text, module, list(dict.fromkeys(one.symbol for one in wanted.values())), checked
+        )
+        if built.refusals and (entries is not None or not built.kernels):
+            raise CompileError("\n".join(built.refusals.values()))
+        self._place(Variables(module))
         load_runtime()
-        self._handles: list[int] = []
-        self._copies: list[ctypes.Array[ctypes.c_char]] = []
-        self._globals: dict[str, Global] = {}
-        found: dict[int, HostFunction] = {}
+        library = open_library(built.library)
+        self._handle: int | None = library._handle
+        _loaded.add(self)
+        ctypes.c_void_p.in_dll(library, "streamsched_globals").value = self._base
+        self.functions: dict[str, HostFunction] = {}
+        self.refusals = {}
+        for name, entry in wanted.items():
+            if entry.symbol in built.refusals:
+                self.refusals[name] = built.refusals[entry.symbol]
+                continue
+            self.functions[name] = function = HostFunction(
+                name, entry, built.kernels[entry.symbol], library
+            )
+            function.reach, function.statics = image.reach.get(entry.symbol), self._statics
+        self.globals = [
+            Global(symbol, self.places[symbol], symbol in image.constants)
+            for symbol in image.globals
+        ]
+        self._symbols = by_name(image.globals)
+
+    def _place(self, variables: Variables) -> None:
         try:
-            for library in unpack(image):
-                found |= self._load(library)
-        except CompileError:
-            self.unload()
-            raise
-        functions = [found[index] for index in sorted(found)]
-        self.functions: dict[str, HostFunction] = {each.name: each for each in functions}
-        rows = (abi.Kernel * len(functions))(*(each.description for each in functions))
-        self._module = abi.Module(len(rows), rows)
-        #: The address of a `streamsched_module`, as in abi.h, with the kernels of every library.
-        self.address = ctypes.addressof(self._module)
-        #: Each global's address and size.
-        self.symbols = {name: each.place for name, each in self._globals.items() if each.place}
-        unlisted = sorted(_reach(functions) - set(self.symbols))
-        self.globals = [*self._globals.values(), *(Global(name, None, False) for name in unlisted)]
-
-    def _load(self, code: bytes) -> dict[int, HostFunction]:
-        """Load one library, and return its kernels by their place among those asked for."""
-        library = open_library(code)
-        self._handles.append(library._handle)
-        library.streamsched_describe.restype = ctypes.c_void_p
-        module = abi.Module.from_address(library.streamsched_describe())
-        signatures = {int(m[1]): m[0].decode(errors="replace") for m in _PROBE.finditer(code)}
-        functions = {
-            index: HostFunction(kernel, signatures.get(index, ""))
-            for index, kernel in enumerate(module.kernels[: module.kernel_count])
-            if kernel.name
+            self._memory = mmap.mmap(-1, variables.size + 1, mmap.MAP_PRIVATE)
+        except (OSError, OverflowError):
+            raise OutOfMemoryError(
+                f"no room for the module's {variables.size:,} bytes of globals"
+            ) from None
+        self._base = base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        for offset, data in variables.contents(base):
+            self._memory[offset : offset + len(data)] = data
+        #: Each variable's address and size, by its symbol.
+        self.places = {
+            one.name: (base + variables.offsets[one.name], one.size) for one in variables.listed
         }
-        # Every library has every global. The copy that counts is the one whose kernels use it.
-        reached, address = _reach(functions.values()), module.symbols
-        while address:
-            symbol = abi.Symbol.from_address(address)
-            name, address = symbol.name.decode(), symbol.next
-            if name in reached or name not in self._globals:
-                place = self._writable(symbol), symbol.size
-                self._globals[name] = Global(name, place, bool(symbol.constant))
-        return functions
-
-    def _writable(self, symbol: abi.Symbol) -> int:
-        if symbol.writable:
-            return int(symbol.address)
-        # A const global lies in read-only pages, where an upload would crash the process.
-        copy = ctypes.create_string_buffer(ctypes.string_at(symbol.address, symbol.size))
-        self._copies.append(copy)
-        return ctypes.addressof(copy)
+        self._statics = [
+            Span(start, start + size, f"the global {demangle(one.name)}", one.space == "global")
+            for one, (start, size) in zip(variables.listed, self.places.values(), strict=True)
+        ]
 
     def symbol(self, name: str) -> tuple[int, int]:
-        try:
-            return self.symbols[name.removeprefix("::")]
-        except KeyError:
-            known = ", ".join(sorted(self.symbols)) or "none"
-            raise ValueError(
-                f"the module has no global {name!r}; its globals are: {known}"
-            ) from None
+        if (symbol := self._symbols.get(name.removeprefix("::"))) is None:
+            known = ", ".join(sorted(set(map(demangle, self._symbols)))) or "none"
+            raise ValueError(f"the module has no global {name!r}; its globals are: {known}")
+        return self.places[symbol]
 
     def unload(self) -> None:
-        while self._handles:
-            _ctypes.dlclose(self._handles.pop())
+        if self._handle is not None:
+            _ctypes.dlclose(self._handle)
+            self._handle = None
+            _loaded.remove(self)
 
 
-def _reach(functions: Iterable[HostFunction]) -> set[str]:
-    return {name for function in functions for name in function.reach or ()}
-
-
-def refuse_image(device: object) -> CompileError:
-    return CompileError(
-        f"{device} cannot run PTX, a cubin or an AMD code object; "
-        "pass the CUDA C++ source to compile_module instead"
-    )
+def _untyped(module: Module, image: Image) -> dict[str, Entry]:
+    entries = {}
+    for name, symbol in by_name(image.kernels).items():
+        parameters = module.functions[symbol].parameters
+        offsets = lay_out(parameters)[0]
+        entries[name] = untyped(symbol, ((offsets[one.name], one.size) for one in parameters))
+    return entries

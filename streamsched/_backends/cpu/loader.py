@@ -9,28 +9,17 @@ import itertools
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..._compile import cached
 from ..._errors import CompileError
 from .toolchain import find_compiler
 
-FOLDER = Path(__file__).parent
+RUNTIME = Path(__file__).with_name("runtime")
+_FLAGS = "-x", "c++", "-std=c++17", "-O3", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics"
 
 _serials = itertools.count()
 _runtime_lock = threading.Lock()
-
-
-def pack(libraries: Sequence[bytes]) -> bytes:
-    return b"".join(len(library).to_bytes(8) + library for library in libraries)
-
-
-def unpack(image: bytes) -> Iterator[bytes]:
-    while image:
-        end = 8 + int.from_bytes(image[:8])
-        yield image[8:end]
-        image = image[end:]
 
 
 def open_library(library: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
@@ -43,18 +32,16 @@ def open_library(library: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
             return ctypes.CDLL(file.name, mode | os.RTLD_NOW)
         except OSError as error:
             cause = str(error).replace(f"{file.name}: ", "")
-            fix = (
-                "define it, or pass the source that does in link="
-                if "symbol" in cause
-                else "set TMPDIR to a folder that programs may run from"
-            )
-            raise CompileError(f"cannot load the compiled kernels: {cause}; {fix}") from None
+            raise CompileError(
+                f"cannot load the compiled kernels: {cause}; "
+                "set TMPDIR to a folder that programs may run from"
+            ) from None
 
 
 @functools.cache
 def digest_of(*patterns: str) -> str:
     """Return a digest of some of our own files, for cache keys."""
-    paths = (path for pattern in patterns for path in sorted(FOLDER.glob(pattern)))
+    paths = (path for pattern in patterns for path in sorted(RUNTIME.parent.glob(pattern)))
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
 
 
@@ -67,13 +54,8 @@ def load_runtime() -> None:
 @functools.cache
 def _runtime() -> ctypes.CDLL:
     compiler = find_compiler()
-    flags = ["-std=c++17", "-O2", "-g0", "-pthread", *compiler.library_flags()]
-
-    def build() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="streamsched-") as folder:
-            output = Path(folder, "runtime.so")
-            compiler.run([*flags, FOLDER / "runtime" / "runtime.cpp", "-o", output])
-            return output.read_bytes()
-
-    identity = [compiler.version, os.uname().machine, *flags, digest_of("abi.h", "runtime/*")]
+    build = functools.partial(
+        compiler.build, '#include "runtime.cpp"\n', [*_FLAGS, "-iquote", str(RUNTIME)]
+    )
+    identity = [*compiler.identity(), *_FLAGS, digest_of("abi.h", "runtime/*")]
     return open_library(cached(build, (), (), identity), os.RTLD_GLOBAL)

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,36 +28,48 @@ class Compiler:
     version: str
     is_zig: bool
 
-    @property
-    def is_clang(self) -> bool:
-        return "clang" in self.version
+    def identity(self) -> list[str]:
+        """Return all that its output depends on, for cache keys."""
+        return [self.version, platform.machine(), *self._flags()]
 
-    def library_flags(self) -> list[str]:
-        """Return the flags for a shared library that needs no C++ library."""
-        flags = ["-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti"]
-        flags += ["-fno-threadsafe-statics", "-fno-stack-protector", "-U_FORTIFY_SOURCE"]
-        if platform.machine() == "x86_64":
-            # A shadow stack would not survive a switch of fibers.
-            flags.append("-fcf-protection=none")
-            if self.is_zig:
-                flags.append("-mcpu=x86_64_v3" if _has_avx2() else "-mcpu=baseline")
-            elif _has_avx2():
-                flags += ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2", "-mlzcnt"]
-        elif self.is_zig:
-            flags.append("-mcpu=baseline")
-        if not self.is_clang:
-            # A unique symbol would be shared between loads, and keep them from being unloaded.
-            flags += ["-fno-gnu-unique", "-pipe"]
-        if sys.platform == "darwin":
-            flags += ["-undefined", "dynamic_lookup"]
-        return flags
+    def build(self, text: str, flags: Sequence[str]) -> bytes:
+        """Return a shared library, or raise `CompileError` with the diagnostics."""
+        with tempfile.TemporaryDirectory(prefix="streamsched-") as folder:
+            source, output = Path(folder, "source"), Path(folder, "library.so")
+            source.write_text(text, encoding="ascii")
+            done = _run(
+                [*self.command, *self._flags(), *flags, source, "-o", output, *self._libraries()]
+            )
+            if done.returncode:
+                report = done.stdout.strip()[:4000] or f"it ended with status {done.returncode}"
+                raise CompileError(
+                    f"{self.command[0]} could not build for the CPU device: {report}"
+                )
+            return output.read_bytes()
 
-    def run(self, arguments: Sequence[str | Path]) -> None:
-        """Run the compiler, or raise `CompileError` with its diagnostics."""
-        done = _run([*self.command, *arguments])
-        if done.returncode:
-            report = done.stdout.strip()
-            raise CompileError(report or f"{self.command[0]} ended with status {done.returncode}")
+    def _flags(self) -> list[str]:
+        flags = ["-shared", "-fPIC", "-g0", "-pipe", "-fvisibility=hidden", "-fno-stack-protector"]
+        flags += [
+            "-U_FORTIFY_SOURCE",
+            "-fno-math-errno",
+            "-fno-strict-aliasing",
+            "-fwrapv",
+            "-ffp-contract=off",
+        ]
+        if self.is_zig:
+            flags += [
+                "-fno-sanitize=undefined",
+                "-mcpu=x86_64_v3" if has_avx2() else "-mcpu=baseline",
+            ]
+        elif has_avx2():
+            flags += ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2", "-mlzcnt"]
+        return flags + ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
+
+    def _libraries(self) -> list[str]:
+        if self.is_zig or sys.platform != "linux":
+            return ["-lm"]
+        # Leaving out the C++ library halves the time that linking takes.
+        return ["-nodefaultlibs", "-lm", "-lpthread", "-lc", "-lgcc"]
 
 
 def find_compiler() -> Compiler:
@@ -104,7 +117,7 @@ def _run(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:
 
 
 @functools.cache
-def _has_avx2() -> bool:
+def has_avx2() -> bool:
     try:
         with open("/proc/cpuinfo") as lines:
             flags = next((line for line in lines if line.startswith("flags")), "")

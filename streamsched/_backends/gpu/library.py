@@ -5,12 +5,11 @@ from __future__ import annotations
 import ctypes
 import math
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ..._compile import Entry, Image, Parameter, demangle
+from ..._compile import Entry, Image, Parameter, by_name, demangle
 from ..._errors import CompileError, Error
 from ..native import Kernel
 from ..program import CacheConfig, Dim3, Function, Global, Library
@@ -106,7 +105,7 @@ class GpuLibrary(Library):
                 for symbol in image.globals
             ]
         places = {one.symbol: one.place for one in self.globals if one.place}
-        self._places = {name: places[symbol] for name, symbol in _names(places).items()}
+        self._places = {name: places[symbol] for name, symbol in by_name(places).items()}
 
     @abstractmethod
     def _load(self, image: Image) -> Any:
@@ -151,7 +150,7 @@ class GpuLibrary(Library):
     def _find_functions(self, entries: Mapping[str, Entry] | None) -> dict[str, GpuFunction]:
         if entries is None:
             found = {entry.symbol: entry for entry in self._untyped_entries()}
-            entries = {name: found[symbol] for name, symbol in _names(found).items()}
+            entries = {name: found[symbol] for name, symbol in by_name(found).items()}
         loaded: dict[str, GpuFunction] = {}
         for name, (symbol, parameters) in entries.items():
             if symbol not in loaded:
@@ -189,11 +188,3 @@ class GpuLibrary(Library):
     def unload(self) -> None:
         with self._backend.bound_to_release(self._position), self.driver.relaxed():
             self.driver.call(self.driver.calls.module_unload, self._module)
-
-
-def _names(symbols: Iterable[str]) -> dict[str, str]:
-    """Map C++ names, where overloads do not share them, and the symbols themselves, to symbols."""
-    readable = {symbol: demangle(symbol) for symbol in symbols}
-    uses = Counter(readable.values())
-    names = {name: symbol for symbol, name in readable.items() if uses[name] == 1}
-    return names | {symbol: symbol for symbol in readable}

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..._compile import Program
 from ..._errors import DeviceError, HazardError
 from ..base import Backend, Platform
 from ..commands import HOST, Copy, Fill, Launch
-from ..cpu.build import build
-from ..cpu.library import HostLibrary, refuse_image
+from ..cpu import HostInspection, HostLibrary, read_host_image
 from ..device import Device, Limits
-from ..program import Library
+from ..program import Inspection, Library, Span
 from .audit import Access, Audit, span
 from .cost import CostModel, Timing, UnkindTiming
 from .machine import Event, Machine, Stream, Wait
@@ -27,7 +26,7 @@ class SimulatorPlatform(Platform):
     """One simulated machine, shared by all who open it. The machine's lock guards it."""
 
     def __init__(self, seed: int = 0, devices: int = 1, cost: CostModel | None = None) -> None:
-        self.machine = Machine(UnkindTiming(seed) if cost is None else Timing(cost))
+        self.machine = Machine(UnkindTiming(seed) if cost is None else Timing(cost), seed)
         self.audit = Audit()
         self.memory = Memory(devices)
         #: Whether the devices can copy to one another.
@@ -208,11 +207,14 @@ class SimulatorBackend(Backend):
         heap = self._memory.heaps[self._indices[device]]
         return heap.capacity - heap.used, heap.capacity
 
+    def inspect(self, spans: Iterable[Span]) -> Inspection | None:
+        return HostInspection(spans) if self.is_checked else None
+
     def compile(self, device: int, program: Program) -> Library:
-        return _Library(build(program), self._platform, self._indices[device])
+        return _Library(program, self.is_checked, self._platform, self._indices[device])
 
     def load(self, device: int, image: bytes) -> Library:
-        raise refuse_image(self.devices[device])
+        return _Library(image, self.is_checked, self._platform, self._indices[device])
 
     def quiesce(self) -> None:
         self._health.fail("the device was stopped")
@@ -242,12 +244,14 @@ class SimulatorBackend(Backend):
 class _Library(HostLibrary):
     """Its globals count as blocks of its device."""
 
-    def __init__(self, image: bytes, platform: SimulatorPlatform, index: int) -> None:
+    def __init__(
+        self, given: Program | bytes, checked: bool, platform: SimulatorPlatform, index: int
+    ) -> None:
         self._platform = platform
         self._adopted: list[int] = []
-        super().__init__(image)
+        super().__init__(*read_host_image(given), checked)
         with platform.machine.lock:
-            for address, size in self.symbols.values():
+            for address, size in self.places.values():
                 platform.memory.adopt(index, address, size)
                 self._adopted.append(address)
 

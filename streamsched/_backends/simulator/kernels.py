@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import socket
 import threading
 from typing import cast
@@ -30,9 +29,11 @@ class Spinner:
     machine's step lock guards it.
     """
 
-    def __init__(self, launch: Launch, stop: ctypes.c_int) -> None:
+    def __init__(self, launch: Launch, usual: abi.Control) -> None:
         self._launch = launch
-        self._control = abi.Control(stop=ctypes.pointer(stop), simulated=1, patience=_PATIENCE)
+        self._control = abi.Control(
+            stop=usual.stop, simulated=1, seed=usual.seed, patience=_PATIENCE
+        )
         self._thread: threading.Thread | None = None
         self._fault: DeviceLostError | None = None
         self._ours, self._theirs = socket.socketpair()

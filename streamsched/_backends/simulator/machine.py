@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import heapq
 import itertools
+import random
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -97,7 +98,7 @@ class Machine:
     issuing never waits for a kernel; `_stepping`, taken first, lets only one run at a time.
     """
 
-    def __init__(self, timing: Timing) -> None:
+    def __init__(self, timing: Timing, seed: int = 0) -> None:
         self.lock = threading.RLock()
         self.health = Health()
         self.now = 0.0
@@ -113,7 +114,8 @@ class Machine:
         self._starting: Stream | None = None
         self._completed = False
         self._since_retry = 0
-        self._control = abi.Control(stop=ctypes.pointer(self.health.stop), simulated=1)
+        order = random.Random(seed).randrange(1, 1 << 32)
+        self._control = abi.Control(stop=ctypes.pointer(self.health.stop), simulated=1, seed=order)
 
     def put(self, stream: Stream, item: Work | Event | Wait) -> None:
         stream.queue.append((self.now, item))
@@ -259,7 +261,7 @@ class Machine:
             slept = kernels.run(work, self._control)
         else:
             if stream not in self._stuck:
-                self._stuck[stream] = kernels.Spinner(work, self.health.stop)
+                self._stuck[stream] = kernels.Spinner(work, self._control)
             if (slept := self._stuck[stream].advance()) is not None:
                 del self._stuck[stream]
         return None if slept is None else slept + self._timing.duration(work)

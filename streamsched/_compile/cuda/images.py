@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from ..._errors import CompileError
+from ..._ptx import Effects, read_module
 from .. import elf
 from ..image import Image, damaged, is_users_kernel, is_users_variable, part, unpack
-from .ptx import read_ptx
+from ..source import decode
 
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
+
+MAX_PTX = 256 << 20
 
 _FATBIN_ENTRY_HEADER = 64
 _PTX = 1
@@ -18,6 +21,10 @@ _CONSTANTS = ".nv.constant3"
 _VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", _CONSTANTS)
 
 
+def is_binary(data: bytes) -> bool:
+    return data.startswith((elf.MAGIC, FATBIN_MAGIC, b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"))
+
+
 def read_cuda_image(data: bytes) -> Image:
     """Return an image that is safe to show the driver, or raise `CompileError`."""
     if data.startswith(elf.MAGIC):
@@ -25,6 +32,32 @@ def read_cuda_image(data: bytes) -> Image:
     if data.startswith(FATBIN_MAGIC):
         return _read_fatbin(data)
     return read_ptx(data)
+
+
+def ptx_text(data: bytes) -> str:
+    if len(data) > MAX_PTX:
+        raise CompileError(f"the PTX is past the limit of {MAX_PTX >> 20} MiB; split it up")
+    return decode(data).rstrip("\0").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_ptx(data: bytes) -> Image:
+    module = read_module(text := ptx_text(data))
+    functions = module.functions.values()
+    kernels = tuple(one.name for one in functions if one.is_kernel and is_users_kernel(one.name))
+    spaces = {
+        name: one.space
+        for name, one in module.variables.items()
+        if one.space != "shared" and is_users_variable(name)
+    }
+    reach = {
+        name: frozenset(seen & spaces.keys())
+        for name in (kernels if spaces else ())
+        if (seen := Effects(module).reach(name)) is not None
+    }
+    constants = frozenset(name for name, space in spaces.items() if space == "const")
+    # The driver reads PTX up to a NUL.
+    terminated = text.encode("ascii", errors="replace") + b"\0"
+    return Image(terminated, kernels, tuple(spaces), False, constants, reach)
 
 
 def _read_cubin(data: bytes) -> Image:

@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ..._errors import CompileError, DeviceUnavailableError
-from ..compiler import Compiler, Output, failure
+from ..compiler import Compiler, Facts, Output, failure
 from ..image import Image
+from ..includes import code_with_headers
+from ..mangling import demangle
 from ..prelude import HEADERS, INCLUDE, PRELUDE
 from ..source import Source, read_source
 from .images import read_hip_image, unbundle
 from .libraries import sharing_runtime
+from .scan import constants
 
 INSTALL_HIP = "pip install 'streamsched[hip]'"
 INSTALL_ROCM = "install ROCm 6.3 or later, and set ROCM_PATH if it is not in /opt/rocm"
@@ -37,7 +40,6 @@ _SAY_VERSION = """
 #error
 """
 
-#: The CPU device has these too, so their functions are not marked for a device.
 _TRAITS = (
     "#pragma clang force_cuda_host_device begin\n"
     + (INCLUDE / "type_traits.h").read_text()
@@ -128,6 +130,14 @@ class Hiprtc(Compiler):
                 "pass its source, or build it with hipcc -fgpu-rdc --offload-device-only -c"
             )
         return code
+
+    def _study(
+        self, code: bytes, output: Output, sources: Sequence[Source], options: Sequence[str]
+    ) -> Facts:
+        """There is no listing to read, so the source's word is taken."""
+        globals = self._read(code).globals
+        declared = constants(code_with_headers(sources, options)) if globals else set()
+        return Facts([symbol for symbol in globals if demangle(symbol) in declared], {}, {})
 
     def _destroy(self, program: Any) -> None:
         self._call("DestroyProgram", program.createRef())

@@ -106,6 +106,4 @@ struct Describe<void (*)(Param...) noexcept, Look> : Describe<void (*)(Param...)
 
 }  // namespace streamsched_traits
 
-#if defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__)
 template <class Signature> __global__ void streamsched_probe() {}
-#endif

@@ -5,7 +5,7 @@
 
 #include "abi.h"  // the CPU back end's, which builds the twins
 
-typedef __typeof__(*((streamsched_kernel*)0)->launch) Twin;
+typedef streamsched_entry Twin;
 
 typedef struct {
     Handle handle;

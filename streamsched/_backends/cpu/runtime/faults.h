@@ -10,7 +10,7 @@
 #include "shared.h"
 #include "state.h"
 
-static const int SIGNALS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
+static const int SIGNALS[] = {SIGSEGV, SIGBUS};
 static struct sigaction earlier_handlers[NSIG];
 
 // Unlike a thread_local of a loaded library, a key can be read without allocating.
@@ -24,7 +24,7 @@ static void record_fault(Job& job, int fault, const char* message) {
         snprintf(job.control->message, sizeof job.control->message, "%s", message);
 }
 
-void streamsched_fail(streamsched_block* block, int fault, const char* format, ...) {
+void streamsched_fail(Block* block, int fault, const char* format, ...) {
     Worker& worker = *static_cast<Worker*>(block);
     char message[sizeof worker.job->control->message];
     int used = snprintf(message, sizeof message, "block (%u, %u, %u): ", block->index[0],
@@ -37,14 +37,22 @@ void streamsched_fail(streamsched_block* block, int fault, const char* format, .
     siglongjmp(worker.escape, 1);
 }
 
+void streamsched_trap(Block* block, u32 thread, u32 site, const char* cause) {
+    const u32* size = block->size;
+    streamsched_fail(block, STREAMSCHED_TRAP, "thread (%u, %u, %u) %s, at %s", thread % size[0],
+                     thread / size[0] % size[1], thread / size[0] / size[1], cause,
+                     static_cast<Worker*>(block)->job->code->sites[site]);
+}
+
+void streamsched_misaligned(Block* block, u32 site, u64 address, u32 size) {
+    streamsched_fail(block, STREAMSCHED_BAD_ADDRESS,
+                     "%s: misaligned address 0x%llx, for a type that needs a multiple of %u",
+                     static_cast<Worker*>(block)->job->code->sites[site], address, size);
+}
+
 static void on_signal(int number, siginfo_t* info, void* context) {
     Worker* worker = static_cast<Worker*>(pthread_getspecific(worker_key));
     if (worker && worker->job) {
-        if (number == SIGFPE)
-            streamsched_fail(worker, STREAMSCHED_BAD_INSTRUCTION, "integer division by zero");
-        // What the compiler makes of a trap on x86-64, and on AArch64.
-        if (number == SIGILL || number == SIGTRAP)
-            streamsched_fail(worker, STREAMSCHED_BAD_INSTRUCTION, "illegal instruction");
         if (is_near_shared(*worker, info->si_addr)) fail_past_shared(*worker, "read or wrote");
         streamsched_fail(worker, STREAMSCHED_BAD_ADDRESS, "illegal or misaligned address 0x%llx",
                          u64(info->si_addr));

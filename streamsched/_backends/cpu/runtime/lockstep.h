@@ -1,165 +1,83 @@
 // Runs the lanes of a warp in step, as code that shares through volatile memory expects.
 //
-// A lane stops before each volatile access, before the access after it, and at the end of each lap
-// of a loop. Of a warp's stopped lanes, those at the earliest place go on together, so lanes that
-// part at a branch meet again behind it. A place is a chain of return addresses: the code is built
-// without optimisation, which leaves it in the order of the source.
+// A lane stops around volatile accesses, and at the end of each lap of a loop that has any. Of a
+// warp's stopped lanes, those at the earliest place go on together, so lanes that part at a branch
+// meet again behind it. flow.py numbers the places to that end.
 //
 // As on a GPU since Volta, lanes that spin must not hold the others up for good. A loop that polls
 // memory for a whole stretch while other lanes wait is taken to spin, and sleeps on every lap.
 
 #pragma once
 
-#include "fibers.h"
 #include "sleep.h"
 #include "state.h"
 
-// A lap that polls is far more suspect if it touches just what the one before did.
+// A lap that polls is far more suspect if it finds just what the one before did.
 static const unsigned POLLS = 1, REPEATS = 64, STRETCH = 1024 * REPEATS;
 
-static u64 mix(u64 digest, u64 value) { return digest * 0x9e3779b97f4a7c15 + value; }
+static u32 converging(const Team& team) { return team.at[AT_STEP] | team.at[AT_LAP]; }
 
-static int compare_places(const Lane& a, const Lane& b) {
-    for (unsigned i = 0; i < a.depth && i < b.depth; ++i)
-        if (a.calls[i] != b.calls[i]) return a.calls[i] < b.calls[i] ? -1 : 1;
-    return 0;
-}
-
-static u64 earliest_lanes(const Lane* lanes, u64 among) {
-    const Lane* earliest = lanes + __builtin_ctzll(among);
-    u64 group = 0;
-    EACH_LANE(lane, among) {
-        int order = compare_places(lanes[lane], *earliest);
-        if (order < 0) earliest = lanes + lane, group = 0;
-        if (order <= 0) group |= 1ull << lane;
+static u32 earliest_lanes(const Team& team) {
+    for (u32 among = converging(team);;) {
+        unsigned first = __builtin_ctz(among);
+        u32 earlier = 0;
+        for (unsigned lane = 0; lane < 32; ++lane)
+            earlier |= u32(team.place[lane] < team.place[first]) << lane;
+        if (!(earlier & among)) return among & alike(team.place, first);
+        among &= earlier;
     }
-    return group;
 }
 
-static u64 digest_of_place(const Lane& lane) {
-    u64 digest = 0;
-    for (unsigned i = 0; i < lane.depth; ++i) digest = mix(digest, lane.calls[i]);
-    return digest;
-}
-
-// Counts a lap that polled, and returns whether its loop spins.
-static bool spins(Job& job, Warp& warp, const Lane& lane, bool& stretch_ended) {
-    u64 loop = digest_of_place(lane);
-    for (const u64& known : job.spin_loops)
-        if (__atomic_load_n(&known, __ATOMIC_RELAXED) == loop) return true;
-    if ((warp.suspicion += lane.suspicion) < STRETCH) return false;
-    bool starves_others = warp.converging & ~warp.moved;
-    warp.suspicion = warp.moved = 0;
-    stretch_ended = true;
-    if (!starves_others) return false;
-    u64 slot = __atomic_fetch_add(&job.spin_loop_count, 1, __ATOMIC_RELAXED) % MAX_SPIN_LOOPS;
-    __atomic_store_n(&job.spin_loops[slot], loop, __ATOMIC_RELAXED);
+// Lets the earliest lanes go on, unless they are at the end of a lap that has polled.
+static bool take_step(Team& team) {
+    if (!converging(team)) return false;
+    u32 group = earliest_lanes(team);
+    if (group & team.at[AT_LAP] && team.footprint) return false;
+    team.moved |= group;
+    make_ready(team, group & team.at[AT_LAP] ? AT_LAP : AT_STEP, group);
+    tell(team, 0, group, group);
     return true;
 }
 
-// Returns whether any thread is now ready.
-static bool release_converging(Worker& worker) {
-    if (!worker.thread_index) return false;
-    leave_if_stopped(worker);
-    bool only_waits = true, stretch_ended = false;
-    unsigned width = worker.job->code->warp_size;
-    for (unsigned base = 0; base < worker.job->threads; base += width) {
-        Warp& warp = worker.warps[base / 32];
-        while (warp.converging) {
-            u64 group = earliest_lanes(worker.lanes + base, warp.converging);
-            const Lane& leader = worker.lanes[base + __builtin_ctzll(group)];
-            warp.converging &= ~group;
-            warp.moved |= group;
-            if (leader.suspicion && spins(*worker.job, warp, leader, stretch_ended)) {
-                // Each warp wakes at its own time, since one is enough to take a lock.
-                EACH_LANE(lane, group) put_to_sleep(worker, base + lane, 1000 + base);
-                continue;
-            }
-            only_waits &= leader.suspicion == REPEATS && !warp.converging;
-            EACH_LANE(lane, group) make_ready(worker, base + lane, group);
-            break;
+static bool is_known_to_spin(const Job& job, u64 loop) {
+    for (const u64& known : job.spin_loops)
+        if (peek(known) == loop) return true;
+    return false;
+}
+
+// Ends the laps that `take_step` has left. Returns whether there were any.
+static bool end_laps(Worker& worker) {
+    Job& job = *worker.job;
+    bool found = false, goes_on = false, only_waits = true, stretch_ended = false;
+    for (unsigned warp = 0; warp < job.warps; ++warp) {
+        Team& team = worker.teams[warp];
+        if (!converging(team)) continue;
+        found = true;
+        u32 group = earliest_lanes(team);
+        u64 loop = team.place[__builtin_ctz(group)];
+        bool repeats = team.footprint == team.footprint_before, spins = is_known_to_spin(job, loop);
+        team.footprint_before = team.footprint, team.footprint = 0;
+        team.moved |= group;
+        if (!spins && (team.suspicion += repeats ? REPEATS : POLLS) >= STRETCH) {
+            spins = converging(team) & ~team.moved;
+            team.suspicion = team.moved = 0;
+            stretch_ended = true;
+            if (spins)
+                post(job.spin_loops[__atomic_fetch_add(&job.spin_loop_count, 1, __ATOMIC_RELAXED) %
+                                    MAX_SPIN_LOOPS],
+                     loop);
+        }
+        if (spins) {
+            // Each warp wakes at its own time, since one is enough to take a lock.
+            EACH_LANE (lane, group) team.what[lane] = worker.clock + 1000 + warp;
+            team.at[AT_LAP] &= ~group, team.at[ASLEEP] |= group;
+        } else {
+            make_ready(team, AT_LAP, group);
+            goes_on = true, only_waits &= repeats && !converging(team);
         }
     }
     if (stretch_ended) wake_sleepers(worker);
-    if (stretch_ended || (only_waits && worker.queued)) make_way(worker, 100);
-    return worker.queued;
-}
-
-// Stops the running thread at its place, and returns the lanes that go on from there with it. It
-// is inlined so that its frame is the one that the kernel called.
-static inline __attribute__((always_inline)) u64 converge(Worker& worker) {
-    struct Frame {
-        const Frame* caller;
-        u64 return_address;
-    };
-    unsigned thread = worker.current, width = worker.job->code->warp_size;
-    Lane& lane = worker.lanes[thread];
-    auto* frame = static_cast<const Frame*>(__builtin_frame_address(0));
-    lane.depth = 0;
-    for (auto* each = frame; each != lane.outermost_frame; each = each->caller) ++lane.depth;
-    auto* calls = static_cast<u64*>(__builtin_alloca(lane.depth * sizeof(u64)));
-    for (unsigned i = lane.depth; i--; frame = frame->caller) calls[i] = frame->return_address;
-    lane.calls = calls;
-    lane.follows_volatile = false;
-    worker.fibers[thread].state = CONVERGING;
-    worker.warps[(thread & -width) / 32].converging |= 1ull << (thread & (width - 1));
-
-    unsigned* index = worker.thread_index;
-    unsigned x = index[0], y = index[1], z = index[2];
-    u64 group = hand_over(worker, thread);
-    index[0] = x, index[1] = y, index[2] = z;
-    lane.suspicion = 0;
-    return group;
-}
-
-void streamsched_enter_lockstep(streamsched_block* block, unsigned thread, unsigned index[3],
-                                const void* frame) {
-    Worker& worker = *static_cast<Worker*>(block);
-    if (!worker.has_fibers) {
-        start_fibers(worker, thread);
-        worker.thread_index = index;
-        for (Warp& warp : worker.warps) warp = {};
-        // A thread may be watched before it gets here, and must not act on an earlier block's lane.
-        for (unsigned lane = 0; lane < worker.job->threads; ++lane) worker.lanes[lane] = {};
-    }
-    worker.lanes[thread] = {frame};
-}
-
-// The set-up of a library, and of a block, is watched too.
-static bool is_in_kernel(streamsched_block* block) {
-    return block && static_cast<Worker*>(block)->has_fibers;
-}
-
-void streamsched_access(streamsched_block* block, const void* address, int access) {
-    if (!is_in_kernel(block)) return;
-    Worker& worker = *static_cast<Worker*>(block);
-    Lane& lane = worker.lanes[worker.current];
-    if (is_local(worker, address)) return;
-    lane.footprint = mix(lane.footprint, u64(address));
-    lane.has_polled |= access != STREAMSCHED_PLAIN;
-    if (access == STREAMSCHED_VOLATILE || lane.follows_volatile) converge(worker);
-    lane.follows_volatile = access == STREAMSCHED_VOLATILE;
-}
-
-void streamsched_lap(streamsched_block* block) {
-    if (!is_in_kernel(block)) return;
-    Worker& worker = *static_cast<Worker*>(block);
-    Lane& lane = worker.lanes[worker.current];
-    if (lane.has_polled) {
-        lane.suspicion = lane.footprint == lane.footprint_before ? REPEATS : POLLS;
-        lane.footprint_before = lane.footprint;
-    }
-    lane.has_polled = false, lane.footprint = 0;
-    converge(worker);
-}
-
-u64 streamsched_active_lanes(streamsched_block* block) {
-    return converge(*static_cast<Worker*>(block));
-}
-
-u64 streamsched_clock(streamsched_block* block) {
-    Worker& worker = *static_cast<Worker*>(block);
-    worker.lanes[worker.current].has_polled = true;
-    worker.clock += 1000;
-    return read_clock(worker);
+    if (stretch_ended || (goes_on && only_waits)) make_way(worker, 100);
+    if (found) leave_if_stopped(worker);
+    return found;
 }

@@ -7,7 +7,7 @@
 
 #include "state.h"
 
-// `lock` guards the rest.
+// `lock` guards `seats` and `turn`. The rest is atomic.
 struct Meeting {
     struct Seat {
         pthread_cond_t news;
@@ -21,13 +21,18 @@ struct Meeting {
 
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     Seat* seats;
-    u64 arrived = 0, left = 0, barriers = 0, turn = 0;
+    u64 turn = 0;
+    bool one_has_left = false;
+    // As cooperative_groups.h has it: a size, then a phase bit above a count of arrivals.
+    alignas(8) u32 workspace[2] = {};
 };
 
-// Takes the lock over from its caller. Nobody announces a fault, so it looks for one now and then.
-template <class Condition> static void await(Worker& worker, Condition holds) {
+// Nobody announces a fault, so it looks for one now and then.
+static void await_turn(Worker& worker) {
+    if (!worker.job->control->simulated) return;
     Meeting& meeting = *worker.job->meeting;
-    while (!holds() && !is_stopped(*worker.job)) {
+    pthread_mutex_lock(&meeting.lock);
+    while (meeting.turn != worker.number && !is_stopped(*worker.job)) {
         timespec deadline;
         clock_gettime(CLOCK_REALTIME, &deadline);
         deadline.tv_nsec += 20000000;
@@ -38,54 +43,28 @@ template <class Condition> static void await(Worker& worker, Condition holds) {
     leave_if_stopped(worker);
 }
 
-static void await_turn(Worker& worker) {
-    if (!worker.job->control->simulated) return;
+static void pass_turn(Worker& worker, bool for_good) {
     Meeting& meeting = *worker.job->meeting;
-    pthread_mutex_lock(&meeting.lock);
-    await(worker, [&] { return meeting.turn == worker.number; });
-}
-
-static void pass_turn(Worker& worker) {
+    if (for_good) post(meeting.one_has_left, true);
     if (!worker.job->control->simulated) return;
-    Meeting& meeting = *worker.job->meeting;
     pthread_mutex_lock(&meeting.lock);
+    meeting.seats[worker.number].has_left = for_good;
     do meeting.turn = (meeting.turn + 1) % worker.job->blocks;
     while (meeting.seats[meeting.turn].has_left && meeting.turn != worker.number);
     pthread_cond_signal(&meeting.seats[meeting.turn].news);
     pthread_mutex_unlock(&meeting.lock);
 }
 
-// A GPU would hang.
-static void fail_to_meet(Worker& worker) {
-    streamsched_fail(&worker, STREAMSCHED_DEADLOCK,
-                     "one block has ended while another waits for the grid to sync");
-}
-
-static void meet_other_blocks(Worker& worker) {
-    Meeting& meeting = *worker.job->meeting;
-    pthread_mutex_lock(&meeting.lock);
-    u64 barrier = meeting.barriers;
-    bool in_vain = meeting.left;
-    if (++meeting.arrived == worker.job->blocks) {
-        meeting.arrived = 0, ++meeting.barriers;
-        for (u64 i = 0; i < worker.job->blocks; ++i) pthread_cond_signal(&meeting.seats[i].news);
-    }
-    pthread_mutex_unlock(&meeting.lock);
-    if (in_vain) fail_to_meet(worker);
-    if (worker.job->control->simulated) {
-        while (meeting.barriers == barrier) pass_turn(worker), await_turn(worker);
-    } else {
-        pthread_mutex_lock(&meeting.lock);
-        await(worker, [&] { return meeting.barriers != barrier; });
-    }
-}
-
-static void leave_meeting(Worker& worker) {
-    Meeting& meeting = *worker.job->meeting;
-    pthread_mutex_lock(&meeting.lock);
-    meeting.seats[worker.number].has_left = true, ++meeting.left;
-    bool awaited = meeting.arrived;
-    pthread_mutex_unlock(&meeting.lock);
-    if (awaited) fail_to_meet(worker);
-    pass_turn(worker);
+// For a block that has nothing to do but wait.
+static void wait_for_grid(Worker& worker) {
+    bool in_vain = peek(worker.job->meeting->one_has_left);
+    u32 state = peek(worker.workspace[1]);
+    if (state != worker.workspace_seen) worker.waits = 0;
+    worker.workspace_seen = state;
+    // A GPU would hang. A block may arrive and leave without waiting, so the rest get some time.
+    if (in_vain && state << 1 && worker.waits > 2000)
+        streamsched_fail(&worker, STREAMSCHED_DEADLOCK,
+                         "one block has ended while another waits for the grid to sync");
+    pass_turn(worker, false);
+    await_turn(worker);
 }

@@ -2,9 +2,8 @@
 
 #include <string.h>
 
+#include "blocks.h"
 #include "faults.h"
-#include "fibers.h"
-#include "lockstep.h"
 #include "meeting.h"
 #include "pool.h"
 #include "shared.h"
@@ -12,7 +11,7 @@
 static void destroy_worker(void* pointer) {
     Worker* worker = static_cast<Worker*>(pointer);
     remove_signal_stack(*worker);
-    release_stacks(*worker);
+    worker->stacks.release(), worker->history.release();
     release_shared(*worker);
     free(worker);
 }
@@ -30,49 +29,33 @@ static Worker* this_worker() {
     return worker;
 }
 
-static void run_block(Worker& worker) {
-    leave_if_stopped(worker);
-    worker.has_fibers = worker.has_recruited = false;
-    worker.clock = worker.stalled = worker.waits = 0;
-    if (worker.cooperative) await_turn(worker);
-    worker.job->code->all_threads(&worker);
-    if (worker.has_fibers) exit_thread(worker, worker.first);
-    streamsched_control& control = *worker.job->control;
-    if (control.simulated && worker.clock > control.slept) control.slept = worker.clock;
-    if (worker.cooperative) leave_meeting(worker);
-}
-
-// Blocks are claimed in order, so one that waits for an earlier block never waits in vain.
+// Blocks that may spin are claimed in order, so one that waits for an earlier never waits in vain.
 static __attribute__((noinline)) void claim_blocks(Worker& worker, Job& job) {
     open_shared(worker);
+    form_teams(worker);
+    worker.watched = nullptr;
+    if (job.judge) open_history(worker);
     unsigned* index = worker.index;
     const unsigned* grid = worker.grid;
-    u64 block;
-    while ((block = __atomic_fetch_add(&job.next_block, job.chunk, __ATOMIC_RELAXED)) <
-           job.blocks) {
-        index[0] = block % grid[0];
-        index[1] = block / grid[0] % grid[1];
-        index[2] = block / grid[0] / grid[1];
-        for (u64 end = block + job.chunk; block < end && block < job.blocks; ++block) {
-            if (index[0] == grid[0]) index[0] = 0, ++index[1];
-            if (index[1] == grid[1]) index[1] = 0, ++index[2];
+    u64 first;
+    while ((first = __atomic_fetch_add(&job.next_block, job.chunk, __ATOMIC_RELAXED)) < job.blocks)
+        for (u64 i = first; i < first + job.chunk && i < job.blocks; ++i) {
+            u64 block = job.block_order[i];
+            if (i == first || block != worker.number + 1 || ++index[0] == grid[0]) {
+                index[0] = block % grid[0];
+                index[1] = block / grid[0] % grid[1];
+                index[2] = block / grid[0] / grid[1];
+            }
             worker.number = block;
             run_block(worker);
-            ++index[0];
         }
-        --index[0];
-    }
     check_shared(worker);
 }
 
 static void run_blocks(Job& job) {
-    Worker* worker = this_worker();
+    Worker* volatile worker = this_worker();
     if (!worker) return record_fault(job, STREAMSCHED_NO_RESOURCES, "no memory for a host thread");
-    void* shared = worker->shared;
-    *static_cast<streamsched_block*>(worker) = job.shape;
-    worker->shared = shared;
-    worker->outermost_frame = static_cast<char*>(__builtin_frame_address(0));
-    worker->thread_index = nullptr;
+    *static_cast<Block*>(worker) = job.shape;
     if (!sigsetjmp(worker->escape, 0)) {
         worker->job = &job;
         claim_blocks(*worker, job);
@@ -81,9 +64,10 @@ static void run_blocks(Job& job) {
 }
 
 // Each block needs a host thread of its own, since its shared memory is that thread's.
-static int run_together(Job& job) {
+static void run_together(Job& job) {
     Meeting meeting(job.blocks);
     job.meeting = &meeting;
+    job.shape.workspace = meeting.workspace;
     job.chunk = 1;
     if (meeting.seats && recruit(job, job.blocks - 1)) {
         run_blocks(job);
@@ -91,7 +75,6 @@ static int run_together(Job& job) {
         record_fault(job, STREAMSCHED_NO_RESOURCES, "too few host threads for a cooperative grid");
     }
     dismiss(job);
-    return job.fault;
 }
 
 // Waking a helper costs tens of microseconds, which a short kernel does not repay.
@@ -101,65 +84,50 @@ static bool worth_spreading(const Job& job) {
     return !cost || threads >= 1 << 18 || threads * cost > 50e6;
 }
 
-int streamsched_launch(streamsched_code* code, const unsigned grid[3], const unsigned block[3],
+static void run_spread(Job& job) {
+    job.chunk = 1 + job.blocks / (128 * cores);
+    if (job.control->simulated) return run_blocks(job);
+    u64 start = nanoseconds();
+    if (worth_spreading(job)) recruit(job, (job.blocks < cores ? job.blocks : cores) - 1);
+    run_blocks(job);
+    u64 workers = peek(job.recruited) ? 2 : 1;
+    dismiss(job);
+    u64 cost = 1 + 1000.0 * (nanoseconds() - start) * workers / job.blocks / job.threads;
+    post(job.code->thread_picoseconds, cost);
+}
+
+int streamsched_launch(Code* code, const unsigned grid[3], const unsigned block[3],
                        unsigned shared_bytes, const void* parameters,
                        streamsched_control* control) {
     streamsched_control defaults = {};
     Job job = {};
     job.code = code;
-    job.control = control ? control : &defaults;
-    job.control->slept = 0;
+    job.control = control = control ? control : &defaults;
+    control->slept = 0;
     memcpy(job.shape.grid, grid, sizeof job.shape.grid);
     memcpy(job.shape.size, block, sizeof job.shape.size);
-    job.shape.parameters = parameters;
-    job.shape.cooperative = job.control->cooperative;
-    job.shared_bytes = shared_bytes;
+    // A kernel may take a parameter's address, and count on its alignment.
+    void* aligned = __builtin_alloca_with_align(code->parameter_bytes + 1, 8 * 128);
+    job.shape.parameters = static_cast<char*>(memcpy(aligned, parameters, code->parameter_bytes));
+    job.shape.dynamic_shared = shared_bytes;
     job.blocks = u64(grid[0]) * grid[1] * grid[2];
     u64 threads = u64(block[0]) * block[1] * block[2];
     if (!job.blocks || !threads) return STREAMSCHED_OK;
-    if (threads > STREAMSCHED_MAX_THREADS || shared_bytes > STREAMSCHED_MAX_SHARED ||
-        !this_worker()) {
-        strcpy(job.control->message, "too few resources for the launch");
+    Judge judge = {};
+    job.threads = threads, job.warps = (threads + 31) / 32;
+    job.judge = control->inspection ? &judge : nullptr;
+    if (threads > MAX_THREADS || shared_bytes > MAX_SHARED || (job.judge && !judge.open(job))) {
+        strcpy(control->message, "too few resources for the launch");
         return STREAMSCHED_NO_RESOURCES;
     }
-    job.threads = threads;
-    if (job.shape.cooperative) return run_together(job);
-    job.chunk = 1 + job.blocks / (128 * cores);
-    if (job.control->simulated) {
-        run_blocks(job);
-        return job.fault;
-    }
-    u64 start = nanoseconds();
-    if (worth_spreading(job)) recruit(job, (job.blocks < cores ? job.blocks : cores) - 1);
-    run_blocks(job);
-    u64 workers = __atomic_load_n(&job.recruited, __ATOMIC_RELAXED) ? 2 : 1;
-    dismiss(job);
-    u64 cost = 1 + 1000.0 * (nanoseconds() - start) * workers / job.blocks / threads;
-    __atomic_store_n(&code->thread_picoseconds, cost, __ATOMIC_RELAXED);
-    return job.fault;
-}
-
-// On a GPU a local array is a row of registers, which has no alignment to miss.
-void streamsched_check_alignment(streamsched_block* block, const void* address, unsigned alignment,
-                                 const char* file, unsigned line) {
-    unsigned widest_access = alignment < 16 ? alignment : 16;
-    if (!block || u64(address) % widest_access == 0) return;
-    if (!is_local(*static_cast<Worker*>(block), address))
-        streamsched_fail(block, STREAMSCHED_BAD_ADDRESS,
-                         "%s:%u: misaligned address 0x%llx, for a type that needs a multiple of %u",
-                         file, line, u64(address), widest_access);
-}
-
-// Formats first, so that a bad argument faults while no lock of the C library is held.
-int streamsched_print(const char* format, ...) {
-    char text[4096];
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    fputs(text, stdout);
-    fflush(stdout);
-    return length;
+    job.block_order =
+        Order::of(job.blocks, code->spins || control->cooperative ? 0 : control->seed);
+    Order warps = Order::of(job.warps, control->seed);
+    for (unsigned i = 0; i < job.warps; ++i) job.warp_order[i] = warps[i];
+    control->cooperative ? run_together(job) : run_spread(job);
+    if (job.fault != STREAMSCHED_HAZARD) return job.fault;
+    strcpy(control->inspection->finding, control->message);
+    return STREAMSCHED_OK;
 }
 
 static __attribute__((constructor)) void prepare() {

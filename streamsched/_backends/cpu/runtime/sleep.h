@@ -27,18 +27,21 @@ static void pass_baton(Worker& worker) {
 static void make_way(Worker& worker, u64 ns) {
     leave_if_stopped(worker);
     const streamsched_control& control = *worker.job->control;
+    ++worker.waits;
+    if (worker.job->meeting) wait_for_grid(worker);
     if (control.simulated) {
-        if (worker.cooperative) pass_turn(worker), await_turn(worker);
-        if (control.patience && ++worker.waits >= control.patience) pass_baton(worker);
+        if (control.patience && worker.waits >= control.patience) pass_baton(worker);
         return;
     }
     // While no thread of any waiting block ends, they may be waiting for a block that is off its
     // core, or that nobody has started.
     Job& job = *worker.job;
-    u64 progress =
-        __atomic_add_fetch(&job.progress, worker.live != worker.live_seen, __ATOMIC_RELAXED);
+    unsigned live = 0;
+    for (unsigned warp = 0; warp < job.warps; ++warp)
+        live += __builtin_popcount(worker.teams[warp].live);
+    u64 progress = __atomic_add_fetch(&job.progress, live != worker.live_seen, __ATOMIC_RELAXED);
     worker.stalled = ns + (progress == worker.progress_seen ? worker.stalled : 0);
-    worker.live_seen = worker.live, worker.progress_seen = progress;
+    worker.live_seen = live, worker.progress_seen = progress;
     bool crowded = __atomic_load_n(&job.recruited, __ATOMIC_RELAXED) >= cores;
     if (crowded && worker.stalled >= 4000) sched_yield();
     if (worker.stalled >= 100000 && !worker.has_recruited) {
@@ -56,33 +59,24 @@ static void sleep_for(Worker& worker, u64 ns) {
     }
 }
 
-static u64 read_clock(const Worker& worker) {
-    return worker.job->control->simulated ? worker.clock : nanoseconds();
-}
-
-static void put_to_sleep(Worker& worker, unsigned thread, unsigned ns) {
-    worker.fibers[thread].state = ASLEEP;
-    // Time must pass, or a thread that polls would starve one that sleeps.
-    worker.fibers[thread].value = worker.clock + (ns ? ns : 1);
-}
-
 // Waits for the threads that are due first, and makes them ready. Returns whether any slept.
 static bool wake_sleepers(Worker& worker) {
     const u64 never = ~0ull;
     u64 due = never;
-    for (unsigned thread = worker.first; thread < worker.job->threads; ++thread) {
-        const Fiber& fiber = worker.fibers[thread];
-        if (fiber.state == ASLEEP && fiber.value < due) due = fiber.value;
-    }
+    Team* end = worker.teams + worker.job->warps;
+    for (Team* team = worker.teams; team < end; ++team)
+        EACH_LANE (lane, team->at[ASLEEP]) due = team->what[lane] < due ? team->what[lane] : due;
     if (due == never) return false;
     u64 interval = due > worker.clock ? due - worker.clock : 0;
     worker.clock += interval;
     make_way(worker, interval);
     if (!worker.job->control->simulated) sleep_for(worker, interval);
-    u64 now = read_clock(worker);
-    for (unsigned thread = worker.first; thread < worker.job->threads; ++thread) {
-        const Fiber& fiber = worker.fibers[thread];
-        if (fiber.state == ASLEEP && fiber.value == due) make_ready(worker, thread, now);
-    }
+    u64 now = worker.job->control->simulated ? worker.clock : nanoseconds();
+    for (Team* team = worker.teams; team < end; ++team)
+        EACH_LANE (lane, team->at[ASLEEP]) {
+            if (team->what[lane] != due) continue;
+            team->slots[0][lane] = now, team->slots[1][lane] = now >> 32;
+            make_ready(*team, ASLEEP, 1u << lane);
+        }
     return true;
 }
