@@ -83,7 +83,7 @@ def test_on_the_cpu_rows_without_a_peer_are_skipped_with_the_reason():
     assert all("needs a real GPU" in rows.pop(name)["skipped"] for name in NEED_A_GPU)
     assert all("--device webgpu" in rows.pop(name)["skipped"] for name in NEED_WEBGPU)
     assert all("stand-in" in rows.pop(f"{one}-2us")["skipped"] for one in ("launch", "request"))
-    assert all("interpreted" in rows.pop(f"launch-{one}")["skipped"] for one in ("triton", "tuned"))
+    assert all("no driver" in rows.pop(f"launch-{one}")["skipped"] for one in ("triton", "tuned"))
     assert all("torch, is not installed" in rows.pop(name)["skipped"] for name in NEED_TORCH)
     assert "pip install pyopencl" in rows.pop("stencil")["skipped"]
     for name, row in rows.items():

@@ -88,7 +88,8 @@ def test_it_says_what_it_had_no_time_for(tmp_path):
     done, report = qualify(tmp_path / "out", "--device", "cpu", "--budget", "4")
     assert set(statuses(report).values()) == {"no time"}
     assert (done.returncode, report["verdict"]) == (1, "nothing ran")
-    assert "--stages basics,facts,torch,models," in (tmp_path / "out" / "report.md").read_text()
+    page = (tmp_path / "out" / "report.md").read_text()
+    assert "--stages basics,facts,instructions,torch,models," in page
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ class Report:
         """Return the lines to print. They may be all that comes back from a rented machine."""
         entry = self._stages[stage.name] = _entry(stage, status, seconds, details or {})
         self.write()
-        lines = [f"{stage.name:12}{status:10}{seconds:6.1f} s  {_summary(entry)}".rstrip()]
+        lines = [f"{stage.name:14}{status:10}{seconds:6.1f} s  {_summary(entry)}".rstrip()]
         if status in FAILURES:
             lines += [
                 f"  FAILED {name}: {_gist(text)}" for name, text in details["failures"].items()

@@ -7,6 +7,10 @@
 #ifndef STREAMSCHED_ABI_H
 #define STREAMSCHED_ABI_H
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 enum streamsched_fault {
     STREAMSCHED_OK,
     STREAMSCHED_TRAP,
@@ -61,5 +65,9 @@ typedef struct streamsched_control {
 typedef int streamsched_entry(const unsigned grid[3], const unsigned block[3],
                               unsigned shared_bytes, const void* parameters,
                               streamsched_control* control);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif
