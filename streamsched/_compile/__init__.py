@@ -1,6 +1,5 @@
 """Source to an image, its signature and what it touches. Importing this loads no compiler."""
 
-from .._ptx import closure
 from .cache import cached
 from .cuda.compiler import INSTALL_CUDA, Nvrtc, NvrtcForHost
 from .cuda.images import is_binary, read_cuda_image
@@ -10,11 +9,11 @@ from .hip.libraries import sharing_runtime
 from .image import Entry, Image, by_name, is_users_kernel, untyped
 from .mangling import demangle
 from .program import Member, Parameter, Program
-from .source import Source, check_name, read_source
+from .source import Source, read_source
 
 __all__ = [
     "INSTALL_CUDA", "INSTALL_HIP", "INSTALL_ROCM", "Entry", "Hiprtc", "Image",
     "Member", "Nvrtc", "NvrtcForHost", "Parameter", "Program", "Source", "by_name", "cached",
-    "check_name", "closure", "demangle", "is_binary", "is_users_kernel", "read_cuda_image",
+    "demangle", "is_binary", "is_users_kernel", "read_cuda_image",
     "read_hip_entries", "read_hip_image", "read_source", "sharing_runtime", "untyped",
 ]  # fmt: skip

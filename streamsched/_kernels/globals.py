@@ -9,9 +9,10 @@ import numpy as np
 
 from .._arrays import Operand
 from .._backends import Global, Library
-from .._compile import closure, demangle
+from .._compile import demangle
 from .._engine import FENCE, INCIDENTAL, READ, UPDATE, Access, Tracker
 from .._memory import View
+from .._ptx import closure
 
 _BYTE: Final = np.dtype(np.uint8)
 _POINTER_SIZE: Final = 8

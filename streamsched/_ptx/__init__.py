@@ -12,12 +12,12 @@ from .body import (
     read_body,
     real,
 )
-from .effects import Effects
+from .effects import BLIND_CALLS, Effects
 from .module import BITS, BLOCKWISE, Function, Module, Variable, lay_out, read_module, read_number
 from .reach import closure
 
 __all__ = [
-    "BITS", "BLOCKWISE", "Address", "Body", "Effects", "Function", "Instruction", "Module",
-    "Operand", "Real", "Register", "Symbol", "Variable", "closure", "flatten", "lay_out",
+    "BITS", "BLIND_CALLS", "BLOCKWISE", "Address", "Body", "Effects", "Function", "Instruction",
+    "Module", "Operand", "Real", "Register", "Symbol", "Variable", "closure", "flatten", "lay_out",
     "read_body", "read_module", "read_number", "real",
 ]  # fmt: skip

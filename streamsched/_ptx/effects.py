@@ -19,7 +19,7 @@ _MEMORY: Final = "any memory"
 _WRITTEN: Final = "any address written"
 _RETURNED: Final = "any result"
 #: A call through a pointer needs one of these, and could get to anything.
-_BLIND: Final = frozenset({"callprototype", "calltargets"})
+BLIND_CALLS: Final = frozenset({"callprototype", "calltargets"})
 _HARMLESS_CALLS: Final = frozenset({"vprintf", "__assertfail", "malloc"})
 _LOADS: Final = ("ld.", "ldu.", "ldmatrix.", "wmma.load.", "tex.", "tld4.", "suld.", "prefetch")
 _COMPARISONS: Final = ("setp.", "set.", "isspacep.")
@@ -37,7 +37,7 @@ class Effects:
         """Return all that a kernel's code names, or `None` if it may get to more."""
         seen = closure([kernel], self._module.mentions)
         foreign = seen & self._module.unknown - _HARMLESS_CALLS - {"free"}
-        return None if foreign or seen & _BLIND else seen
+        return None if foreign or seen & BLIND_CALLS else seen
 
     def written_parameters(self, kernel: str) -> tuple[set[int], set[int]]:
         """Return those that it may write through, and those through whose entries it may."""

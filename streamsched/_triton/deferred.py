@@ -92,7 +92,8 @@ class Deferred(Planner):
         used = Row(runtime.engine.driver, row.name)
         Arguments(runtime, used, row.name).add_uses(uses)
         zeroed = [one.view for one in written if one.name in self._zeroed]
-        run = _Run(candidates, self._choice, list(spans_of(row)), written, zeroed)
+        spans = list(spans_of(row)) if runtime.check else []
+        run = _Run(candidates, self._choice, spans, written, zeroed)
         row.add(run.step(may_tune=not any(access.writes for access in used.accesses())))
 
     def _bound(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..._errors import CompileError
 from ..._ptx import Effects, read_module
 from .. import elf
+from ..hip.images import BUNDLE_MAGIC, COMPRESSED_BUNDLE_MAGIC
 from ..image import Image, damaged, is_users_kernel, is_users_variable, part, unpack
 from ..source import decode
 
@@ -22,7 +23,7 @@ _VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", _CONSTANTS)
 
 
 def is_binary(data: bytes) -> bool:
-    return data.startswith((elf.MAGIC, FATBIN_MAGIC, b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"))
+    return data.startswith((elf.MAGIC, FATBIN_MAGIC, BUNDLE_MAGIC, COMPRESSED_BUNDLE_MAGIC))
 
 
 def read_cuda_image(data: bytes) -> Image:
@@ -49,10 +50,11 @@ def read_ptx(data: bytes) -> Image:
         for name, one in module.variables.items()
         if one.space != "shared" and is_users_variable(name)
     }
+    effects = Effects(module)
     reach = {
         name: frozenset(seen & spaces.keys())
         for name in (kernels if spaces else ())
-        if (seen := Effects(module).reach(name)) is not None
+        if (seen := effects.reach(name)) is not None
     }
     constants = frozenset(name for name, space in spaces.items() if space == "const")
     # The driver reads PTX up to a NUL.

@@ -9,7 +9,7 @@ from .. import elf
 from ..image import Entry, Image, damaged, is_users_kernel, is_users_variable, part, unpack, untyped
 
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
-_COMPRESSED_BUNDLE_MAGIC = b"CCOB"
+COMPRESSED_BUNDLE_MAGIC = b"CCOB"
 _METADATA_NOTE = (b"AMDGPU", 32)
 _VARIABLE = 1
 _READ_ONLY = (".rodata", ".data.rel.ro")
@@ -72,7 +72,7 @@ def _entry(kernel: dict[str, Any]) -> Entry:
 
 def unbundle(data: bytes, arch: str) -> bytes:
     """Return the part of a bundle that is for `arch`. Anything else comes back as it is."""
-    if data.startswith(_COMPRESSED_BUNDLE_MAGIC):
+    if data.startswith(COMPRESSED_BUNDLE_MAGIC):
         raise CompileError("the image is compressed; build it with --no-offload-compress")
     if not data.startswith(BUNDLE_MAGIC):
         return data

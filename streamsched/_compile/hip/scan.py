@@ -52,7 +52,6 @@ class Tokens:
     """The tokens of one text, without its directives. `words` can be read past either end."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
         found = [match for match in _TOKEN.finditer(text) if match[0].lstrip()[0] != "#"]
         self.count = len(found)
         self.words = [match[0] for match in found] + [";"] * 4

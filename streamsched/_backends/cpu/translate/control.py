@@ -76,7 +76,7 @@ def _call(op: Op) -> None:
     if isinstance(target, Symbol) and target.name in _SUPPLIED:
         op.act(f"{{ {table} {_SUPPLIED[target.name]} }}")
         return
-    callees, done = op.context.callees(target), op.context.name("l", f" {len(op.context.names)}")
+    callees, done = op.context.callees(target), op.context.new_label()
 
     def call(then: str) -> str:
         choices = "".join(

@@ -11,6 +11,7 @@ from typing import Final, NamedTuple
 from ...._errors import CompileError
 from ...._ptx import closure
 from .op import PLAIN, Statement, bits_of
+from .runs import defines, needs
 
 _MAX_WAITS: Final = 0xFFFF
 
@@ -147,13 +148,13 @@ class Flow:
         if len(waits) > _MAX_WAITS:
             raise CompileError(f"a function waits in more than {_MAX_WAITS:,} places")
         blocks, before = self.blocks, _predecessors(self.blocks)
-        needs, sets, names = _summaries(blocks)
+        reads, sets, names = _summaries(blocks)
 
         def ahead(values: dict[Block, int], block: Block) -> int:
             return _union(values[one] for one in block.after)
 
         live = _solve(
-            blocks[::-1], lambda b: before[b], lambda v, b: needs[b] | ahead(v, b) & ~sets[b]
+            blocks[::-1], lambda b: before[b], lambda v, b: reads[b] | ahead(v, b) & ~sets[b]
         )
         # A register is saved only if it may have changed, and restored only if it is needed soon.
         changed = _solve(
@@ -163,7 +164,7 @@ class Flow:
         saved = {block: changed[block] & ahead(live, block) for block in waits}
         soon = _solve(
             blocks[::-1], lambda b: before[b],
-            lambda v, b: needs[b] | (saved[b] if b in waits else ahead(v, b)) & ~sets[b],
+            lambda v, b: reads[b] | (saved[b] if b in waits else ahead(v, b)) & ~sets[b],
         )  # fmt: skip
 
         def spelt(bits: int) -> list[str]:
@@ -242,24 +243,18 @@ def _rank(blocks: list[Block]) -> dict[Block, set[Block]]:
 
 def _summaries(blocks: list[Block]) -> tuple[dict[Block, int], dict[Block, int], list[str]]:
     """Return the registers that each block needs and sets, as bits, and the bits' names."""
-    needed, defined = (
-        {block: set[str]() for block in blocks},
-        {block: set[str]() for block in blocks},
-    )
-    for block in blocks:
-        for statement in block.statements:
-            needed[block] |= statement.uses - defined[block]
-            defined[block] |= statement.defines
+    needed = {block: needs(block.statements) for block in blocks}
+    defined = {block: defines(block.statements) for block in blocks}
     names = sorted(set().union(*needed.values()))
     places = {name: at for at, name in enumerate(names)}
-    needs, sets = (
+    reads, sets = (
         {
             block: _union(1 << places[one] for one in table[block] if one in places)
             for block in blocks
         }
         for table in (needed, defined)
     )
-    return needs, sets, names
+    return reads, sets, names
 
 
 def _union(sets: Iterable[int]) -> int:

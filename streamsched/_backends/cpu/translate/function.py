@@ -69,7 +69,7 @@ def _guarded(op: Op, guard: Register) -> Iterator[Statement]:
         only.uses |= {name, *only.defines}
         yield only
         return
-    skip = op.context.name("l", f" {len(op.context.names)}")
+    skip = op.context.new_label()
     yield Statement("goto @;", {name}, targets=(skip,), guard="!" * (not guard.negated) + name)
     yield from op.statements
     yield Statement(label=skip)

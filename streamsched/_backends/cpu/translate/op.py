@@ -131,6 +131,9 @@ class Context:
     def name(self, prefix: Literal["r", "l"], name: str) -> str:
         return self.names.setdefault(prefix + name, f"{prefix}{len(self.names)}")
 
+    def new_label(self) -> str:
+        return self.name("l", f" {len(self.names)}")
+
     def register(self, register: Register) -> tuple[str, str]:
         """Return its name and type in C."""
         if (name := self.name("r", register.name)) not in self.types:

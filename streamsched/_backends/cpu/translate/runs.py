@@ -17,6 +17,10 @@ def needs(statements: Iterable[Statement]) -> set[str]:
     return needed
 
 
+def defines(statements: Iterable[Statement]) -> set[str]:
+    return {name for one in statements for name in one.defines}
+
+
 def in_runs(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
     """Arithmetic takes the even phases, and effects the odd. Each goes as early as it can."""
     phases: defaultdict[int, list[Statement]] = defaultdict(list)

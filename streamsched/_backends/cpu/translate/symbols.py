@@ -7,7 +7,17 @@ from typing import Final
 
 from ...._compile import demangle
 from ...._errors import CompileError
-from ...._ptx import Function, Module, Operand, Symbol, Variable, closure, lay_out, read_body
+from ...._ptx import (
+    BLIND_CALLS,
+    Function,
+    Module,
+    Operand,
+    Symbol,
+    Variable,
+    closure,
+    lay_out,
+    read_body,
+)
 from ..variables import Variables
 from .op import Unsupported
 from .threads import RESERVED_SHARED, SPECIAL
@@ -25,7 +35,7 @@ class Symbols:
         self._module, self._variables = module, variables
         #: Every word of its code.
         self.seen = closure([kernel.name], module.mentions)
-        if self.seen & {"callprototype", "calltargets"}:
+        if self.seen & BLIND_CALLS:
             self.seen = closure([kernel.name, *variables.pointed_to], module.mentions)
         named = (one for name, one in module.functions.items() if name in self.seen)
         #: The kernel comes first.

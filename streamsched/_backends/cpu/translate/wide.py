@@ -14,7 +14,7 @@ from typing import Final
 from .addresses import indexed, uniform
 from .flow import Block, Flow, lay_out_frame
 from .op import Context, Statement, bits_of
-from .runs import in_runs, needs
+from .runs import defines, in_runs, needs
 
 #: Past these, the time that compiling takes is seldom won back.
 _MAX_STATEMENTS: Final = 800
@@ -40,7 +40,7 @@ def widened(flow: Flow, context: Context) -> Wide | None:
     if parts_ways or len(flow.statements) > _MAX_STATEMENTS:
         return None
     kernel = Wide(flow, context)
-    return kernel if kernel.write("").count("EIGHT") <= _MAX_LOOPS else None
+    return kernel if kernel.loops <= _MAX_LOOPS else None
 
 
 class Wide:
@@ -48,7 +48,7 @@ class Wide:
         self._types = context.types
         # These are worked out once for all lanes, at each call, and so are never saved.
         self._common = dict.fromkeys(uniform(flow.statements))
-        self._scalars = same = set[str]().union(*(one.defines for one in self._common))
+        self._scalars = same = defines(self._common)
         self._stops = {wait: stop.without(same) for wait, stop in flow.stops().items()}
         self._offsets, self.frame_bytes = lay_out_frame(self._stops.values(), self._types, 0)
         blocks = sorted(flow.blocks, key=lambda block: block.rank)
@@ -76,10 +76,12 @@ class Wide:
                 settings.update(dict.fromkeys(one.defines, 1 + (at in repeated)))
         crossing = set(self._offsets).union(*(needs(block.statements) for block in blocks))
         self._masked = {name for name in crossing if settings[name] > 1}
+        self._head, self._body = "\n".join(self._declarations()), "\n".join(self._lines())
+        self.loops = (self._head + self._body).count("EIGHT")
 
     def write(self, name: str) -> str:
-        common, body = "\n".join(self._declarations()), "\n".join(self._lines())
-        return _KERNEL.format(name=name, waits=bool(self._stops), common=common, body=body)
+        waits = bool(self._stops)
+        return _KERNEL.format(name=name, waits=waits, common=self._head, body=self._body)
 
     def _declarations(self) -> Iterator[str]:
         yield from (f"{self._types[name]} {name};" for name in sorted(self._scalars))
@@ -114,12 +116,8 @@ class Wide:
 
     def _for_lane(self, text: str, run: Sequence[Statement], masked: Container[str] = ()) -> str:
         """Wrap C in what gives it one lane's registers as plain variables."""
-        given, defined, head, tail = (
-            needs(run),
-            set[str]().union(*(one.defines for one in run)),
-            "",
-            "",
-        )
+        given, defined = needs(run), defines(run)
+        head = tail = ""
         for name in sorted((given | defined) - self._scalars):
             head += f"{self._types[name]} {name}{f' = {name}_[i]' * (name in given)};"
             if name in defined and name in self._arrays:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final
 
-from ...._compile import Source, closure
+from ...._compile import Source
 from ...._errors import CompileError
+from ...._ptx import closure
 from .tokens import Token, Tokens, closer, tokenize
 
 _NAMED: Final = ("alias", "const", "fn", "override", "struct", "var")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
-from ...._compile import closure
+from ...._ptx import closure
 from .declarations import Declaration, Shader
 
 _LOOPS: Final = frozenset({"for", "loop", "while"})
