@@ -5,7 +5,7 @@ import pytest
 
 from streamsched._errors import DeviceLostError
 
-from .host import load, run
+from .host import load_with, run
 
 SOURCE = r"""
 #include <cuda_fp16.h>
@@ -93,9 +93,9 @@ NAMES = (
 )
 
 
-@pytest.fixture(scope="module")
-def kernels():
-    library = load(SOURCE, *NAMES)
+@pytest.fixture(scope="module", params=["system", "ziglang"])
+def kernels(request):
+    library = load_with(request.param, SOURCE, *NAMES)
     yield library.functions
     library.unload()
 

@@ -9,7 +9,7 @@ import streamsched as ss
 from streamsched._backends.cpu import abi
 from streamsched.testing import Simulator
 
-from .host import launch, load, run
+from .host import launch, load_with, run
 
 SOURCE = r"""
 #include <cooperative_groups.h>
@@ -125,9 +125,9 @@ __global__ void queue_up(int* arrived, int* order) {
 NAMES = "tiles<8>", "tiles<128>", "partitions", "coalesce", "rotate", "stream", "queue_up"
 
 
-@pytest.fixture(scope="module")
-def kernels():
-    library = load(SOURCE, *NAMES)
+@pytest.fixture(scope="module", params=["system", "ziglang"])
+def kernels(request):
+    library = load_with(request.param, SOURCE, *NAMES)
     yield library.functions
     library.unload()
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from .host import load, run
+from .host import load_with, run
 
 SUMS = ("at_file_scope", "by_typedef", "by_cast", "by_auto", "by_pointer", "by_member", "by_call")
 
@@ -79,9 +79,9 @@ __global__ void relay(int* out) {
 """
 
 
-@pytest.fixture(scope="module")
-def library():
-    library = load(SOURCE, *SUMS, "row_sums", "scans", "relay")
+@pytest.fixture(scope="module", params=["system", "ziglang"])
+def library(request):
+    library = load_with(request.param, SOURCE, *SUMS, "row_sums", "scans", "relay")
     yield library
     library.unload()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ..support import require_module
-from .host import load, run
+from .host import load_with, run
 
 SOURCE = r"""
 #include <cuComplex.h>
@@ -92,9 +92,9 @@ PAIRS = "pairs<half, half2, __half_raw>", "pairs<nv_bfloat16, nv_bfloat162, __nv
 NAMES = "special", "directed", "packed", *PAIRS, "complexes", "standard"
 
 
-@pytest.fixture(scope="module")
-def kernels():
-    library = load(SOURCE, *NAMES)
+@pytest.fixture(scope="module", params=["system", "ziglang"])
+def kernels(request):
+    library = load_with(request.param, SOURCE, *NAMES)
     yield library.functions
     library.unload()
 
